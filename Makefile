@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The CUDA major version that the driver supports, or nothing without a driver.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
+GPU_EXTRA := $(if $(filter-out 12,$(CUDA)),cu13,cu12)
+DEMO_EXTRA := $(if $(CUDA),$(GPU_EXTRA),cpu)
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/has-$(DEMO_EXTRA)
+	$(BIN)/python examples/demo.py $${IMAGES:+"$$IMAGES"}
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# Even without a GPU the tests need the GPU extra, to compile the kernels and to check our calls against it.
+lint: .venv/has-dev-$(GPU_EXTRA)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p gpuvision -p benchmarks -p examples
+	$(BIN)/lint-imports
+
+benchmark: .venv/has-dev-$(GPU_EXTRA)
+	$(BIN)/python -m benchmarks.cpu $${IMAGES:+"$$IMAGES"}
+
+comma := ,
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$(subst -,$(comma),$*)]"
+	touch $@

@@ -1,0 +1,75 @@
+"""The main job: JPEG files to normalized batches. Prints the speed and writes a contact sheet.
+
+python examples/demo.py [FOLDER]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import gpuvision as gv
+from gpuvision import _made_up, io
+from gpuvision.transforms import v2
+
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp"}
+BATCH, MOST_FILES, SECONDS = 128, 1024, 3
+
+train = v2.Compose(
+    [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToDtype("float32", scale=True), v2.Normalize(MEAN, STD)]
+)
+
+
+def find_images(folder: Path | None) -> list[io.EncodedImage]:
+    if folder is None:
+        return [io.EncodedImage(data) for data in _made_up.jpegs(BATCH)]
+    paths = sorted(p for p in folder.rglob("*") if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    good: list[io.EncodedImage] = []
+    for start in range(0, min(len(paths), MOST_FILES), BATCH):
+        images = [io.EncodedImage(path) for path in paths[start : start + BATCH]]
+        errors = train.batch(images, on_error="skip").errors
+        for error in errors:
+            print(f"skipping {error}")
+        good += [image for i, image in enumerate(images) if i not in {error.index for error in errors}]  # type: ignore[attr-defined]
+    if not good:
+        raise SystemExit(f"found no readable images in {folder}")
+    return good
+
+
+def images_per_second(images: list[io.EncodedImage]) -> float:
+    done, start = 0, time.perf_counter()
+    while time.perf_counter() - start < SECONDS:
+        for first in range(0, len(images), BATCH):
+            batch = train.batch(images[first : first + BATCH], layout="CHW")
+            done += len(batch)
+    gv.interop.convert(batch[0, 0], "numpy")  # A GPU is still working until something is read back.
+    return done / (time.perf_counter() - start)
+
+
+def write_contact_sheet(images: list[io.EncodedImage], path: Path) -> None:
+    """A row for each file, and a column for each epoch's draw."""
+    columns = [gv.interop.convert(train.batch(images[:5], seed=0, epoch=epoch), "numpy") for epoch in range(6)]
+    sheet = np.hstack([np.vstack(list(column)) for column in columns])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(((sheet * STD + MEAN) * 255).round().clip(0, 255).astype(np.uint8)).save(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="of photos; without it, JPEGs are generated")
+    parser.add_argument("--sheet", type=Path, default=Path("out/contact-sheet.jpg"))
+    options = parser.parse_args()
+
+    print("The first run compiles the kernels, which takes a few seconds.")
+    images = find_images(options.folder)
+    print(train.explain(images[0]))
+    write_contact_sheet(images, options.sheet)
+    print(f"{images_per_second(images):,.0f} images per second, on {len(images)} files")
+    print(f"wrote {options.sheet}")
+
+
+if __name__ == "__main__":
+    main()

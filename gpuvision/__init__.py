@@ -1,0 +1,36 @@
+"""Image files to model-ready batches on the GPU, with torchvision v2's API, for PyTorch, JAX and TensorFlow."""
+
+import importlib as _importlib
+import typing as _typing
+
+from ._errors import DecodeError, DeviceCopyWarning
+from ._random import manual_seed, rng
+from ._threads import get_num_threads, set_num_threads
+
+if _typing.TYPE_CHECKING:
+    from . import interop, io, transforms, tv_tensors
+
+__version__ = "0.1.0"
+__all__ = [
+    "DecodeError",
+    "DeviceCopyWarning",
+    "get_num_threads",
+    "interop",
+    "io",
+    "manual_seed",
+    "rng",
+    "set_num_threads",
+    "transforms",
+    "tv_tensors",
+]
+
+_ONLY_IN_TORCHVISION = ("datasets", "models", "utils")
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        return _importlib.import_module(f".{name}", __name__)
+    if name in _ONLY_IN_TORCHVISION:
+        # `from gpuvision import models` would replace the message of an AttributeError with its own.
+        raise ImportError(f"gpuvision has no {name!r}. Keep `from torchvision import {name}`; it works beside ours.")
+    raise AttributeError(f"module 'gpuvision' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Reading headers, and decoding with nvImageCodec and Pillow. Internal."""

@@ -1,0 +1,94 @@
+"""An image that is not yet decoded."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from .._errors import DecodeError
+from ..interop._convert import to_host
+from ..interop._framework import framework_of
+from ._header import Header, read_header
+from ._modes import ImageReadMode, parse_mode
+
+
+class EncodedImage:
+    """An image file, by its path or its bytes. It goes wherever an image goes, and only the part needed is decoded.
+
+    Nothing is read until it is used, and the file's bytes are not kept afterwards. It comes out as an HWC array of
+    NumPy, or of CuPy on a GPU. `mode` is "RGB", "GRAY", "GRAY_ALPHA", "RGBA" or "UNCHANGED".
+    """
+
+    __module__ = "gpuvision.io"
+    __slots__ = ("_data", "_header", "apply_exif_orientation", "mode", "path")
+
+    def __init__(self, data: Any, mode: str | ImageReadMode = "RGB", apply_exif_orientation: bool = True) -> None:
+        self.path: str | None = None
+        self._data: bytes | None = None
+        self._header: Header | None = None
+        if type(data) is bytes:
+            self._data = data
+        elif isinstance(data, str | os.PathLike):
+            self.path = os.fsdecode(data)
+        else:
+            self._data = _as_bytes(data)
+        self.mode = parse_mode(mode)
+        self.apply_exif_orientation = apply_exif_orientation
+
+    @property
+    def height(self) -> int:
+        """The height as displayed, from the header."""
+        return self._size()[0]
+
+    @property
+    def width(self) -> int:
+        """The width as displayed, from the header."""
+        return self._size()[1]
+
+    def _size(self) -> tuple[int, int]:
+        if self._header is None:
+            try:
+                self._header = read_header(self._read())
+            except DecodeError as error:
+                error.path = self.path
+                raise
+        _, height, width, _, orientation, _ = self._header
+        return (width, height) if self.apply_exif_orientation and orientation >= 5 else (height, width)
+
+    def _read(self) -> bytes:
+        return read_bytes(self.path) if self.path is not None else self._data or b""
+
+    def __repr__(self) -> str:
+        content = repr(self.path) if self._data is None else f"<{len(self._data)} bytes>"
+        return f"EncodedImage({content}, mode={self.mode.name!r})"
+
+
+class _MissingFileError(DecodeError, FileNotFoundError):
+    """So that handlers written for either type catch it."""
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except FileNotFoundError:
+        hint = "pass its bytes instead of a URL" if "://" in path else "check the path"
+        raise _MissingFileError(f"there is no such file; {hint}", path) from None
+    except (OSError, ValueError) as error:
+        raise DecodeError(f"the file cannot be read ({getattr(error, 'strerror', error)})", path) from error
+
+
+def _as_bytes(data: Any) -> bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if hasattr(data, "read"):
+        return bytes(data.read())
+    framework = framework_of(data)
+    if framework is not None:
+        if framework.name == "tensorflow" and data.dtype.name == "string" and data.shape == ():
+            return bytes(data.numpy())
+        array = to_host(data, framework)
+        if array.dtype == np.uint8 and array.ndim == 1:
+            return array.tobytes()
+        raise TypeError(f"an encoded image is a 1-D uint8 array, got {array.dtype} of shape {array.shape}")
+    raise TypeError(f"expected a path, bytes, a binary file or a 1-D uint8 array, got {type(data).__name__}")

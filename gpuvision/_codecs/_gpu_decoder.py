@@ -1,0 +1,145 @@
+"""Batched window decode on a GPU, into one reusable arena."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import dataclasses
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from .._threads import get_num_threads
+from ..interop._gpu import Gpu, Queue
+from . import _nvimgcodec
+
+_ALIGNMENT = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class DecoderOptions:
+    hw_decoder_load: float = 0.65
+    hybrid_huffman_threshold: int = 1_000_000
+    preallocate_width_hint: int = 0
+    preallocate_height_hint: int = 0
+
+    default: ClassVar[DecoderOptions]
+
+    def __post_init__(self) -> None:
+        # nvImageCodec ignores an option that it cannot read, so they are checked here.
+        if not 0 <= self.hw_decoder_load <= 1:
+            raise ValueError(f"hw_decoder_load is a share between 0 and 1, got {self.hw_decoder_load}")
+        for name in ("hybrid_huffman_threshold", "preallocate_width_hint", "preallocate_height_hint"):
+            if operator.index(getattr(self, name)) < 0:
+                raise ValueError(f"{name} cannot be negative, got {getattr(self, name)}")
+
+    def but(self, **changes: Any) -> DecoderOptions:
+        return dataclasses.replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+    def text(self) -> str:
+        options = {
+            "fancy_upsampling": 1,
+            # Without this, nvJPEG before 13.2 declines windows of subsampled files and they go to the CPU.
+            "enable_roi_fancy_upsampling": 1,
+            "hybrid_huffman_threshold": self.hybrid_huffman_threshold,
+            "preallocate_width_hint": self.preallocate_width_hint or 1,
+            "preallocate_height_hint": self.preallocate_height_hint or 1,
+        }
+        return " ".join(f":{name}={int(value)}" for name, value in options.items())
+
+
+DecoderOptions.default = DecoderOptions()
+
+
+class Request(NamedTuple):
+    data: bytes
+    region: _nvimgcodec.Region
+    height: int
+    width: int
+
+
+class _Slot:
+    """A piece of the arena. It names the decode stream, or nvImageCodec would make the host wait for each image."""
+
+    __slots__ = ("__cuda_array_interface__", "arena")
+
+    def __init__(self, arena: Any, address: int, request: Request, stream: int) -> None:
+        self.arena = arena
+        self.__cuda_array_interface__ = {
+            "shape": (request.height, request.width, 3),
+            "typestr": "|u1",
+            "data": (address, False),
+            "strides": None,
+            "stream": stream,
+            "version": 3,
+        }
+
+
+class _Decoder:
+    def __init__(self, gpu: Gpu, options: DecoderOptions, threads: int) -> None:
+        codec = _nvimgcodec.library()
+        kinds = codec.BackendKind
+        backends = [codec.Backend(kinds.HYBRID_CPU_GPU), codec.Backend(kinds.CPU_ONLY)]
+        if options.hw_decoder_load > 0:
+            backends.insert(0, codec.Backend(kinds.HW_GPU_ONLY, load_hint=options.hw_decoder_load))
+        self.decoder = codec.Decoder(
+            device_id=gpu.index, max_num_cpu_threads=threads, backends=backends, options=options.text()
+        )
+        self.queue = gpu.new_queue()
+        self.arena: Any = None
+        self.last_read: Any = None
+        self.in_flight: object = None
+
+    def decode(self, requests: Sequence[Request]) -> list[int | None]:
+        offsets = [0]
+        for request in requests:
+            offsets.append(offsets[-1] + (3 * request.height * request.width + _ALIGNMENT - 1 & -_ALIGNMENT))
+        streams = {}
+        for position, request in enumerate(requests):
+            try:
+                streams[position] = _nvimgcodec.code_stream(request.data, request.region)
+            except RuntimeError:  # Its parser refused the header.
+                continue
+
+        # nvJPEG's hardware engine is reported to ignore stream order, so the host itself waits for the arena's readers.
+        if self.last_read is not None:
+            self.last_read.synchronize()
+        addresses: list[int | None] = [None] * len(requests)
+        with self.queue.active():
+            if self.arena is None or self.arena.nbytes < offsets[-1]:
+                self.arena = self.in_flight = None
+                self.arena = self.queue.empty((offsets[-1] + offsets[-1] // 4,))
+            base, stream = self.arena.data.ptr, self.queue.handle
+            slots = [_Slot(self.arena, base + offsets[position], requests[position], stream) for position in streams]
+            images = _nvimgcodec.library().as_images(slots, cuda_stream=stream)
+            self.in_flight = (requests, streams, images)
+            results = self.decoder.decode(
+                list(streams.values()), images=images, params=_nvimgcodec.parameters(), cuda_stream=stream
+            )
+        for position, result in zip(streams, results, strict=True):
+            if result is not None:
+                addresses[position] = base + offsets[position]
+        return addresses
+
+
+@contextlib.contextmanager
+def decoded(requests: Sequence[Request], queue: Queue, options: DecoderOptions) -> Iterator[list[int | None]]:
+    """Each request's packed RGB pixels, or None where the library declined. Read them on `queue`, inside the block."""
+    if not requests:
+        yield []
+        return
+    key = (queue.gpu, options, get_num_threads())
+    decoder = _nvimgcodec.borrow(key) or _Decoder(*key)
+    try:
+        try:
+            addresses = decoder.decode(requests)
+        finally:
+            queue.wait_for(decoder.queue)
+        yield addresses
+    finally:
+        decoder.last_read = queue.record()
+        _nvimgcodec.idle_decoders[key].append(decoder)
+
+
+# Decoders must go while CUDA is still up.
+atexit.register(_nvimgcodec.idle_decoders.clear)

@@ -1,0 +1,91 @@
+"""What a file's header says. JPEG is parsed here, since Pillow's parser costs more than planning a whole sample."""
+
+import struct
+from typing import NamedTuple
+
+from .._errors import DecodeError
+
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_SCAN, _EXIF, _ADOBE = 0xDA, 0xE1, 0xEE
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_WITHOUT_LENGTH = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
+_JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_read_frame = struct.Struct(">BHHB").unpack_from
+_CUT = "the file is cut short; download or copy it again"
+
+
+class Header(NamedTuple):
+    """Sizes are as stored. `mode` is Pillow's name for the pixels; `ordinary` marks a tidy gray or YCbCr JPEG."""
+
+    format: str
+    height: int
+    width: int
+    mode: str
+    orientation: int
+    ordinary: bool
+
+
+def read_header(data: bytes) -> Header:
+    if data.startswith(_JPEG_START):
+        try:
+            return _read_jpeg(data)
+        except (IndexError, struct.error):
+            raise DecodeError(_CUT) from None
+    if not data:
+        raise DecodeError("the file is empty; download or copy it again")
+    from . import _pillow
+
+    return _pillow.read_header(data)
+
+
+def _read_jpeg(data: bytes) -> Header:
+    at, frame, orientation, ordinary = 2, 0, 0, True
+    while True:
+        marker = data[at + 1]
+        if data[at] != 0xFF or marker in _WITHOUT_LENGTH:
+            # Stray bytes are harmless, but libjpeg complains of them on stderr unless Pillow is driving it.
+            at, ordinary = data.find(0xFF, at + 1) % (len(data) + 1), False
+            continue
+        if marker == 0xFF:
+            at += 1
+            continue
+        if marker == _SCAN:
+            break
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker in _FRAMES:
+            if frame:
+                raise DecodeError("the JPEG header describes two frames; the file is damaged")
+            frame = at
+        elif marker == _EXIF and not orientation and data.startswith(b"Exif\0\0", at + 4):
+            orientation = read_orientation(data[at + 10 : end])
+        elif marker == _ADOBE and data[at + 15 : at + 16] == b"\0":
+            ordinary = False  # stored as RGB
+        at = end
+
+    # Checked here so that a cut file fails whichever window is asked for. No scan can contain these two bytes.
+    if not data.endswith(_JPEG_END) and data.find(_JPEG_END, at) < 0:
+        raise DecodeError(_CUT)
+    bits, height, width, components = _read_frame(data, frame + 4) if frame else (8, 0, 0, 0)
+    if not (height and width and components in _JPEG_MODES):
+        raise DecodeError("the JPEG header has no valid size; the file is damaged")
+    if bits != 8:
+        raise DecodeError(f"{bits}-bit JPEG is not supported; convert it to 8 bits or to PNG")
+    ordinary = ordinary and components < 4 and data[frame + 1] in _HUFFMAN_FRAMES and data[frame + 10] != ord("R")
+    return Header("JPEG", height, width, _JPEG_MODES[components], orientation or 1, ordinary)
+
+
+def read_orientation(tiff: bytes) -> int:
+    """The orientation, 1 to 8, in an EXIF block. A missing or broken one is 1, as viewers take it."""
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (entries,) = struct.unpack_from(order + "H", tiff, directory)
+        for at in range(directory + 2, directory + 2 + 12 * entries, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, at)
+            if tag == 0x0112:
+                (value,) = struct.unpack_from(order + ("I" if kind in (4, 9) else "H"), tiff, at + 8)
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1

@@ -1,0 +1,35 @@
+"""The channels that a caller may ask a decoder for."""
+
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+
+class ImageReadMode(Enum):
+    """The channels to decode into. UNCHANGED keeps the file's own."""
+
+    UNCHANGED = 0
+    GRAY = 1
+    GRAY_ALPHA = 2
+    RGB = 3
+    RGB_ALPHA = 4
+    RGBA = 4
+
+
+PILLOW_MODES = {
+    ImageReadMode.UNCHANGED: None,
+    ImageReadMode.GRAY: "L",
+    ImageReadMode.GRAY_ALPHA: "LA",
+    ImageReadMode.RGB: "RGB",
+    ImageReadMode.RGB_ALPHA: "RGBA",
+}
+_BY_NAME = {**ImageReadMode.__members__, "L": ImageReadMode.GRAY, "LA": ImageReadMode.GRAY_ALPHA}
+
+
+@lru_cache(maxsize=64)
+def parse_mode(mode: Any) -> ImageReadMode:
+    """From ours, torchvision's, its name or Pillow's."""
+    name = str(getattr(mode, "name", mode)).upper()
+    if name not in _BY_NAME:
+        raise ValueError(f"unknown mode {mode!r}; use one of {', '.join(ImageReadMode.__members__)}")
+    return _BY_NAME[name]

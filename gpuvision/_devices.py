@@ -1,0 +1,66 @@
+"""Reading the `device` argument, and warning about copies between devices."""
+
+import re
+import warnings
+from functools import lru_cache
+from pathlib import Path
+
+from ._errors import DeviceCopyWarning
+from .interop._gpu import HOST, Gpu, current_gpu, device_name
+
+# A request for whichever GPU is current when the call runs.
+CURRENT_GPU = -2
+
+_warned: set[tuple[int, int]] = set()
+
+
+def parse_device(device: object) -> int | None:
+    """HOST, CURRENT_GPU, a GPU's number or None. It does not look at the machine."""
+    return None if device is None else _parse(str(device))
+
+
+@lru_cache(maxsize=64)
+def _parse(name: str) -> int:
+    if name in ("cpu", "cpu:0"):
+        return HOST
+    match = re.fullmatch(r"(?:gpu|cuda|mixed)(?::(\d+))?", name)
+    if match is None:
+        raise ValueError(f"unknown device {name!r}; use 'cpu', 'gpu', 'cuda', 'cuda:N', 'mixed' or None")
+    return CURRENT_GPU if match[1] is None else int(match[1])
+
+
+def merge_devices(first: object, second: object) -> object:
+    """The one device that two requests agree on."""
+    a, b = parse_device(first), parse_device(second)
+    if a is None or (a == CURRENT_GPU and b not in (None, HOST)):
+        return second
+    if b is None or a == b or (b == CURRENT_GPU and a != HOST):
+        return first
+    raise ValueError(f"conflicting devices {first!r} and {second!r}: a chain runs on one device, so name only one")
+
+
+def resolve_device(request: int, source: int | None) -> int:
+    """HOST or the number of a usable GPU, for pixels that are now on `source`."""
+    if request == CURRENT_GPU:
+        return source if source is not None and source != HOST else current_gpu()
+    return request if request == HOST else Gpu.get(request).index
+
+
+def warn_copy(source: int, target: int) -> None:
+    if (source, target) not in _warned:
+        _warned.add((source, target))
+        warnings.warn(
+            f"gpuvision is copying images from {device_name(source)} to {device_name(target)}. "
+            "Leave device=None to work where they are. This is said once.",
+            DeviceCopyWarning,
+            stacklevel=_depth_of_caller(),
+        )
+
+
+def _depth_of_caller() -> int:
+    import inspect
+
+    ours, frame, depth = str(Path(__file__).parent), inspect.currentframe(), 0
+    while frame is not None and frame.f_code.co_filename.startswith(ours):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,0 +1,182 @@
+"""Making pending images real: allocating the results, running a back end, and handing them back in their form."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._codecs._gpu_decoder import DecoderOptions
+from .._devices import warn_copy
+from .._errors import DecodeError
+from ..interop._convert import gpu_queue, to_host
+from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
+from ..interop._gpu import HOST, Gpu, Queue
+from ..plan._planner import Job
+from ..plan._sources import ArraySource, Pixels
+from ._call import Call
+from ._pending import NUMPY, Form, Pending, is_tensor_subclass
+
+
+class Output:
+    """One array to make: a single image, or several stacked along a new first axis."""
+
+    __slots__ = ("device", "form", "images", "result", "stacked")
+
+    result: Any
+
+    def __init__(self, images: Sequence[Pending], form: Form, device: int, stacked: bool = False) -> None:
+        self.images = images
+        self.form = form
+        self.device = device
+        self.stacked = stacked
+
+
+@cache
+def cpu_backend() -> Any:
+    from ..backends.cpu import _run  # Importing Numba takes longer than all the rest.
+
+    return _run
+
+
+def compute(image: Pending, call: Call) -> Any:
+    """One image, in its own form."""
+    form = image.form
+    if call.device is None and image.device is None and image.source.device == HOST and not form.pil_mode:
+        # The commonest call by far, and the shortest, so it skips the bookkeeping of `execute`.
+        framework = NUMPY if form.framework.name == "dlpack" else form.framework
+        buffer, (target,) = _allocate((image,), form, False, framework, None)
+        cpu_backend().run((Job(image.source, image.steps, target),))
+        return _present(framework.publish(buffer, None), form)
+    output = Output((image,), form, call.device_for((image,)))
+    for error in execute([output], call).values():
+        raise error
+    return output.result
+
+
+def execute(outputs: Sequence[Output], call: Call) -> dict[Pending, DecodeError]:
+    """Set each output's `result`. If any image cannot be decoded, returns the errors and the results are void."""
+    groups: dict[tuple[int, Framework], list[Output]] = {}
+    for output in outputs:
+        groups.setdefault((output.device, _framework_for(output, call)), []).append(output)
+    errors: dict[Pending, DecodeError] = {}
+    for (device, framework), group in groups.items():
+        queue = None if device == HOST else gpu_queue(framework, Gpu.get(device))
+        with contextlib.nullcontext() if queue is None else queue.active():
+            errors.update(_execute_group(group, framework, queue, call))
+    return errors
+
+
+def _framework_for(output: Output, call: Call) -> Framework:
+    """NumPy and CuPy stand in for each other, unless the caller named one."""
+    framework = output.form.framework
+    if framework.name in ("numpy", "cupy", "dlpack") and framework is not call.to:
+        return NUMPY if output.device == HOST or output.form.on_host else framework_named("cupy")
+    return framework
+
+
+def _execute_group(
+    outputs: list[Output], framework: Framework, queue: Queue | None, call: Call
+) -> dict[Pending, DecodeError]:
+    device = outputs[0].device
+    jobs, images, buffers = [], [], []
+    downloads: dict[int, np.ndarray] = {}
+    for output in outputs:
+        buffer, targets = _allocate(output.images, output.form, output.stacked, framework, queue)
+        buffers.append(buffer)
+        for image, target in zip(output.images, targets, strict=True):
+            source = image.source
+            if source.device is not None and source.device != device:
+                warn_copy(source.device, device)
+                if isinstance(source, ArraySource) and source.device != HOST:
+                    source = _on_host(source, downloads)
+            if target.frames:
+                jobs.append(Job(source, image.steps, target))
+                images.append(image)
+
+    errors = run_jobs(jobs, queue, call)
+    if errors:
+        return {images[position]: error for position, error in sorted(errors.items())}
+    if queue is not None and framework is NUMPY:
+        warn_copy(device, HOST)
+    for output, buffer in zip(outputs, buffers, strict=True):
+        output.result = _present(framework.publish(buffer, queue), output.form)
+    return {}
+
+
+def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, DecodeError]:
+    if not jobs:
+        return {}
+    if queue is None:
+        return cpu_backend().run(jobs)
+    from ..backends import _cuda
+
+    return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default)
+
+
+def _allocate(
+    images: Sequence[Pending], form: Form, stacked: bool, framework: Framework, queue: Queue | None
+) -> tuple[Any, list[Pixels]]:
+    first = images[0]
+    height, width, channels, size = first.height, first.width, first.channels, first.dtype.itemsize
+    lead = first.source.lead
+    shape: tuple[int, ...]
+    if form.layout == "CHW" and not form.channels_last:
+        shape, y_stride, x_stride, channel_stride = (channels, height, width), width * size, size, height * width * size
+    else:
+        shape, y_stride, x_stride = (height, width, channels), width * channels * size, channels * size
+        channel_stride = size
+    if form.rank < 3 and channels == 1:
+        shape = (height, width)[2 - form.rank :]
+    buffer, address = framework.allocate((len(images), *lead, *shape) if stacked else lead + shape, first.dtype, queue)
+    frame_bytes = height * width * channels * size
+    frames = range(0, math.prod(lead) * frame_bytes, frame_bytes) if frame_bytes else ()
+    if not stacked:
+        return buffer, [Pixels(address, y_stride, x_stride, channel_stride, frames)]
+    step = len(frames) * frame_bytes
+    return buffer, [Pixels(address + i * step, y_stride, x_stride, channel_stride, frames) for i in range(len(images))]
+
+
+def _on_host(source: ArraySource, downloads: dict[int, np.ndarray]) -> ArraySource:
+    if id(source.array) not in downloads:
+        downloads[id(source.array)] = to_host(source.array, framework_of(source.array))  # type: ignore[arg-type]
+    array = downloads[id(source.array)][source.picked]
+    return ArraySource(array, view_of_numpy(array), source.layout)
+
+
+def _present(array: Any, form: Form) -> Any:
+    if form.channels_last:
+        array = array.movedim(-1, -3)
+    if form.wrapper is not None:
+        if is_tensor_subclass(form.wrapper):
+            return array.as_subclass(form.wrapper)
+        wrapper = object.__new__(form.wrapper)
+        wrapper.data, wrapper.layout = array, form.layout
+        return wrapper
+    if form.pil_mode is not None and isinstance(array, np.ndarray):
+        from .._codecs._pillow import image_from
+
+        return image_from(array, form.pil_mode, form.pil_like)
+    return array
+
+
+def overwrite(image: Pending, call: Call) -> bool:
+    """Write a pointwise chain's result over its source. False if the source cannot take it."""
+    source = image.source
+    if not isinstance(source, ArraySource) or call.device_for((image,)) != source.device:
+        return False
+    framework, pixels = framework_of(source.array), source.pixels
+    assert framework is not None
+    extents = zip((source.height, source.width, source.channels), pixels[1:4], strict=True)
+    overlaps = any(size > 1 and not stride for size, stride in extents) or len(set(pixels.frames)) < len(pixels.frames)
+    is_copy_or_locked = framework is NUMPY and not (pixels.owner is source.array and source.array.flags.writeable)
+    if overlaps or is_copy_or_locked or not framework.mutable or image.channels != source.channels:
+        return False
+    with contextlib.nullcontext() if source.queue is None else source.queue.active():
+        run_jobs([Job(source, image.steps, pixels)] if pixels.frames else [], source.queue, call)
+    framework.note_write(source.array)
+    return True

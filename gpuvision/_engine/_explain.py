@@ -1,0 +1,38 @@
+"""The text of `explain`."""
+
+from collections.abc import Sequence
+
+from .._codecs import _nvimgcodec
+from .._threads import get_num_threads
+from ..interop._gpu import HOST, Gpu
+from ..plan import _planner
+from ..plan._sources import FileSource, PilSource
+from ._execute import Output
+from ._pending import Pending
+
+
+def describe(outputs: Sequence[Output]) -> list[str]:
+    lines = []
+    for output in outputs:
+        for image in output.images:
+            lines += _describe_image(image, output.device)
+    return lines
+
+
+def _describe_image(image: Pending, device: int) -> list[str]:
+    source = image.source
+    top, left, bottom, right = _planner.plan(source, image.steps)[0].window
+    share = (bottom - top) * (right - left) / max(source.height * source.width, 1)
+    window = f"window top={top} left={left} height={bottom - top} width={right - left} ({share:.0%} of the pixels)"
+    if isinstance(source, FileSource):
+        name = f"{source.header.format} {'bytes' if source.path is None else repr(source.path)}"
+        windowed = source.suits_nvimgcodec and _nvimgcodec.library()
+        reading = f"decode {window} with {'nvImageCodec' if windowed else 'Pillow, which decodes it all first'}"
+    else:
+        name, reading = "PIL image" if isinstance(source, PilSource) else "array", f"read {window}"
+    size = "x".join(map(str, (*source.lead, source.height, source.width, source.channels)))
+    backend = (
+        f"cpu (Numba, {get_num_threads()} threads)" if device == HOST else f"cuda:{device} ({Gpu.get(device).name})"
+    )
+    details = [f"back end: {backend}", reading, *_planner.describe(source, image.steps)]
+    return [f"{name}, {size} {source.dtype}", *(f"  {line}" for line in details)]

@@ -1,0 +1,85 @@
+"""Computing the pending images of samples, for users' code or for the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._codecs._encoded import EncodedImage
+from ..interop._gpu import HOST
+from ..plan._steps import InPlace
+from ._call import Call
+from ._execute import Output, compute, execute, overwrite
+from ._explain import describe
+from ._pending import Pending, lift
+from ._sample import Sample
+
+
+def finish(image: Pending, call: Call) -> Any:
+    """The result of one image's chain."""
+    given = _unchanged(image, call)
+    return compute(image, call) if given is None else given
+
+
+def _unchanged(image: Pending, call: Call) -> Any:
+    """The caller's own object, if it is the result: untouched, or overwritten as the caller allowed."""
+    steps, source = image.steps, image.source
+    if (steps and type(steps[0]) is not InPlace) or source.given_form is not image.form:
+        return None
+    if steps:
+        done = all(type(step) is InPlace for step in steps) and overwrite(image, call)
+    else:
+        done = call.device_for((image,)) == source.device
+    return source.given if done else None
+
+
+def stack_now(images: Sequence[Pending], call: Call) -> Pending:
+    """Compute images of one shape into one array, and go on from that."""
+    form = images[0].form
+    if len({(image.shape, image.dtype) for image in images}) > 1:
+        raise ValueError("the samples of this stacked batch came out in different shapes; end with a fixed size")
+    output = Output(images, form, call.device_for(images), stacked=True)
+    if call.log is not None:
+        call.log += describe([output])
+    execute([output], call)
+    image = lift(output.result, form.layout)
+    image.source.given_form = form = image.form._replace(layout_is_chosen=form.layout_is_chosen)
+    return image.but(form=form)
+
+
+def force(samples: Sequence[Sample], call: Call) -> None:
+    """Replace every pending or encoded image by a real one. All samples share their launches."""
+    work: list[tuple[Sample, int, Output]] = []
+    for sample in samples:
+        if sample.error is not None:
+            continue
+        try:
+            for i, leaf in enumerate(sample.leaves):
+                if isinstance(leaf, EncodedImage):
+                    sample.path = sample.path or leaf.path
+                    leaf = lift(leaf)
+                if type(leaf) is Pending:
+                    sample.earlier[i] = leaf
+                    given = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
+                    if given is None:
+                        work.append((sample, i, Output((leaf,), leaf.form, HOST)))
+                    else:
+                        sample.leaves[i] = given
+        except Exception as error:
+            call.fail(sample, error)
+        sample.images = None
+
+    for _, _, output in work:
+        output.device = call.device_for(output.images)
+    if call.log is not None and work:
+        call.log += describe([output for _, _, output in work])
+    while work:
+        work = [entry for entry in work if entry[0].error is None]
+        errors = execute([output for _, _, output in work], call)
+        for sample, i, output in work:
+            if not errors:
+                sample.leaves[i] = output.result
+            elif output.images[0] in errors and sample.error is None:
+                call.fail(sample, errors[output.images[0]])
+        if not errors:
+            break

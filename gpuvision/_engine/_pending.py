@@ -1,0 +1,229 @@
+"""An image inside a call: a source, the steps recorded so far, and the form in which it will be handed back."""
+
+from __future__ import annotations
+
+import sys
+from enum import Enum
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._codecs._encoded import EncodedImage
+from .._codecs._modes import PILLOW_MODES
+from ..interop._framework import Framework, framework_named, framework_of
+from ..plan._sources import ArraySource, FileSource, PilSource, Source
+from ..plan._steps import Step
+from ..tv_tensors import Image, TVTensor, Video
+from ..tv_tensors._wrappers import loaded_torch_classes
+
+NUMPY = framework_named("numpy")
+
+
+class Form(NamedTuple):
+    """What the caller gave, and so will get back."""
+
+    framework: Framework = NUMPY
+    layout: str = "HWC"
+    rank: int = 3  # without leading dimensions; 2 is an image with no channel axis
+    wrapper: Any = None  # a tv_tensors class
+    pil_mode: str | None = None
+    pil_like: Any = None  # the image whose palette and metadata carry over
+    explicit: bool = False  # whether it is an image by its type, and not for want of any other
+    channels_last: bool = False  # CHW to look at, HWC in memory
+    layout_is_chosen: bool = False  # by a transform, so `batch` leaves it
+    on_host: bool = False  # even if it is computed on a GPU
+
+
+_DECODED = Form(explicit=True)
+
+
+class Pending:
+    """It is never changed, so a transform may use one input twice."""
+
+    __slots__ = ("channels", "device", "dtype", "form", "height", "source", "steps", "width")
+
+    def __init__(
+        self,
+        source: Source,
+        steps: tuple[Step, ...],
+        height: int,
+        width: int,
+        channels: int,
+        dtype: np.dtype,
+        form: Form,
+        device: object = None,
+    ) -> None:
+        self.source = source
+        self.steps = steps
+        self.height = height
+        self.width = width
+        self.channels = channels
+        self.dtype = dtype
+        self.form = form
+        self.device = device
+
+    @staticmethod
+    def of(source: Source, form: Form) -> Pending:
+        return Pending(source, (), source.height, source.width, source.channels, source.dtype, form)
+
+    def moved(self, step: Step, height: int, width: int) -> Pending:
+        """After a step that changes the geometry."""
+        steps = (*self.steps, step)
+        return Pending(self.source, steps, height, width, self.channels, self.dtype, self.form, self.device)
+
+    def mapped(self, step: Step, channels: int, dtype: np.dtype) -> Pending:
+        """After a step that changes the values."""
+        steps = (*self.steps, step)
+        return Pending(self.source, steps, self.height, self.width, channels, dtype, self.form, self.device)
+
+    def but(self, **changes: Any) -> Pending:
+        image = Pending(
+            self.source, self.steps, self.height, self.width, self.channels, self.dtype, self.form, self.device
+        )
+        for name, value in changes.items():
+            setattr(image, name, value)
+        return image
+
+    def as_array(self) -> Pending:
+        """For results that PIL cannot hold."""
+        return self.but(form=_DECODED) if self.form.pil_mode else self
+
+    def entries(self) -> list[Pending]:
+        """The images along the first leading dimension."""
+        source = self.source
+        assert isinstance(source, ArraySource)
+        return [self.but(source=source.pick(index)) for index in range(source.lead[0])]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        height, width, channels, form = self.height, self.width, self.channels, self.form
+        if form.rank < 3 and channels == 1:
+            return (height, width)[2 - form.rank :]
+        return self.source.lead + ((channels, height, width) if form.layout == "CHW" else (height, width, channels))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def stands_for(self) -> type:
+        """The type that it counts as, in `isinstance` and in arguments keyed by type."""
+        form = self.form
+        if form.wrapper is not None:
+            return form.wrapper
+        if form.pil_mode is not None:
+            return sys.modules["PIL.Image"].Image
+        if form.explicit:
+            return Image
+        return sys.modules["torch"].Tensor if form.framework.name == "torch" else np.ndarray
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(_NOT_COMPUTED)
+
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError(_NOT_COMPUTED)
+
+    def __repr__(self) -> str:
+        return f"<pending image {self.shape} {self.dtype}>"
+
+
+_NOT_COMPUTED = (
+    "this image's pixels are not computed yet; a transform with fusable = True may only pass it to gpuvision's "
+    "functionals, so remove that line to get real arrays"
+)
+
+
+class Kind(Enum):
+    IMAGE = "an image by its type"
+    ARRAY = "an array, which may be the image"
+    TARGET = "a tv_tensor that is not an image"
+    OTHER = "anything else"
+
+
+_ARRAY = Kind.ARRAY
+_kinds: dict[type, Kind] = {}
+
+
+def kind_of(leaf: Any) -> Kind:
+    try:
+        return _kinds[type(leaf)]
+    except KeyError:
+        return _kinds.setdefault(type(leaf), _classify(leaf))
+
+
+def _classify(leaf: Any) -> Kind:
+    if isinstance(leaf, Pending | EncodedImage | Image | Video) or is_pil(leaf):
+        return Kind.IMAGE
+    if isinstance(leaf, TVTensor):
+        return Kind.TARGET
+    return Kind.OTHER if framework_of(leaf) is None else Kind.ARRAY
+
+
+def is_pil(leaf: Any) -> bool:
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(leaf, pillow.Image)
+
+
+def lift(leaf: Any, layout: str | None = None) -> Pending:
+    """Any image, as a chain of no steps. `layout` is for a bare array."""
+    cls = type(leaf)
+    if cls is EncodedImage or isinstance(leaf, EncodedImage):
+        source = FileSource(leaf._read(), leaf.path, PILLOW_MODES[leaf.mode], leaf.apply_exif_orientation)
+        return Pending(source, (), source.height, source.width, source.channels, source.dtype, _DECODED)
+    if cls is Pending:
+        return leaf
+    kind = kind_of(leaf)
+    if kind is _ARRAY:
+        image = _lift_array(leaf, layout, None)
+    elif kind is not Kind.IMAGE:
+        raise not_an_image(leaf)
+    elif is_pil(leaf):
+        image = Pending.of(PilSource(leaf), Form(pil_mode=leaf.mode, pil_like=leaf, explicit=True))
+    else:
+        image = _lift_array(leaf, "CHW", cls) if is_tensor_subclass(cls) else _lift_array(leaf.data, leaf.layout, cls)
+    image.source.given, image.source.given_form = leaf, image.form
+    return image
+
+
+@cache
+def is_tensor_subclass(wrapper: type) -> bool:
+    return issubclass(wrapper, loaded_torch_classes("TVTensor"))
+
+
+def plain_array(leaf: Any) -> Any:
+    """The array that a tv_tensor holds. Anything else stays as it is."""
+    if not isinstance(leaf, TVTensor):
+        return leaf
+    return leaf.as_subclass(sys.modules["torch"].Tensor) if is_tensor_subclass(type(leaf)) else leaf.data
+
+
+def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> Pending:
+    framework = framework_of(array)
+    assert framework is not None
+    view = framework.view(array)
+    layout, rank = stated_layout or framework.layout, len(view.shape)
+    source = ArraySource(array, view, layout)
+    channels = source.channels
+    if channels > 4 and stated_layout is None and layout == "HWC":
+        raise ValueError(
+            f"this array of shape {view.shape} would have {channels} channels, since only torch puts channels first. "
+            "State its layout: tv_tensors.Image(x, layout='CHW') or tv_tensors.Image(x, layout='HWC')"
+        )
+    _, _, x_stride, channel_stride, _, _ = source.pixels
+    channels_last = layout == "CHW" and channels > 1 and 0 < channel_stride < x_stride and framework.name == "torch"
+    form = _array_form(framework, layout, rank if rank < 3 else 3, wrapper, channels_last)
+    return Pending(source, (), source.height, source.width, channels, view.dtype, form)
+
+
+@cache
+def _array_form(framework: Framework, layout: str, rank: int, wrapper: Any, channels_last: bool) -> Form:
+    return Form(framework, layout, rank, wrapper, explicit=wrapper is not None, channels_last=channels_last)
+
+
+def not_an_image(leaf: Any) -> TypeError:
+    if kind_of(leaf) is Kind.TARGET:
+        return TypeError(f"gpuvision does not transform {type(leaf).__name__} yet; use torchvision for such samples")
+    is_file = isinstance(leaf, str | bytes) or hasattr(leaf, "__fspath__")
+    fix = "wrap a path or a file's bytes in io.EncodedImage" if is_file else "pass an array, PIL image or EncodedImage"
+    return TypeError(f"expected an image, got {type(leaf).__name__}; {fix}")

@@ -1,0 +1,151 @@
+"""A caller's nested sample as a flat list of leaves, and which of them are images."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from .._codecs._encoded import EncodedImage
+from .._random import Stream
+from ..interop._framework import framework_of
+from ._pending import Kind, Pending, kind_of, lift, not_an_image
+
+NAMESPACE = "gpuvision"
+
+
+@cache
+def _optree() -> Any:
+    import optree
+
+    mode = optree.dict_insertion_ordered(True, namespace=NAMESPACE)  # for our namespace only
+    mode.__enter__()
+    atexit.register(mode.__exit__, None, None, None)
+    return optree
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """The leaves in insertion order, and their structure, which is None for a bare image."""
+    if kind_of(tree) is not Kind.OTHER:
+        return [tree], None
+    return _optree().tree_flatten(tree, none_is_leaf=True, namespace=NAMESPACE)
+
+
+def unflatten(leaves: list[Any], structure: Any) -> Any:
+    return leaves[0] if structure is None else structure.unflatten(leaves)
+
+
+def find_images(leaves: list[Any], earlier: list[int] | None = None) -> list[int]:
+    """The images' positions. `earlier` says where they were before users' code made bare arrays of them."""
+    kinds = [kind_of(leaf) for leaf in leaves]
+    if Kind.IMAGE in kinds:
+        return [i for i, kind in enumerate(kinds) if kind is Kind.IMAGE]
+    arrays = [i for i, kind in enumerate(kinds) if kind is Kind.ARRAY]
+    if len(leaves) == 1:
+        return arrays
+    for i in arrays:
+        if framework_of(leaves[i]).name == "torch":  # type: ignore[union-attr]
+            return [i]
+    arrays = [i for i in arrays if _rank(leaves[i]) >= 2]
+    if len(arrays) > 1:
+        if earlier and set(earlier) <= set(arrays):
+            return earlier
+        raise ValueError(
+            f"{len(arrays)} arrays in this sample could be the image; wrap the images in tv_tensors.Image(...), "
+            "and the other arrays will pass through"
+        )
+    return arrays
+
+
+def _rank(array: Any) -> int:
+    return len(array.shape if hasattr(array, "shape") else framework_of(array).view(array).shape)  # type: ignore[union-attr]
+
+
+class Sample:
+    """`images` lists the leaves that are pending, or is None until a transform needs them."""
+
+    __slots__ = ("earlier", "error", "images", "index", "leaves", "path", "stream", "structure")
+
+    def __init__(self, tree: Any, stream: Stream, index: int | None = None) -> None:
+        self.leaves, self.structure = flatten(tree)
+        self.stream = stream
+        self.index = index
+        self.images: list[int] | None = None
+        self.earlier: dict[int, Pending] = {}
+        self.error: Exception | None = None
+        self.path: str | None = None
+
+    @staticmethod
+    def of_leaf(index: int | None) -> Sample:
+        """A sample of one image, which the caller will lift and put in `leaves`."""
+        sample = Sample(EncodedImage(b""), Stream(), index)
+        sample.images = [0]
+        return sample
+
+    @property
+    def tree(self) -> Any:
+        return unflatten(self.leaves, self.structure)
+
+    def replace(self, tree: Any) -> None:
+        """Go on with what a step returned."""
+        self.leaves, structure = flatten(tree)
+        if structure != self.structure:
+            self.earlier = {}
+        self.structure, self.images = structure, None
+
+    def lift(self, required: bool = True, layout: str | None = None) -> list[int]:
+        """Make the images pending, and return their positions. `layout` is for bare arrays."""
+        leaves, earlier = self.leaves, self.earlier
+        if self.structure is None and type(leaves[0]) is EncodedImage:
+            images = [0]
+        else:
+            images = find_images(leaves, list(earlier))
+            for leaf in leaves if required else ():
+                if kind_of(leaf) is Kind.TARGET:
+                    raise not_an_image(leaf)
+            if required and not images:
+                raise not_an_image(leaves[0] if leaves else self.tree)
+        for i in images:
+            leaf = leaves[i]
+            before = earlier.get(i)
+            if before is not None and kind_of(leaf) is Kind.ARRAY and _kept_its_form(leaf, before):
+                image = lift(leaf, before.form.layout if before.form.layout_is_chosen else None)
+                marks = {"explicit": before.form.explicit, "layout_is_chosen": before.form.layout_is_chosen}
+                leaves[i] = image.but(form=image.form._replace(**marks))
+            else:
+                self.path = self.path or (leaf.path if isinstance(leaf, EncodedImage) else None)
+                leaves[i] = lift(leaf, layout)
+        self.images = images
+        return images
+
+    def drop_extra_images(self) -> None:
+        """After a conversion to plain tensors: as in torchvision, only the first of those is still an image."""
+        if self.images and len(self.images) > 1:
+            leaves = self.leaves
+            kept = [i for i in self.images if leaves[i].form.explicit or leaves[i].form.framework.name != "torch"]
+            self.images = kept or self.images[:1]
+
+
+def samples_of(samples: Any, layout: str | None) -> list[Any]:
+    """A batch's samples, from a list of them or from one array whose first axis is N."""
+    if kind_of(samples) is Kind.OTHER:
+        if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
+            raise TypeError(f"expected a list of samples or one stacked array, got {type(samples).__name__}")
+        trees = list(samples)
+    else:
+        image = lift(samples, layout)
+        if not image.source.lead:
+            raise ValueError(
+                f"expected a list of samples or a stack of images, got one image of shape {image.shape}; "
+                "pass [image], or call the transform itself"
+            )
+        trees = image.entries()
+    if not trees:
+        raise ValueError("the batch has no samples")
+    return trees
+
+
+def _kept_its_form(array: Any, before: Pending) -> bool:
+    is_torch = framework_of(array).name == "torch"  # type: ignore[union-attr]
+    return is_torch == (before.form.framework.name == "torch") and tuple(getattr(array, "shape", ())) == before.shape

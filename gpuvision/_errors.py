@@ -1,0 +1,40 @@
+"""The errors and warnings that callers may want to catch by type."""
+
+from typing import Any
+
+
+class DecodeError(OSError, ValueError, RuntimeError):
+    """An image file is missing, damaged or not an image.
+
+    `path` is the file's name, or None for bytes. `index` is its position in the list or batch, or None for a lone
+    image. It derives from what Pillow and torchvision raise for bad files, so existing handlers keep working.
+    """
+
+    def __init__(self, cause: str, path: str | None = None, index: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.path = path
+        self.index = index
+
+    def __str__(self) -> str:
+        sample = "" if self.index is None else f"sample {self.index}: "
+        return f"{sample}cannot decode {'the image bytes' if self.path is None else repr(self.path)}: {self.cause}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.path, self.index)
+
+
+class DeviceCopyWarning(UserWarning):
+    """Pixels were copied between devices. It is given once for each direction."""
+
+
+def name_sample(error: Exception, index: int, path: str | None = None) -> Exception:
+    """Make `error` say which sample of a batch it is about, keeping its type and traceback."""
+    if not isinstance(error, DecodeError):
+        label = f"sample {index}" if path is None else f"sample {index} ({path!r})"
+        if type(error).__module__ == "builtins" and error.args == (str(error),):
+            error.args = (f"{label}: {error}",)
+        else:
+            error.add_note(f"In {label}.")
+    vars(error)["index"] = index
+    return error

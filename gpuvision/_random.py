@@ -1,0 +1,161 @@
+"""One counter-based random stream per sample, and where its key comes from when no seed is given."""
+
+import itertools
+import operator
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+from ._threads import in_dataloader_worker
+
+_MASK = 2**64 - 1
+_INCREMENT = 0x9E3779B97F4A7C15
+
+
+def _scramble(z: int) -> int:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB & _MASK
+    return z ^ (z >> 31)
+
+
+def derive(key: int, *parts: int) -> int:
+    """Hash integers into a key, so that neighbouring seeds, epochs and indices give unrelated streams."""
+    for part in parts:
+        key = _scramble(((key ^ part) + _INCREMENT) & _MASK)
+    return key
+
+
+class Stream:
+    """A sample's random numbers, with the methods of `numpy.random.Generator`.
+
+    The common scalar draws are made here, because building a NumPy generator costs as much as planning a sample.
+    """
+
+    __slots__ = ("_counter",)
+
+    def __init__(self, key: int | None = None) -> None:
+        self._counter = key  # None until the first draw, so that a call which draws nothing takes no key.
+
+    def bits(self) -> int:
+        """64 random bits."""
+        counter = self._counter
+        self._counter = counter = ((_fresh_key() if counter is None else counter) + _INCREMENT) & _MASK
+        return _scramble(counter)
+
+    def chance(self) -> float:
+        """A float in [0, 1). It is `random()`, without the cost of NumPy's arguments."""
+        return (self.bits() >> 11) * 2.0**-53
+
+    def random(self, *args: Any, **kwargs: Any) -> Any:
+        """A float in [0, 1)."""
+        return self._numpy().random(*args, **kwargs) if args or kwargs else self.chance()
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        """A float in [low, high)."""
+        if size is None and isinstance(low, (float, int)) and isinstance(high, (float, int)):
+            return low + (high - low) * self.chance()
+        return self._numpy().uniform(low, high, size)
+
+    def integers(self, low: Any, high: Any = None, size: Any = None, **kwargs: Any) -> Any:
+        """An integer in [low, high), or in [0, low)."""
+        if high is None:
+            low, high = 0, low
+        if size is None and not kwargs and type(low) is int and type(high) is int and 0 < high - low < 2**32:
+            return low + (self.bits() * (high - low) >> 64)
+        return self._numpy().integers(low, high, size, **kwargs)
+
+    def _numpy(self) -> Any:
+        import numpy as np
+
+        return np.random.default_rng(self.bits())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._numpy(), name)
+
+
+class _Current(threading.local):
+    stream: Stream | None = None
+
+
+current = _Current()
+
+
+def rng() -> Stream:
+    """The random stream of the sample being transformed. Custom transforms draw from it.
+
+    It has the methods of `numpy.random.Generator`. Outside a transform, each call gives a fresh stream.
+    """
+    return current.stream or Stream()
+
+
+def sample_streams(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[Stream]:
+    """A stream for each sample of a batch, keyed by (seed, epoch, index)."""
+    positions = range(count) if indices is None else [operator.index(index) for index in indices]
+    if len(positions) != count:
+        raise ValueError(f"got {len(positions)} indices for {count} samples; give one for each")
+    key = derive(0, rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
+    return [Stream(_scramble((key ^ index) + _INCREMENT & _MASK)) for index in positions]
+
+
+class _Seed:
+    """What `manual_seed` set."""
+
+    def __init__(self, seed: int) -> None:
+        self.key = derive(0, seed)
+        self.calls = itertools.count()
+        self.process = _process_identity()
+
+
+_seed: _Seed | None = None
+_forks = 0
+_lineage = 0
+
+
+def manual_seed(seed: int | None) -> None:
+    """Seed the calls that are given no seed of their own. None goes back to torch's generator or the system's."""
+    global _seed
+    _seed = None if seed is None else _Seed(operator.index(seed))
+
+
+def _fresh_key() -> int:
+    seed = _seed
+    if seed is not None:
+        key = derive(seed.key, next(seed.calls))
+        process = _process_identity()
+        # A worker that inherited the seed, or set it again by importing the main module, must not replay it.
+        return key if process == seed.process else derive(key, process)
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return int.from_bytes(os.urandom(8))
+    key = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    # DataLoader gives each worker its own seed. Any other worker may have the same one as its siblings.
+    process = _process_identity()
+    return derive(key, process) if process and not in_dataloader_worker() else key
+
+
+def _process_identity() -> int:
+    """A number that tells this process from its parent and siblings, and is the same in every run of the program."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is None or multiprocessing.parent_process() is None:
+        return _lineage
+    return derive(_lineage, zlib.crc32(multiprocessing.current_process().name.encode()))
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _enter_child() -> None:
+    global _forks, _lineage
+    _lineage, _forks = derive(_lineage, _forks), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_enter_child)

@@ -1,0 +1,113 @@
+"""How many CPU threads a call may use, and the pool that lends them."""
+
+import math
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+_requested: int | None = None
+_pool: ThreadPoolExecutor | None = None
+_pool_size = 0
+_lock = threading.Lock()
+
+
+def set_num_threads(n: int | None) -> None:
+    """Let each call use at most `n` threads, its own included, for decoding and pixels. None restores the default."""
+    global _requested
+    if n is not None and operator.index(n) < 1:
+        raise ValueError(f"the number of threads must be at least 1, got {n}")
+    _requested = None if n is None else operator.index(n)
+
+
+def get_num_threads() -> int:
+    """The number of threads that a call may use.
+
+    The default is the cores that this process may use, shared among `LOCAL_WORLD_SIZE` ranks; in a DataLoader worker
+    it is 1.
+    """
+    if _requested is not None:
+        return _requested
+    if in_dataloader_worker():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, int(min(cores, _cgroup_cores())) // max(1, int(ranks) if ranks.isdecimal() else 1))
+
+
+def in_dataloader_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
+
+
+@cache
+def _cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The tightest CPU quota on this process's control group or any above it."""
+    quotas = [math.inf]
+    for line in ["::", *_read(membership).splitlines()]:
+        group = Path(line.split(":", 2)[-1].lstrip("/"))
+        for level in (group, *group.parents):
+            version_1 = [_read(root / "cpu" / level / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+            for fields in (_read(root / level / "cpu.max").split(), version_1):
+                if len(fields) == 2 and all(field.isdecimal() for field in fields):
+                    quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+    return min(quotas)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """Call `work` on every item, on this thread and the pool's. Nothing is still running when it returns or raises."""
+    threads = get_num_threads() if len(items) > 1 else 1
+    remaining = iter(items)
+
+    def drain() -> None:
+        try:
+            for item in remaining:
+                work(item)
+        finally:
+            for _ in remaining:  # After an error the other threads should find nothing left.
+                pass
+
+    helpers = _start(drain, min(threads, len(items)) - 1, threads - 1) if threads > 1 else []
+    try:
+        drain()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
+
+
+def _start(task: Callable[[], None], copies: int, pool_size: int) -> list[Future[Any]]:
+    global _pool, _pool_size
+    with _lock:
+        if _pool is None or _pool_size != pool_size:
+            if _pool is not None:
+                _pool.shutdown(wait=False)
+            _pool, _pool_size = ThreadPoolExecutor(pool_size, "gpuvision"), pool_size
+        try:
+            return [_pool.submit(task) for _ in range(copies)]
+        except RuntimeError:  # The interpreter is exiting and starts no threads; the caller does all the work.
+            return []
+
+
+def _forget_pool() -> None:
+    global _pool, _lock
+    _pool, _lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

@@ -1,0 +1,1 @@
+"""The code that executes stages, on the CPU and on CUDA. Internal."""

@@ -1,0 +1,66 @@
+"""Stages whose values a float32 cannot carry, as in move.cu."""
+
+from typing import Any
+
+from numpy import float64, int64, uint8, uint16, uint32, uint64
+
+from ._codes import Element
+from ._elements import load_integer, size_of
+from ._indices import OUTSIDE, map_axis, map_bytes
+from ._intrinsics import address_of, free, malloc, pointer, row_at
+from ._jit import helper, kernel
+from ._pointwise import clamp
+
+
+@helper
+def _saturated(value: float, element: int) -> Any:
+    if element == Element.BOOL:
+        return int64(value != 0.0)
+    half = float64(uint64(1) << uint64(8 * size_of(element) - 1))
+    if element in (Element.INT8, Element.INT16, Element.INT32, Element.INT64):
+        return int64(clamp(value, -half, half * (1.0 - 2.0**-53)))
+    return int64(uint64(clamp(value, 0.0, 2.0 * half * (1.0 - 2.0**-53))))
+
+
+@helper
+def _convert(source: int, source_element: int, target: int, element: int) -> None:
+    value = load_integer(source, source_element)
+    if source_element == Element.FLOAT64:
+        if element != Element.FLOAT64:
+            value = _saturated(pointer(source, float64)[0], element)
+    elif element == Element.FLOAT64:
+        pointer(target, float64)[0] = float64(uint64(value)) if source_element == Element.UINT64 else float64(value)
+        return
+    size = size_of(element)
+    if size == 8:
+        pointer(target, int64)[0] = value
+    elif size == 4:
+        pointer(target, uint32)[0] = value
+    elif size == 2:
+        pointer(target, uint16)[0] = value
+    else:
+        pointer(target, uint8)[0] = int64(value != 0) if element == Element.BOOL else value
+
+
+@kernel
+def move(table: bytes, programs: bytes) -> bool:
+    """Run one row. False means out of memory."""
+    row = row_at(address_of(table))
+    kind, border = int64(row.filter), int64(row.border)
+    source_element, target_element = int64(row.source_element), int64(row.target_element)
+    memory = malloc(map_bytes(row.x, kind) + map_bytes(row.y, kind))
+    if not memory:
+        return False
+    columns = map_axis(row.x, border, kind, memory)
+    lines = map_axis(row.y, border, kind, memory + map_bytes(row.x, kind))
+    x_stride, target_stride, width = row.x.source_stride, row.x.target_stride, row.x.length
+    for y in range(row.y.length):
+        for c in range(row.target_channels):
+            fill, line_outside = address_of(programs) + 4 * row.program_start + 8 * c, lines[y] == OUTSIDE
+            line = row.source + lines[y] * row.y.source_stride + c * row.source_channel_stride
+            target = row.target + y * row.y.target_stride + c * row.target_channel_stride
+            for x in range(width):
+                source = fill if line_outside or columns[x] == OUTSIDE else line + columns[x] * x_stride
+                _convert(source, source_element, target + x * target_stride, target_element)
+    free(memory)
+    return True

@@ -1,0 +1,104 @@
+"""The last part of every stage: crop, flip and pad, run the pointwise program, and store."""
+
+from numpy import float32, int32, int64
+
+from ._codes import Border, Element
+from ._indices import OUTSIDE, index_range, map_axis, map_bytes, picks_pixels
+from ._intrinsics import address_of, call, calloc, free, pointer, row_at
+from ._jit import helper, kernel
+
+# Pixels worked on at a time. Their float planes stay in the L1 cache through the whole program.
+BLOCK = 1024
+
+
+DONE, OUT_OF_MEMORY = -1, -2
+
+# The table of routines has a loader and a storer for each element type, one gatherer, and each instruction.
+LOAD, STORE, GATHER, OP = 0, 16, 32, 33
+
+
+@helper
+def _mirror(source: int, target: int, n: int) -> None:
+    forwards, backwards = pointer(source, float32), pointer(target, float32)
+    for i in range(n):
+        backwards[i] = forwards[n - 1 - i]
+
+
+@kernel
+def place(table: bytes, programs: bytes, blended: int, blended_width: int, routines_address: int) -> int:
+    """Run one row. If its filter blends, `blended` holds what `resample` made.
+
+    Returns DONE, OUT_OF_MEMORY or, before it has written anything, the slot of a routine that must be compiled first.
+    """
+    row = row_at(address_of(table))
+    width, height, channels = int64(row.x.length), int64(row.y.length), int64(row.source_channels)
+    kind, border, element = int64(row.filter), int64(row.border), int64(row.source_element)
+    source, y_stride, x_stride = row.source, row.y.source_stride, row.x.source_stride
+    channel_stride = row.source_channel_stride
+    if blended:
+        element = Element.UINT8 if element == Element.UINT8 else Element.FLOAT32
+        x_stride = 1 if element == Element.UINT8 else 4
+        channel_stride = blended_width * x_stride
+        y_stride = (channels * blended_width + 63 & -64) * x_stride
+        source = blended - row.y.used_low * y_stride - row.x.used_low * x_stride
+
+    # Columns [first, end) are evenly spaced in the source and load as one run; the others are gathered one by one.
+    first, end = index_range(row.x, int64(row.x.low), int64(row.x.high))
+    gathers = border > Border.CONSTANT
+    if picks_pixels(row.x, kind):
+        first, end, gathers = 0, 0, True
+
+    routines = pointer(routines_address, int64)
+    load, store, gather = routines[LOAD + element], routines[STORE + row.target_element], routines[GATHER]
+    if not load or not store or (gathers and not gather):
+        return LOAD + element if not load else STORE + row.target_element if not store else GATHER
+    words, at = pointer(address_of(programs), int32), int64(row.program_start)
+    while at < row.program_end:
+        if not routines[OP + words[at]]:
+            return OP + words[at]
+        at += 2 + words[at + 1]
+
+    lines = 1 if width >= BLOCK else BLOCK // width if BLOCK // width < height else height
+    pitch = 4 * (lines * width + 15 & -16)
+    planes_size = pitch * (4 if row.target_channels < 4 else row.target_channels)
+    memory = calloc(64 + 2 * planes_size + map_bytes(row.x, kind) + map_bytes(row.y, kind), 1)
+    if not memory:
+        return OUT_OF_MEMORY
+    planes = memory + 63 & -64
+    spare = planes + planes_size
+    columns = map_axis(row.x, border, kind, spare + planes_size)
+    source_lines = map_axis(row.y, border, kind, spare + planes_size + map_bytes(row.x, kind))
+    backwards = x_stride * row.x.step < 0
+    run_stride = -x_stride if x_stride < 0 else x_stride
+    packed = row.y.target_stride == width * row.x.target_stride
+
+    top = int64(0)
+    while top < height:
+        count = lines if top + lines < height else height - top
+        for k in range(count):
+            if source_lines[top + k] == OUTSIDE:
+                continue
+            line, loaded = source + source_lines[top + k] * y_stride, planes + 4 * k * width
+            if first < end:
+                start = line + columns[end - 1 if backwards else first] * x_stride
+                into = spare if backwards else loaded + 4 * first
+                call(load, (start, run_stride, channel_stride, element, channels, end - first, into, pitch))
+                for c in range(channels if backwards else 0):
+                    _mirror(spare + c * pitch, loaded + c * pitch + 4 * first, end - first)
+            if gathers:
+                reading = (line, x_stride, channel_stride, element, channels)
+                call(gather, (*reading, spare + planes_size, first, end, width, loaded, pitch))
+
+        at, live = int64(row.program_start), channels
+        while at < row.program_end:
+            arguments = address_of(programs) + 4 * at + 8
+            live = call(routines[OP + words[at]], (address_of(table), arguments, planes, pitch, live, top, count))
+            at += 2 + words[at + 1]
+
+        for k in range(1 if packed else count):
+            target, n = row.target + (top + k) * row.y.target_stride, count * width if packed else width
+            strides = row.x.target_stride, row.target_channel_stride
+            call(store, (target, *strides, row.target_element, live, n, planes + 4 * k * width, pitch))
+        top += count
+    free(memory)
+    return DONE

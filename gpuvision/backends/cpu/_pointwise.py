@@ -1,0 +1,124 @@
+"""The pointwise instructions, as in pointwise.cuh.
+
+Each takes the row's address, its arguments' address, and `lines` whole output lines from line `top`, held as one float
+plane per channel, `pitch` bytes apart. It returns the number of channels that it leaves.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy import float32, int32, int64
+
+from ._codes import Op
+from ._elements import float16_bits, float16_value
+from ._indices import index_range
+from ._intrinsics import bits_float, float_bits, floor, pointer, rint, row_at, trunc
+from ._jit import helper
+
+ZERO, FULL = float32(0), float32(255)
+
+
+@helper
+def clamp(value: Any, lowest: Any, highest: Any) -> Any:
+    value = value if value > lowest else lowest  # NaN becomes `lowest`, as with CUDA's fmaxf
+    return value if value < highest else highest
+
+
+@helper
+def per_channel(arguments: int, index: int) -> Any:
+    count = pointer(arguments, int32)[-1]
+    return pointer(arguments, float32)[index if index < count else count - 1]
+
+
+def _mapping(op: int) -> Callable[..., int]:
+    """An instruction that maps each value by itself. `op` is a constant, so only its branch is compiled."""
+
+    def instruction(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+        lowest, highest = per_channel(arguments, int64(0)), per_channel(arguments, int64(1))
+        for c in range(channels):
+            plane, argument = pointer(planes + c * pitch, float32), per_channel(arguments, c)
+            for i in range(lines * row_at(row).x.length):
+                value = plane[i]
+                if op == Op.MULTIPLY:
+                    value = value * argument
+                elif op == Op.DIVIDE:
+                    value = value / argument
+                elif op == Op.SUBTRACT:
+                    value = value - argument
+                elif op == Op.TRUNCATE:  # Adding zero turns -0 into 0, as storing an integer would.
+                    value = trunc(clamp(value, lowest, highest)) + ZERO
+                elif op == Op.ROUND:
+                    value = rint(clamp(value, lowest, highest)) + ZERO
+                elif op == Op.FLOOR:
+                    value = floor(clamp(value, lowest, highest)) + ZERO
+                elif op == Op.TO_FLOAT16:
+                    value = float16_value(float16_bits(value))
+                elif op == Op.TO_BFLOAT16:
+                    bits = float_bits(value)
+                    value = bits_float(bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000 if value == value else 0x7FC00000)
+                else:
+                    value = float32(value != 0)
+                plane[i] = value
+        return channels
+
+    instruction.__name__ = f"map_{op}"
+    return instruction
+
+
+def fill_outside(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+    edges, width = pointer(arguments, int32), int64(row_at(row).x.length)
+    first_line, end_line = index_range(row_at(row).y, int64(edges[0]), int64(edges[1]))
+    first, end = index_range(row_at(row).x, int64(edges[2]), int64(edges[3]))
+    for c in range(channels):
+        value = per_channel(arguments, 4 + c)
+        for k in range(lines):
+            inside = first_line <= top + k < end_line
+            for start, stop in ((int64(0), first if inside else width), (end if inside else width, width)):
+                values = pointer(planes + c * pitch + 4 * (k * width + start), float32)
+                for i in range(stop - start):
+                    values[i] = value
+    return channels
+
+
+def add_channels(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+    count, added = pointer(arguments, int32)[0], pointer(planes + channels * pitch, float32)
+    for i in range((count - channels) * pitch >> 2):
+        added[i] = 0
+    return count
+
+
+def repeat_channel(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+    count = pointer(arguments, int32)[0]
+    for c in range(1, count):
+        first, copy = pointer(planes, float32), pointer(planes + c * pitch, float32)
+        for i in range(pitch >> 2):
+            copy[i] = first[i]
+    return count
+
+
+def premultiply(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+    alpha = pointer(planes + (channels - 1) * pitch, float32)
+    for c in range(channels - 1):
+        plane = pointer(planes + c * pitch, float32)
+        for i in range(lines * row_at(row).x.length):
+            plane[i] = rint(plane[i] * alpha[i] / FULL)
+    return channels
+
+
+def unpremultiply(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
+    alpha = pointer(planes + (channels - 1) * pitch, float32)
+    for c in range(channels - 1):
+        plane = pointer(planes + c * pitch, float32)
+        for i in range(lines * row_at(row).x.length):
+            plane[i] = plane[i] if alpha[i] == 0 else clamp(trunc(FULL * plane[i] / alpha[i]), ZERO, FULL)
+    return channels
+
+
+INSTRUCTIONS = {
+    **{op: _mapping(op) for op in range(Op.TO_BOOL + 1)},
+    Op.FILL_OUTSIDE: fill_outside,
+    Op.ADD_CHANNELS: add_channels,
+    Op.REPEAT_CHANNEL: repeat_channel,
+    Op.PREMULTIPLY: premultiply,
+    Op.UNPREMULTIPLY: unpremultiply,
+}

@@ -1,0 +1,130 @@
+"""Separable resampling: the width, then the height.
+
+The horizontal pass takes 16 source lines at a time and transposes them, so that a tap is one vector operation whatever
+the scale, layout or channel count. Its results are transposed back into a ring of lines that stays in cache, from which
+the vertical pass makes each output line as soon as its taps are there.
+"""
+
+from typing import Any
+
+from numpy import int32, int64
+
+from ._codes import Element
+from ._elements import load_float
+from ._filters import most_taps, weigh, weights_bytes
+from ._intrinsics import (
+    LANES,
+    address_of,
+    blend_four,
+    blend_one,
+    blend_three,
+    bytes_in,
+    calloc,
+    free,
+    pointer,
+    row_at,
+    transpose,
+)
+from ._jit import helper, kernel
+
+
+@helper
+def _transpose_run(like: Any, source: int, y_stride: int, last_line: int, n: int, band: int) -> None:
+    size, i = bytes_in(like), 0
+    while i < n:
+        i = i if i + LANES <= n else n - LANES  # The last block overlaps the one before; nothing is over-read.
+        transpose(like, source + i * size, y_stride, last_line, band + i * size * LANES, size * LANES)
+        i += LANES
+
+
+@helper
+def _load_band(like: Any, row: Any, corner: int, last_line: int, width: int, band: int) -> tuple[int, int, int]:
+    """Transpose `width` pixels of 16 lines. Returns where the first pixel went, and the x and channel strides."""
+    x_stride, y_stride, channel_stride = row.x.source_stride, row.y.source_stride, row.source_channel_stride
+    channels, element = row.source_channels, int64(row.source_element)
+    size, vector = bytes_in(like), LANES * bytes_in(like)
+    native = size == 1 or element == Element.FLOAT32
+    before = (width - 1) * -x_stride if x_stride < 0 else 0
+    step = -x_stride if x_stride < 0 else x_stride
+    if native and width >= LANES and step <= (channels + 1) * size and step & (size - 1) == 0:
+        if step == size:
+            for c in range(channels):
+                plane = corner - before + c * channel_stride
+                _transpose_run(like, plane, y_stride, last_line, width, band + c * width * vector)
+            return band + before * LANES, x_stride * LANES, width * vector
+        if step > 0 and (channel_stride == size or channel_stride == -size):
+            before += (channels - 1) * size if channel_stride < 0 else 0
+            _transpose_run(like, corner - before, y_stride, last_line, (width - 1) * step // size + channels, band)
+            return band + before * LANES, x_stride * LANES, channel_stride * LANES
+    for c in range(channels):
+        for line in range(last_line + 1 if last_line < LANES else LANES):
+            source = corner + c * channel_stride + line * y_stride
+            lanes = pointer(band + c * width * vector + line * size, like)
+            for x in range(width):
+                address = source + x * x_stride
+                lanes[x * LANES] = pointer(address, like)[0] if native else load_float(address, element)
+    return band, vector, width * vector
+
+
+@kernel
+def resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
+    """Fill `target` with the used part of the resized image. False means out of memory.
+
+    It is computed in the type of `like`, uint8 or float32. A target line holds each channel's `padded_width` values
+    in turn, and is padded to 64 values.
+    """
+    row, size, vector = row_at(address_of(table)), bytes_in(like), LANES * bytes_in(like)
+    kind, channels = int64(row.filter), int64(row.source_channels)
+    width, height = row.x.used_high - row.x.used_low, row.y.used_high - row.y.used_low
+    line_bytes = (channels * padded_width + 63 & -64) * size
+    ring_lines = 2 * LANES
+    while ring_lines < most_taps(row.y, kind) + LANES:
+        ring_lines *= 2
+    source_width = int(width * (row.x.size / row.x.resized)) + most_taps(row.x, kind) + 2
+    x_bytes, y_bytes = weights_bytes(row.x, kind), weights_bytes(row.y, kind)
+    band_bytes = source_width * (channels + 1) * vector + 63 & -64
+    memory = calloc(64 + x_bytes + y_bytes + band_bytes + (LANES + ring_lines) * line_bytes, 1)
+    if not memory:
+        return False
+    aligned = memory + 63 & -64
+    columns, column_stride = weigh(row.x, kind, size == 1, aligned)
+    lines, line_stride = weigh(row.y, kind, size == 1, aligned + x_bytes)
+    band = aligned + x_bytes + y_bytes
+    narrow = band + band_bytes
+    ring = narrow + LANES * line_bytes
+
+    left, last = pointer(columns, int32)[0], pointer(columns + (width - 1) * column_stride, int32)
+    needed_width = last[0] + last[1] - left
+    top, last = pointer(lines, int32)[0], pointer(lines + (height - 1) * line_stride, int32)
+    bottom = last[0] + last[1]
+    narrow_plane = padded_width * vector
+
+    done = 0  # source lines since `top` that are in the ring or were not needed
+    for y in range(height):
+        record = lines + y * line_stride
+        first, count = pointer(record, int32)[0] - top, pointer(record, int32)[1]
+        done = done if done > first else first & -LANES
+        while done < first + count:
+            corner = row.source + (top + done) * row.y.source_stride + left * row.x.source_stride
+            start, x_step, plane = _load_band(like, row, corner, bottom - 1 - top - done, needed_width, band)
+            c = 0
+            while c < channels:
+                three = c + 3 <= channels
+                for x in range(width):
+                    at = columns + x * column_stride
+                    source = start + c * plane + (pointer(at, int32)[0] - left) * x_step
+                    taps, into = pointer(at, int32)[1], narrow + c * narrow_plane + x * vector
+                    if three:
+                        blend_three(like, source, x_step, 0, -1, taps, at + 8, plane, into, narrow_plane)
+                    else:
+                        blend_one(like, source, x_step, 0, -1, taps, at + 8, plane, into, narrow_plane)
+                c += 3 if three else 1
+            slot = ring + (done & ring_lines - 1) * line_bytes
+            for block in range(channels * padded_width // LANES):
+                transpose(like, narrow + block * LANES * vector, vector, LANES, slot + block * vector, line_bytes)
+            done += LANES
+        for block in range(line_bytes // (4 * vector)):
+            source, into = ring + block * 4 * vector, target + y * line_bytes + block * 4 * vector
+            blend_four(like, source, line_bytes, first, ring_lines - 1, count, record + 8, vector, into, vector)
+    free(memory)
+    return True

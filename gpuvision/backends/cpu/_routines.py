@@ -1,0 +1,38 @@
+"""The loaders, storers and instructions that `place` calls by address.
+
+Each is compiled when a chain first needs it, so the first result waits for a handful and not for all of them.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from ...raw_kernels._table import Element
+from . import _pointwise, _runs
+from ._jit import routine
+from ._place import GATHER, LOAD, OP, STORE
+
+_FUNCTIONS: dict[int, Callable[..., int]] = {
+    **{LOAD + element: _runs.LOADERS.get(element, _runs.load_any) for element in Element},
+    **{STORE + element: _runs.STORERS.get(element, _runs.store_wide) for element in Element},
+    GATHER: _runs.gather,
+    **{OP + op: function for op, function in _pointwise.INSTRUCTIONS.items()},
+}
+_addresses = np.zeros(max(_FUNCTIONS) + 1, np.int64)
+ADDRESS = _addresses.ctypes.data
+
+_compiled = cache(routine)
+_in_use = []
+
+
+def provide(slot: int) -> None:
+    compiled = _compiled(_FUNCTIONS[slot])
+    _in_use.append(compiled)  # Two threads may both compile it, and the cache keeps only one.
+    _addresses[slot] = compiled.address
+
+
+def provide_all() -> None:
+    for slot in _FUNCTIONS:
+        if not _addresses[slot]:
+            provide(slot)

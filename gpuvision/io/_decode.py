@@ -1,0 +1,158 @@
+"""Decoding at once. It is a chain of at most one crop, so it runs as any other chain does."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._codecs._encoded import EncodedImage
+from .._codecs._gpu_decoder import DecoderOptions
+from .._codecs._modes import ImageReadMode, parse_mode
+from .._devices import parse_device
+from .._engine._call import Call
+from .._engine._collate import collate
+from .._engine._geometry import draw_crop, whole_number
+from .._engine._pending import Pending, lift
+from .._engine._sample import Sample
+from .._random import sample_streams
+from ..interop._framework import framework_named
+from ..plan._steps import Crop
+
+
+def configure_decoder(
+    *,
+    hw_decoder_load: float | None = None,
+    hybrid_huffman_threshold: int | None = None,
+    preallocate_width_hint: int | None = None,
+    preallocate_height_hint: int | None = None,
+) -> None:
+    """Tune GPU decoding for the whole process. An option that is not given stays as it is.
+
+    Args:
+        hw_decoder_load: the share of each batch for the card's JPEG engine, if it has one. 0.65 at first.
+        hybrid_huffman_threshold: windows of more pixels have their entropy coding undone on the GPU and not on CPU
+            threads. 1,000,000 at first.
+        preallocate_width_hint, preallocate_height_hint: the largest image expected, so that the JPEG engine need not
+            grow its buffers later.
+    """
+    DecoderOptions.default = DecoderOptions.default.but(
+        hw_decoder_load=hw_decoder_load,
+        hybrid_huffman_threshold=hybrid_huffman_threshold,
+        preallocate_width_hint=preallocate_width_hint,
+        preallocate_height_hint=preallocate_height_hint,
+    )
+
+
+def decode(
+    data: Any,
+    *,
+    roi: Sequence[Any] | None = None,
+    mode: str | ImageReadMode = "RGB",
+    apply_exif_orientation: bool = True,
+    device: Any = "cpu",
+    to: str | None = None,
+    **decoder_options: Any,
+) -> Any:
+    """Decode a path or a file's bytes into an array, or a list of them into a list.
+
+    Args:
+        roi: the (top, left, height, width) to decode, in displayed pixels; for a list, one for all or one for each.
+        device: "cpu" or a GPU. On a GPU a list is decoded as one batch.
+        to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
+        decoder_options: those of `configure_decoder`, for this call only.
+    """
+    count = len(data) if isinstance(data, list | tuple) else 1
+    one_each = roi is not None and any(entry is None or np.ndim(entry) > 0 for entry in roi)
+    windows = list(roi) if roi is not None and one_each else [roi] * count
+    if len(windows) != count:
+        raise ValueError(f"got {len(windows)} windows for {count} images; give one roi, or one for each")
+    return decode_windows(
+        data,
+        lambda image, position: _checked_window(windows[position], image),
+        mode,
+        apply_exif_orientation,
+        device,
+        to,
+        decoder_options,
+    )
+
+
+def decode_random_crop(
+    data: Any,
+    random_area: Sequence[float] = (0.08, 1.0),
+    random_aspect_ratio: Sequence[float] = (3 / 4, 4 / 3),
+    num_attempts: int = 10,
+    *,
+    seed: int | None = None,
+    epoch: int = 0,
+    indices: Sequence[int] | None = None,
+    mode: str | ImageReadMode = "RGB",
+    apply_exif_orientation: bool = True,
+    device: Any = "cpu",
+    to: str | None = None,
+    **decoder_options: Any,
+) -> Any:
+    """Decode only a random window of each image, like DALI's `decoders.image_random_crop`.
+
+    The window covers a uniform share of the area, with a log-uniform ratio of width to height. If `num_attempts` draws
+    do not fit, it is the largest centre crop of an allowed ratio. `seed`, `epoch` and `indices` are as in
+    `Transform.batch`, and the rest as in `decode`.
+    """
+    for name, bounds in (("random_area", random_area), ("random_aspect_ratio", random_aspect_ratio)):
+        if len(bounds) != 2 or not 0 < bounds[0] <= bounds[1] < float("inf"):
+            raise ValueError(f"{name} must be (low, high) with 0 < low <= high, got {bounds}")
+    if random_area[1] > 1 or operator.index(num_attempts) < 1:
+        raise ValueError(f"random_area ends at 1 and num_attempts starts at 1, got {random_area} and {num_attempts}")
+    streams = sample_streams(len(data) if isinstance(data, list | tuple) else 1, seed, epoch, indices)
+
+    def window(image: Pending, position: int) -> Crop:
+        size = image.height, image.width
+        return Crop(*draw_crop(streams[position], *size, random_area, random_aspect_ratio, num_attempts))
+
+    return decode_windows(data, window, mode, apply_exif_orientation, device, to, decoder_options)
+
+
+def decode_windows(
+    data: Any,
+    window: Callable[[Pending, int], Crop | None],
+    mode: str | ImageReadMode,
+    apply_exif_orientation: bool,
+    device: Any,
+    to: str | None,
+    decoder_options: dict[str, Any],
+) -> Any:
+    parse_mode(mode)
+    parse_device(device)
+    call = Call(device)
+    call.to = None if to is None else framework_named(to)
+    call.decoder = DecoderOptions.default.but(**decoder_options) if decoder_options else None
+    is_list = isinstance(data, list | tuple)
+    samples = []
+    for position, item in enumerate(data if is_list else [data]):
+        sample = Sample.of_leaf(position if is_list else None)
+        try:
+            encoded = item if isinstance(item, EncodedImage) else EncodedImage(item, mode, apply_exif_orientation)
+            sample.path = encoded.path
+            image = lift(encoded)
+            crop = window(image, position)
+            sample.leaves[0] = image if crop is None else image.moved(crop, crop.height, crop.width)
+        except Exception as error:
+            call.fail(sample, error)
+        samples.append(sample)
+    images = collate(samples, call, None, stacked=False) or []
+    return images if is_list else images[0]
+
+
+def _checked_window(roi: Any, image: Pending) -> Crop | None:
+    if roi is None:
+        return None
+    if len(roi) != 4:
+        raise ValueError(f"roi must be (top, left, height, width), got {roi}")
+    top, left, height, width = crop = Crop(*(whole_number(value, "roi") for value in roi))
+    if not (0 <= top < top + height <= image.height and 0 <= left < left + width <= image.width):
+        raise ValueError(
+            f"roi {tuple(crop)} is empty or leaves the {image.height}x{image.width} image; "
+            "it is (top, left, height, width) in displayed pixels"
+        )
+    return crop

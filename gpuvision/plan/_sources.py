@@ -1,0 +1,190 @@
+"""Where an image's pixels come from: an array, a file's bytes or a PIL image."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._codecs import _nvimgcodec
+from .._codecs._header import read_header
+from .._errors import DecodeError
+from ..interop._dtypes import UINT8
+from ..interop._framework import View
+from ..interop._gpu import HOST, Queue
+
+# (top, left, bottom, right), ends excluded.
+Window = tuple[int, int, int, int]
+
+# Decoders may interpolate chroma differently at a window's edge, so we ask for this much more and ignore it.
+RIM = 2
+
+
+class Pixels(NamedTuple):
+    """Pixels in memory. `origin` is where element (0, 0, 0) would be, even if only a window of the image is there."""
+
+    origin: int
+    y_stride: int
+    x_stride: int
+    channel_stride: int
+    frames: Sequence[int] = (0,)  # each frame's offset from the origin
+    owner: object = None
+
+
+def frame_offsets(shape: Sequence[int], strides: Sequence[int]) -> Sequence[int]:
+    offsets = [0]
+    for size, stride in zip(shape, strides, strict=False):
+        offsets = [offset + i * stride for offset in offsets for i in range(size)]
+    return offsets
+
+
+class Source:
+    height: int
+    width: int
+    channels: int
+    dtype: np.dtype
+    lead: tuple[int, ...] = ()  # the leading dimensions
+    device: int | None = HOST  # None for a file, which can be decoded anywhere
+    path: str | None = None
+    given: Any = None  # the caller's object, which is the result of a chain that changes nothing
+    given_form: object = None
+
+    def read(self, window: Window) -> Pixels:
+        """At least `window`, on the source's own device; a file's on the host."""
+        raise NotImplementedError
+
+
+class ArraySource(Source):
+    def __init__(self, array: Any, view: View, layout: str) -> None:
+        shape, strides = view.shape, view.strides
+        if len(shape) < 3:
+            missing = 2 - len(shape)
+            self.height, self.width, self.channels = (1,) * missing + shape + (1,)
+            y_stride, x_stride, channel_stride = (0,) * missing + strides + (view.dtype.itemsize,)
+        elif layout == "CHW":
+            self.channels, self.height, self.width = shape[-3:]
+            channel_stride, y_stride, x_stride = strides[-3:]
+        else:
+            self.height, self.width, self.channels = shape[-3:]
+            y_stride, x_stride, channel_stride = strides[-3:]
+        self.array, self.layout = array, layout
+        self.dtype, self.device, self.lead = view.dtype, view.device, shape[:-3]
+        self.queue: Queue | None = view.queue
+        self.picked: tuple[int, ...] = ()
+        frames = frame_offsets(self.lead, strides) if self.lead else (0,)
+        self.pixels = Pixels(view.address, y_stride, x_stride, channel_stride, frames, view.owner)
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
+
+    def freed_in_order_on(self, queue: Queue) -> bool:
+        """Whether the array's library works on `queue` too, so that its allocator waits for our reads unasked."""
+        return self.queue is not None and self.queue.handle == queue.handle and queue is not queue.gpu.own_queue
+
+    def pick(self, index: int) -> ArraySource:
+        """One entry of the first leading dimension."""
+        source, count = copy.copy(self), len(self.pixels.frames) // self.lead[0]
+        source.lead, source.picked, source.given_form = self.lead[1:], (*self.picked, index), None
+        source.pixels = self.pixels._replace(frames=self.pixels.frames[index * count : (index + 1) * count])
+        return source
+
+
+class PilSource(Source):
+    def __init__(self, image: Any) -> None:
+        from .._codecs import _pillow
+
+        self._pillow, self.image = _pillow, image
+        self.width, self.height = image.size
+        self.channels, self.dtype = _pillow.describe_mode(image.mode)
+
+    def read(self, window: Window) -> Pixels:
+        top, left, bottom, right = window
+        whole = bottom - top == self.height and right - left == self.width
+        array = self._pillow.pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
+        y_stride, x_stride, channel_stride = array.strides
+        origin = array.ctypes.data - top * y_stride - left * x_stride
+        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
+
+
+class FileSource(Source):
+    """An encoded image. Sizes and windows are as displayed, which the EXIF orientation may turn or mirror."""
+
+    device = None
+
+    def __init__(self, data: bytes, path: str | None, mode: str | None, oriented: bool) -> None:
+        self.data, self.path = data, path
+        try:
+            self.header = header = read_header(data)
+        except DecodeError as error:
+            error.path = path
+            raise
+        self.orientation = orientation = header.orientation if oriented else 1
+        self.height, self.width = (header.height, header.width) if orientation < 5 else (header.width, header.height)
+        self.mode = mode or ("L" if header.mode == "1" else header.mode)
+        if self.mode == "RGB":
+            self.channels, self.dtype = 3, UINT8
+        else:
+            from .._codecs._pillow import describe_mode
+
+            self.channels, self.dtype = describe_mode(self.mode)
+        if header.mode in ("I", "F") and mode is not None:
+            raise DecodeError("its 32-bit values have no agreed range; decode it with mode='UNCHANGED'", path)
+        self.suits_nvimgcodec = header.ordinary and self.mode in ("RGB", header.mode)
+
+    def stored_window(self, window: Window) -> Window:
+        """What to decode for `window`, rim included."""
+        top, left, bottom, right = window
+        height, width = self.header[1:3]
+        orientation = self.orientation
+        if orientation > 1:
+            if orientation >= 5:
+                top, left, bottom, right = left, top, right, bottom
+            if orientation in _UPSIDE_DOWN:
+                top, bottom = height - bottom, height - top
+            if orientation in _MIRRORED:
+                left, right = width - right, width - left
+        # Even edges keep subsampled chroma aligned with the window.
+        bottom, right = bottom + RIM + 1 & -2, right + RIM + 1 & -2
+        return (
+            top - RIM & -2 if top > RIM else 0,
+            left - RIM & -2 if left > RIM else 0,
+            bottom if bottom < height else height,
+            right if right < width else width,
+        )
+
+    def region(self, stored: Window) -> _nvimgcodec.Region:
+        return None if stored == (0, 0, self.header.height, self.header.width) else stored
+
+    def displayed(self, address: int, strides: Sequence[int], stored: Window, owner: object = None) -> Pixels:
+        """The decoded `stored` window, seen upright."""
+        y_stride, x_stride, channel_stride = strides
+        origin = address - stored[0] * y_stride - stored[1] * x_stride
+        orientation = self.orientation
+        if orientation > 1:
+            if orientation in _UPSIDE_DOWN:
+                origin, y_stride = origin + (self.header.height - 1) * y_stride, -y_stride
+            if orientation in _MIRRORED:
+                origin, x_stride = origin + (self.header.width - 1) * x_stride, -x_stride
+            if orientation >= 5:
+                y_stride, x_stride = x_stride, y_stride
+        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
+
+    def read(self, window: Window) -> Pixels:
+        top, left, bottom, right = stored = self.stored_window(window)
+        array = None
+        if self.suits_nvimgcodec and _nvimgcodec.library():
+            array = _nvimgcodec.decode_on_cpu(self.data, self.region(stored))
+        if array is None or array.shape != (bottom - top, right - left, 3):
+            from .._codecs import _pillow
+
+            try:
+                array = _pillow.decode(self.data, self.header, self.mode, (left, top, right, bottom))
+            except DecodeError as error:
+                error.path = self.path
+                raise
+        return self.displayed(array.ctypes.data, array.strides, stored, array)
+
+
+_UPSIDE_DOWN, _MIRRORED = (3, 4, 6, 7), (2, 3, 7, 8)

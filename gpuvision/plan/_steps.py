@@ -1,0 +1,143 @@
+"""The steps that transforms record. Each joins the current stage if the pixels stay the same, or starts the next.
+
+A new op that is pointwise needs only a `Pointwise` with its instructions. Any other gets a step here.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..interop._dtypes import UINT8
+from ..raw_kernels._table import Border, Filter, Op
+from ._program import instruction, quantize
+from ._stage import WIDE, Stage
+
+
+class Step(Protocol):
+    def fold(self, stage: Stage) -> Stage:
+        """Add this step to `stage` or to a new one, and return the stage that has it."""
+
+    def describe(self) -> str: ...
+
+
+class Crop(NamedTuple):
+    """A rectangle inside the image."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def fold(self, stage: Stage) -> Stage:
+        top, left, height, width = self
+        stage.y.crop(top, height)
+        stage.x.crop(left, width)
+        return stage
+
+    def describe(self) -> str:
+        return f"crop {self.height}x{self.width} at ({self.top}, {self.left})"
+
+
+class Flip(NamedTuple):
+    vertical: bool
+
+    def fold(self, stage: Stage) -> Stage:
+        (stage.y if self.vertical else stage.x).flip()
+        return stage
+
+    def describe(self) -> str:
+        return "flip vertically" if self.vertical else "flip horizontally"
+
+
+class Resize(NamedTuple):
+    height: int
+    width: int
+    filter: int
+
+    def fold(self, stage: Stage) -> Stage:
+        if stage.filter or stage.border or stage.program or stage.dtype is not stage.source_dtype:
+            stage = stage.next()
+        height, width, stage.filter = self
+        stage.y.resize(height)
+        stage.x.resize(width)
+        if stage.dtype is not UINT8 and stage.dtype != UINT8 and stage.blends:
+            stage.exact, stage.program = False, quantize(stage.dtype, Op.ROUND)
+        return stage
+
+    def describe(self) -> str:
+        return f"resize to {self.height}x{self.width} ({Filter(self.filter).name.lower().replace('_', ' ')})"
+
+
+class Pad(NamedTuple):
+    """Amounts are not negative. `fill` has one value, or one per channel, that the image's dtype holds."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+    border: int
+    fill: tuple[float, ...] = (0,)
+
+    def fold(self, stage: Stage) -> Stage:
+        constant = self.border == Border.CONSTANT
+        if stage.exact or stage.dtype in WIDE:
+            fits = stage.exact and not stage.border and stage.dtype == stage.source_dtype
+        else:
+            fits = constant or not stage.border  # A fill is an instruction, so it can lie over any earlier border.
+        stage = stage if fits else stage.next()
+        y, x = stage.y, stage.x
+        if stage.border <= Border.CONSTANT:
+            stage.border = self.border
+            y.keep_visible()
+            x.keep_visible()
+        if stage.exact:
+            fill = np.broadcast_to(np.array(self.fill, stage.dtype), stage.channels)
+            stage.program = b"".join(value.tobytes().ljust(8, b"\0") for value in fill)
+        elif constant:
+            stage.program += instruction(Op.FILL_OUTSIDE, *self.fill, integers=y.visible() + x.visible())
+        y.crop(-self.top, self.top + y.length + self.bottom)
+        x.crop(-self.left, self.left + x.length + self.right)
+        return stage
+
+    def describe(self) -> str:
+        return f"pad by {self.left, self.top, self.right, self.bottom} ({Border(self.border).name.lower()})"
+
+
+class Pointwise(NamedTuple):
+    """Instructions that leave `channels` values of `dtype`."""
+
+    name: str
+    program: bytes
+    dtype: np.dtype
+    channels: int
+
+    def fold(self, stage: Stage) -> Stage:
+        if stage.exact:
+            if stage.border or stage.dtype != stage.source_dtype:
+                stage = stage.next()
+            stage.exact = False
+        _, program, stage.dtype, stage.channels = self
+        stage.program += program
+        return stage
+
+    def describe(self) -> str:
+        return self.name
+
+
+class InPlace(Pointwise):
+    """A pointwise step that may overwrite its input."""
+
+
+class Cast(NamedTuple):
+    """A cast that must not pass through float32."""
+
+    dtype: np.dtype
+
+    def fold(self, stage: Stage) -> Stage:
+        if stage.dtype != stage.source_dtype or (not stage.exact and (stage.program or stage.blends)):
+            stage = stage.next()
+        stage.exact, stage.dtype = True, self.dtype
+        return stage
+
+    def describe(self) -> str:
+        return f"cast to {self.dtype}"

@@ -1,0 +1,92 @@
+"""torchvision's ways into torch and back to PIL. Inside a chain they do not break fusion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array
+from ..._engine._sample import Sample
+from ...interop._framework import check_framework_name
+from . import functional as F
+from ._transform import Transform
+from .functional._conversion import is_picture
+
+
+class _Conversion(Transform):
+    fusable = True
+
+    def __init__(self, *, to: str = "torch", device: Any = None) -> None:
+        super().__init__(device=device)
+        check_framework_name(to)
+        self.to = to
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        super()._record(samples, call)
+        for sample in samples:
+            sample.drop_extra_images()
+
+
+class ToImage(_Conversion):
+    """Make each image a `tv_tensors.Image` over `to`'s arrays, with the same values."""
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return inpt if type(inpt) is Pending and _is_typed(inpt, self.to) else F.to_image(inpt, to=self.to)
+
+
+class PILToTensor(_Conversion):
+    """Make each PIL or encoded image a plain array of `to`, with the same values."""
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        applies = is_picture(inpt) if type(inpt) is Pending else hasattr(inpt, "getbands")
+        return F.pil_to_tensor(inpt, to=self.to) if applies else inpt
+
+
+class ToTensor(_Conversion):
+    """Make each PIL image, encoded image or HWC array a plain array of `to`; uint8 becomes floats in [0, 1]."""
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        is_torch = inpt.form.framework.name == "torch" if type(inpt) is Pending else hasattr(inpt, "as_subclass")
+        return inpt if is_torch else F.to_tensor(inpt, to=self.to)
+
+
+class ToPILImage(Transform):
+    """Make each image a PIL image. Floats in [0, 1] become uint8, unless `mode` is "F"."""
+
+    fusable = True
+
+    def __init__(self, mode: str | None = None, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.mode = mode
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        is_pil = inpt.form.pil_mode is not None if type(inpt) is Pending else hasattr(inpt, "getbands")
+        return inpt if is_pil else F.to_pil_image(inpt, self.mode)
+
+
+class ToPureTensor(Transform):
+    """Replace every tv_tensor by the plain array that it holds."""
+
+    fusable = True
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if type(inpt) is not Pending:
+            return plain_array(inpt)
+        form = inpt.form
+        if form.wrapper is None:
+            return inpt
+        # A bare array would be taken in its framework's layout, so remember the one that was stated.
+        chosen = not is_tensor_subclass(form.wrapper) and form.layout != form.framework.layout
+        return inpt.but(form=form._replace(wrapper=None, explicit=False, layout_is_chosen=chosen))
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        for sample in samples:
+            if sample.error is None:
+                sample.leaves = [
+                    leaf if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else self.transform(leaf, {})
+                    for leaf in sample.leaves
+                ]
+                sample.drop_extra_images()
+
+
+def _is_typed(image: Pending, to: str) -> bool:
+    return image.form.wrapper is not None and image.form.framework.name == to

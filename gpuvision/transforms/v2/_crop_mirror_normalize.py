@@ -1,0 +1,94 @@
+"""DALI's operator, as a transform."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._force import stack_now
+from ..._engine._pending import Pending
+from ..._engine._sample import Sample
+from ..._random import Stream
+from ...tv_tensors import Video
+from ._transform import Transform
+from .functional._crop_mirror_normalize import PerSample, Settings
+
+
+class CropMirrorNormalize(Transform):
+    """`functional.crop_mirror_normalize`, which explains the arguments, with draws of its own.
+
+    `mirror` may also be a probability such as 0.5, and `mirror`, `crop_pos_x` and `crop_pos_y` may be "random". They
+    are drawn for each sample of a batch, and for each entry of a stacked input that is not a `Video`.
+    """
+
+    fusable = True
+
+    def __init__(
+        self,
+        crop: int | Sequence[int] | None = None,
+        mean: float | Sequence[float] = 0,
+        std: float | Sequence[float] = 1,
+        mirror: bool | float | str | Sequence[bool] = False,
+        output_layout: str = "CHW",
+        dtype: Any = "float32",
+        *,
+        crop_pos_x: float | str | Sequence[float] = 0.5,
+        crop_pos_y: float | str | Sequence[float] = 0.5,
+        input_layout: str | None = None,
+        scale: float = 1,
+        shift: float = 0,
+        pad_output: bool = False,
+        out_of_bounds_policy: str = "error",
+        fill_values: float | Sequence[float] = 0,
+        rounding: str = "round",
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self._settings = Settings(
+            *(crop, mean, std, output_layout, dtype, input_layout, scale, shift),
+            *(pad_output, out_of_bounds_policy, fill_values, rounding),
+        )
+        self._input_layout = self._settings.input_layout
+        self._each = PerSample(
+            0.5 if isinstance(mirror, str) and mirror == "random" else mirror, crop_pos_y, crop_pos_x
+        )
+        for name, value in self._each.values.items():
+            if value != "random" and not isinstance(value, tuple) and (isinstance(value, str) or not 0 <= value <= 1):
+                raise ValueError(f"{name} must be between 0 and 1, 'random' or one value per sample, got {value!r}")
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return CropMirrorNormalize(**self._arguments())(inpt)
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        for sample in samples:
+            if sample.error is not None:
+                continue
+            try:
+                positions = sample.images or sample.lift(layout=self._input_layout)
+                key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
+                for i in positions:
+                    sample.leaves[i] = self._record_image(sample.leaves[i], Stream(key), sample.index or 0, call)
+            except Exception as error:
+                call.fail(sample, error)
+
+    def _draws(self) -> bool:
+        mirror, *position = self._each.values.values()
+        return "random" in position or (not isinstance(mirror, tuple) and 0 < mirror < 1)
+
+    def _record_image(self, image: Pending, stream: Stream, index: int, call: Call) -> Pending:
+        def record(entry: Pending, index: int, count: int) -> Pending:
+            mirror, *position = self._each.of(index, count)
+            y, x = (stream.chance() if value == "random" else value for value in position)
+            return self._settings.record(entry, stream.chance() < mirror, y, x)
+
+        is_stack = image.source.lead and image.source.lead[0] and not call.is_batch and not isinstance(image, Video)
+        if not (is_stack and (self._each.varies or self._draws())):
+            return record(image, index, call.count)
+        entries = image.entries()
+        return stack_now([record(entry, i, len(entries)) for i, entry in enumerate(entries)], call)
+
+    def _arguments(self) -> dict[str, Any]:
+        settings = {name: value for name, value in vars(self._settings).items() if not name.startswith("_")}
+        return {**settings, **self._each.values}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._arguments().items())

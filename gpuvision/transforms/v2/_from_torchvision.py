@@ -1,0 +1,58 @@
+"""Converting transform objects that were built with torchvision."""
+
+import inspect
+import sys
+from typing import Any
+
+from ._container import Compose
+from ._conversion import PILToTensor, ToPureTensor
+from ._geometry import CenterCrop, Resize
+from ._transform import Transform
+from ._values import Normalize, ToDtype
+
+_PRESETS = "torchvision.transforms._presets"
+
+
+def from_torchvision(transform: Any) -> Transform:
+    """Our equivalent of a torchvision transform (v1 or v2), or of a preset such as `weights.transforms()`.
+
+    A step that has no equivalent, such as your own subclass, is kept as it is and runs unfused.
+    """
+    converted = _convert(transform)
+    return converted if isinstance(converted, Transform) else Compose([converted])
+
+
+def _convert(step: Any) -> Any:
+    cls = type(step)
+    if cls.__module__ == _PRESETS:
+        return _convert_preset(step)
+    if cls.__module__.startswith("torch.nn.") and cls.__name__ == "Sequential" and len(step):
+        return Compose([_convert(inner) for inner in step])
+    ours = getattr(sys.modules[__package__], cls.__name__, None)
+    if not cls.__module__.startswith("torchvision.transforms.") or not isinstance(ours, type):
+        return step
+    parameters = inspect.signature(ours).parameters.values()
+    arguments = {p.name: getattr(step, p.name) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+    if "transforms" in arguments:
+        if not len(arguments["transforms"]):
+            return step
+        arguments["transforms"] = [_convert(inner) for inner in arguments["transforms"]]
+    if cls.__name__ == "RandomCrop" and ".v2." in cls.__module__ and step.padding:
+        left, right, top, bottom = step.padding  # It keeps them in another order than it takes them.
+        arguments["padding"] = [left, top, right, bottom]
+    return ours(**arguments)
+
+
+def _convert_preset(preset: Any) -> Any:
+    name = type(preset).__name__
+    if name not in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
+        return preset
+    steps: list[Transform] = []
+    if getattr(preset, "resize_size", None):
+        steps.append(Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias))
+    if hasattr(preset, "crop_size"):
+        steps.append(CenterCrop(preset.crop_size))
+    steps += [PILToTensor(), ToDtype("float32", scale=True)]
+    if hasattr(preset, "mean"):
+        steps.append(Normalize(preset.mean, preset.std))
+    return Compose([*steps, ToPureTensor()])

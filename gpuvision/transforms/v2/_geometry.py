@@ -1,0 +1,213 @@
+"""Resizing, cropping, flipping and padding."""
+
+import numbers
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..._engine._geometry import draw_crop
+from ..._random import rng
+from . import functional as F
+from ._transform import Transform, _RandomApplyTransform
+from ._utils import for_type_of, query_size
+from .functional._arguments import parse_border, parse_padding, parse_size
+from .functional._resize import Interpolation, filter_for, requested_sides
+
+FillByType = float | Sequence[float] | dict[Any, Any] | None
+
+
+def check_fill(fill: FillByType) -> None:
+    for value in fill.values() if isinstance(fill, dict) else [fill]:
+        if value is not None and not isinstance(value, numbers.Number | tuple | list):
+            raise TypeError(f"fill must be a number, one per channel, None, or a dict of those by type; got {value!r}")
+
+
+def _checked_padding(padding: Any) -> Any:
+    try:
+        parse_padding(padding)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    return list(padding) if isinstance(padding, Sequence) else padding
+
+
+class Resize(Transform):
+    """Resize to (height, width), or bring the shorter side to `size` while the longer stays within `max_size`."""
+
+    fusable = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None,
+        interpolation: Interpolation = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        try:
+            self.size = requested_sides(size, max_size) or None
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        filter_for(interpolation, True)
+        self.interpolation = interpolation
+        self.max_size = max_size
+        self.antialias = antialias
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.resize(inpt, self.size, self.interpolation, self.max_size, self.antialias)
+
+
+class CenterCrop(Transform):
+    """Cut out the middle. A smaller image is first padded with zeros."""
+
+    fusable = True
+
+    def __init__(self, size: int | Sequence[int], *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.size = parse_size(size)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.center_crop(inpt, self.size)
+
+
+class RandomResizedCrop(Transform):
+    """Crop a random share `scale` of the area, with a width-to-height `ratio`, and resize that to `size`."""
+
+    fusable = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self.size = parse_size(size)
+        for name, bounds in (("scale", scale), ("ratio", ratio)):
+            if not isinstance(bounds, Sequence) or len(bounds) != 2:
+                raise TypeError(f"{name} must be (low, high), got {bounds!r}")
+            if bounds[0] > bounds[1]:
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=2)
+        if not (min(scale) >= 0 and min(ratio) > 0):
+            raise ValueError(f"scale and ratio must be positive, got {scale} and {ratio}")
+        filter_for(interpolation, True)
+        self.scale = scale
+        self.ratio = ratio
+        self.interpolation = interpolation
+        self.antialias = antialias
+
+    @staticmethod
+    def get_params(img: Any, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int, int, int]:
+        """Draw (top, left, height, width), to give to `resized_crop` yourself."""
+        height, width = F.get_size(img)
+        return draw_crop(rng(), height, width, scale, ratio, 10)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        height, width = query_size(flat_inputs)
+        top, left, height, width = draw_crop(rng(), height, width, self.scale, self.ratio, 10)
+        return {"top": top, "left": left, "height": height, "width": width}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        top, left, height, width = params["top"], params["left"], params["height"], params["width"]
+        return F.resized_crop(inpt, top, left, height, width, self.size, self.interpolation, self.antialias)
+
+
+class RandomHorizontalFlip(_RandomApplyTransform):
+    """Swap left and right, with probability `p`."""
+
+    fusable = True
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.horizontal_flip(inpt)
+
+
+class RandomVerticalFlip(_RandomApplyTransform):
+    """Swap top and bottom, with probability `p`."""
+
+    fusable = True
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.vertical_flip(inpt)
+
+
+class Pad(Transform):
+    """Pad as `functional.pad` does. `fill` may also be a dict by type, with an entry "others" for the rest."""
+
+    fusable = True
+
+    def __init__(
+        self, padding: int | Sequence[int], fill: FillByType = 0, padding_mode: str = "constant", *, device: Any = None
+    ) -> None:
+        super().__init__(device=device)
+        check_fill(fill)
+        parse_border(padding_mode)
+        self.padding = _checked_padding(padding)
+        self.fill = fill
+        self.padding_mode = padding_mode
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.pad(inpt, self.padding, for_type_of(inpt, self.fill, "fill", None), self.padding_mode)
+
+
+class RandomCrop(Transform):
+    """Cut out `size` at a random place, after any `padding`. `pad_if_needed` also pads an image that is too small."""
+
+    fusable = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: FillByType = 0,
+        padding_mode: str = "constant",
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self.size = parse_size(size)
+        check_fill(fill)
+        parse_border(padding_mode)
+        self.padding = None if padding is None else _checked_padding(padding)
+        self.pad_if_needed = pad_if_needed
+        self.fill = fill
+        self.padding_mode = padding_mode
+
+    @staticmethod
+    def get_params(img: Any, output_size: Sequence[int]) -> tuple[int, int, int, int]:
+        """Draw (top, left, height, width), to give to `crop` yourself."""
+        params = RandomCrop(output_size).make_params([img])
+        return params["top"], params["left"], params["height"], params["width"]
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        image_height, image_width = query_size(flat_inputs)
+        height, width = self.size
+        left, top, right, bottom = (0, 0, 0, 0) if self.padding is None else parse_padding(self.padding)
+        spare_rows, spare_columns = top + image_height + bottom - height, left + image_width + right - width
+        if min(spare_rows, spare_columns) < 0 and not self.pad_if_needed:
+            raise ValueError(
+                f"cannot crop {height}x{width} from {height + spare_rows}x{width + spare_columns} pixels; "
+                "resize first, or pass pad_if_needed=True"
+            )
+        # What is missing is added on both sides, so that the image can still land anywhere in the crop.
+        rows, columns = max(-spare_rows, 0), max(-spare_columns, 0)
+        padding, stream = [left + columns, top + rows, right + columns, bottom + rows], rng()
+        return {
+            "needs_crop": bool(spare_rows or spare_columns),
+            "top": stream.integers(abs(spare_rows) + 1),
+            "left": stream.integers(abs(spare_columns) + 1),
+            "height": height,
+            "width": width,
+            "needs_pad": any(padding),
+            "padding": padding,
+        }
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if params["needs_pad"]:
+            inpt = F.pad(inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None), self.padding_mode)
+        return F.crop(inpt, params["top"], params["left"], params["height"], params["width"])

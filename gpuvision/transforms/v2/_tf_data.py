@@ -1,0 +1,126 @@
+"""Transforms inside `tf.data`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._codecs._encoded import EncodedImage
+from ..._engine._call import Call
+from ..._engine._collate import batch_form
+from ..._engine._force import force
+from ..._engine._pending import NUMPY, Pending
+from ..._engine._sample import Sample, flatten, unflatten
+from ..._engine._warmup import example_image
+from ._transform import Transform
+
+# A side of the result is static if it is the same for all of these input sizes, each with several draws.
+_PROBE_SIZES = ((1021, 1531), (1409, 883), (1200, 1200))
+_PROBE_DRAWS = 8
+
+
+def tf_map(
+    transform: Transform,
+    *,
+    seed: int | None = None,
+    epoch: int = 0,
+    encoded: str | int | None = None,
+    output_signature: Any = None,
+) -> Callable[..., Any]:
+    """A function for `tf.data.Dataset.map` that runs `transform` on each element, on the CPU, with static shapes.
+
+    An element is an HWC image or a file's bytes, alone or nested with labels. Images come out HWC.
+
+    Args:
+        seed, epoch: make the draws reproducible, and equal to `batch`'s. The function then takes the (index, element)
+            pairs of `dataset.enumerate()`, and returns the element alone.
+        encoded: the key or position of the file's bytes, if the element holds several strings.
+        output_signature: `tf.TensorSpec`s of the result. By default it is found by recording the transform on blank
+            elements, so give it if your own steps cannot take those.
+    """
+    import tensorflow as tf
+
+    def mapped(*inputs: Any) -> Any:
+        if seed is not None and (len(inputs) != 2 or getattr(inputs[0], "dtype", None) != tf.int64):
+            raise TypeError("tf_map with a seed needs each element's index; map it over dataset.enumerate()")
+        index, inputs = (inputs[0], inputs[1:]) if seed is not None else (tf.constant(0, tf.int64), inputs)
+        element = inputs if len(inputs) > 1 else inputs[0]
+        tensors, structure = flatten(element)
+        file_at = _find_file(tensors, element, encoded)
+
+        def record(values: Sequence[Any], seed: int | None, index: int) -> tuple[Sample, Call]:
+            leaves = [_as_file(value) if i == file_at else value for i, value in enumerate(values)]
+            call = transform._batch_call(None, "cpu")
+            (sample,) = transform._record_batch([unflatten(leaves, structure)], seed, epoch, [index], call)
+            for i in sample.images or ():
+                image = sample.leaves[i]
+                sample.leaves[i] = image.but(form=batch_form(image.form, NUMPY, None, stacked=False))
+            return sample, call
+
+        if output_signature is None:
+            found, result_structure = _probe(record, tensors, file_at)
+            specs = [tf.TensorSpec(shape, tf.as_dtype(dtype)) for shape, dtype in found]
+        else:
+            specs, result_structure = flatten(output_signature)
+
+        def run(index: Any, *values: Any) -> list[Any]:
+            sample, call = record(values, seed, int(index))
+            force((sample,), call)
+            leaves = sample.leaves if result_structure is None else result_structure.flatten_up_to(sample.tree)
+            return [np.asarray(leaf, spec.dtype.as_numpy_dtype) for leaf, spec in zip(leaves, specs, strict=True)]
+
+        results = tf.numpy_function(run, [index, *tensors], [spec.dtype for spec in specs])
+        results = results if isinstance(results, list) else [results]
+        shaped = [tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs, strict=True)]
+        return unflatten(shaped, result_structure)
+
+    return tf.autograph.experimental.do_not_convert(mapped)
+
+
+def _as_file(value: Any) -> EncodedImage:
+    return (
+        value if isinstance(value, EncodedImage) else EncodedImage(value if isinstance(value, bytes) else value.item())
+    )
+
+
+def _find_file(tensors: list[Any], element: Any, encoded: str | int | None) -> int | None:
+    if encoded is not None:
+        return next(i for i, tensor in enumerate(tensors) if tensor is element[encoded])
+    strings = [i for i, tensor in enumerate(tensors) if tensor.dtype.name == "string" and not tensor.shape.rank]
+    if not strings or any((tensor.shape.rank or 0) >= 3 for tensor in tensors):
+        return None
+    if len(strings) > 1:
+        raise ValueError("this element has several strings; say which is the file with tf_map(..., encoded=key)")
+    return strings[0]
+
+
+def _probe(record: Callable[..., Any], tensors: list[Any], file_at: int | None) -> tuple[list[Any], Any]:
+    """The shape and dtype of each leaf of the result, and their structure."""
+    seen = []
+    for number, (height, width) in enumerate(_PROBE_SIZES):
+        blanks = [
+            example_image(height, width) if i == file_at else _blank(tensor, height, width, number)
+            for i, tensor in enumerate(tensors)
+        ]
+        for draw in range(_PROBE_DRAWS):
+            sample, _ = record(blanks, draw, number)
+            seen.append([leaf if type(leaf) is Pending else np.asarray(leaf) for leaf in sample.leaves])
+    found = []
+    for leaves in zip(*seen, strict=True):
+        sides = zip(*(leaf.shape for leaf in leaves), strict=True)
+        dtype = np.dtype(object) if leaves[0].dtype.kind in "SU" else leaves[0].dtype
+        found.append(([side[0] if len(set(side)) == 1 else None for side in sides], dtype))
+    return found, sample.structure
+
+
+def _blank(tensor: Any, height: int, width: int, number: int) -> Any:
+    rank = tensor.shape.rank
+    if rank is None:
+        raise ValueError("an input has no known rank; use tf.ensure_shape on it, or give tf_map an output_signature")
+    # An unknown channel count varies too, so that the result's is unknown.
+    guesses = [number + 1] * rank if rank < 2 else ([number + 1] * rank + [height, width, 3 - 2 * (number % 2)])[-rank:]
+    guesses = [height, width] if rank == 2 else guesses
+    shape = [guess if side is None else side for side, guess in zip(tensor.shape, guesses, strict=True)]
+    return (
+        np.full(shape, b"", object) if tensor.dtype.name == "string" else np.zeros(shape, tensor.dtype.as_numpy_dtype)
+    )

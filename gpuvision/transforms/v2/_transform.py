@@ -1,0 +1,280 @@
+"""The base of all transforms: one call, a batch, and the hooks that subclasses fill in."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._devices import merge_devices, parse_device
+from ..._engine._call import Call
+from ..._engine._collate import collate as collate_samples
+from ..._engine._force import finish, force
+from ..._engine._pending import Kind, Pending, kind_of, lift
+from ..._engine._sample import Sample, find_images, samples_of
+from ..._engine._warmup import compile_kernels, example_image
+from ..._random import Stream, current, derive, rng, sample_streams
+from ...interop._framework import framework_named
+from ...tv_tensors._wrappers import parse_layout
+from ._user_code import call_each, run_user_code
+from ._utils import check_type
+
+_HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform")
+
+
+class PartialBatch(NamedTuple):
+    """What `batch(..., on_error="skip")` returns.
+
+    `batch` holds the good samples in order, or is None if there are none. Each error's `.index` is the position of a
+    sample that was left out.
+    """
+
+    batch: Any
+    errors: list[Exception]
+
+
+class Transform:
+    """Subclasses draw in `make_params` and apply the draw in `transform`, as in torchvision.
+
+    They are given real arrays of the caller's kind, and draw from `gpuvision.rng()`. One that only passes its input to
+    gpuvision's functionals can set `fusable = True`; it is then given pending images and joins the fused chain.
+    """
+
+    fusable = False
+    _device: Any = None
+    _probability: float | None = None
+    _input_layout: str | None = None  # of bare arrays, if the transform states it
+    _is_container = False
+    _overrides_call = False
+    _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
+
+    def __init__(self, *, device: Any = None) -> None:
+        parse_device(device)
+        self._device = device
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("gpuvision."):
+            return
+        # Behaviour can also come from a mixin, so look at who defines each hook.
+        owners = {hook: next(base for base in cls.__mro__ if hook in vars(base)) for hook in (*_HOOKS, "fusable")}
+        theirs = {hook for hook in _HOOKS if not owners[hook].__module__.startswith("gpuvision.")}
+        if any(cls.__mro__.index(owners[hook]) < cls.__mro__.index(owners["fusable"]) for hook in theirs):
+            cls.fusable = False
+        cls._overrides_call = bool(theirs & {"__call__", "forward"})
+
+    def check_inputs(self, flat_inputs: list[Any]) -> None:
+        """Raise if the sample, given as all its leaves, does not suit this transform."""
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        """Draw once for the whole sample, given the leaves that will be transformed."""
+        return {}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        """Apply the draw to one leaf."""
+        raise NotImplementedError(f"{type(self).__name__} must define transform(self, inpt, params)")
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Transform one sample, of any nesting, with one draw for all its leaves."""
+        if len(inputs) == 2 and type(inputs[1]).__name__ == "Generator" and isinstance(inputs[1], np.random.Generator):
+            return self.random_map(*inputs)
+        if current.stream is not None:
+            return self.forward(*inputs)
+        current.stream = Stream()
+        try:
+            return self.forward(*inputs)
+        finally:
+            current.stream = None
+
+    def forward(self, *inputs: Any) -> Any:
+        """What a call runs. Subclasses may replace it."""
+        if not inputs:
+            raise TypeError(f"{type(self).__name__} needs a sample to transform")
+        sample = Sample(inputs if len(inputs) > 1 else inputs[0], rng())
+        call = Call(self._device)
+        call.unpacks = len(inputs) > 1
+        leaves = sample.leaves
+        is_nested = type(leaves[0]) is Pending if len(leaves) == 1 else Pending in map(type, leaves)
+        if self.fusable or self._is_container:
+            self._record((sample,), call)
+        else:
+            self._apply_to_arrays(sample, call)
+
+        if is_nested:
+            if self._device is not None:
+                for i in sample.images or ():
+                    image = sample.leaves[i]
+                    sample.leaves[i] = image.but(device=merge_devices(image.device, self._device))
+        elif sample.structure is None and sample.images:
+            return finish(sample.leaves[0], call)
+        else:
+            force((sample,), call)
+        return sample.tree
+
+    def random_map(self, element: Any, rng: np.random.Generator) -> Any:
+        """Transform one sample with draws keyed by `rng`, as Grain asks. `t(element, rng)` is the same."""
+        outer, current.stream = current.stream, Stream(derive(0, int(rng.integers(2**63))))
+        try:
+            return self(element)
+        finally:
+            current.stream = outer
+
+    def batch(
+        self,
+        samples: Any,
+        *,
+        seed: int | None = None,
+        epoch: int = 0,
+        indices: Iterable[int] | None = None,
+        to: str | None = None,
+        layout: str | None = None,
+        device: Any = None,
+        collate: str = "stack",
+        on_error: str = "raise",
+    ) -> Any:
+        """Transform many samples at once, each with its own draw.
+
+        Args:
+            samples: a list of samples of any sizes, or one array whose first axis is N.
+            seed, epoch, indices: a sample's draws depend on (seed, epoch, its index) and on nothing else. `indices`
+                defaults to `range(N)`. With no seed, each call takes a fresh one.
+            to: "numpy", "cupy", "torch", "jax" or "tensorflow". Every numeric leaf comes out as a plain array of it, on
+                the images' device.
+            layout: "CHW" or "HWC"; by default CHW for torch and HWC for the others.
+            device: None leaves arrays where they are, and decodes files on the GPU if one is usable.
+            collate: "stack" stacks each leaf. "list" turns (image, target) samples into (images, targets), two lists.
+            on_error: "raise", or "skip" to get `(batch, errors)`: the good samples, and why the others are missing.
+        """
+        if collate not in ("stack", "list"):
+            raise ValueError(f"collate is 'stack' or 'list', got {collate!r}")
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
+        layout = None if layout is None else parse_layout(layout)
+        call = self._batch_call(to, device)
+        call.skips_errors = on_error == "skip"
+        recorded = self._record_batch(samples, seed, epoch, indices, call)
+        batch = collate_samples(recorded, call, layout, stacked=collate == "stack")
+        if call.skips_errors:
+            return PartialBatch(batch, [sample.error for sample in recorded if sample.error is not None])
+        return batch
+
+    def explain(self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None) -> str:
+        """How `batch` would run one draw on this sample: the back end, the decode window and the stages.
+
+        Pixels are computed only if your own code in the chain needs them.
+        """
+        call = self._batch_call(to, device)
+        call.log = log = []
+        collate_samples(self._record_batch([sample], seed, 0, None, call), call, None, stacked=False)
+        return "\n".join(log)
+
+    def warmup(self, sample: Any = None, *, to: str | None = None, device: Any = None) -> None:
+        """Compile the kernels and start the decoder now, so that the first request does not wait for them.
+
+        `sample` is one like those to come; by default it is a generated RGB JPEG. No seed is advanced.
+        """
+        call = self._batch_call(to, device)
+        recorded = self._record_batch([example_image() if sample is None else sample], 0, 0, None, call)
+        collate_samples(recorded, call, None, stacked=False)
+        images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending]
+        compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
+
+    def _batch_call(self, to: str | None, device: Any) -> Call:
+        call = Call(merge_devices(self._device, device))
+        call.to, call.is_batch = None if to is None else framework_named(to), True
+        call.check_device()
+        return call
+
+    def _record_batch(
+        self, samples: Any, seed: int | None, epoch: int, indices: Iterable[int] | None, call: Call
+    ) -> list[Sample]:
+        trees = samples_of(samples, self._input_layout)
+        streams = sample_streams(len(trees), seed, epoch, indices)
+        recorded = [Sample(tree, stream, i) for i, (tree, stream) in enumerate(zip(trees, streams, strict=True))]
+        call.count = len(recorded)
+        outer = current.stream
+        try:
+            record(self, recorded, call)
+        finally:
+            current.stream = outer
+        return recorded
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        """Draw for each sample and append the steps to its pending images."""
+        probability, check_inputs = self._probability, self.check_inputs
+        make_params, transform = self.make_params, self.transform
+        for sample in samples:
+            if sample.error is not None:
+                continue
+            current.stream = sample.stream
+            try:
+                images, leaves = sample.images or sample.lift(), sample.leaves
+                check_inputs(leaves)
+                if probability is not None and sample.stream.chance() >= probability:
+                    continue
+                params = make_params([leaves[i] for i in images] if len(leaves) > 1 else leaves[:])
+                for i in images:
+                    leaves[i] = result = transform(leaves[i], params)
+                    if type(result) is not Pending:
+                        sample.images = None
+                if sample.images is None:
+                    sample.replace(sample.tree)
+            except Exception as error:
+                call.fail(sample, error)
+
+    def _apply_to_arrays(self, sample: Sample, call: Call) -> None:
+        """The route of a subclass that is not fusable."""
+        chosen = set(find_images(sample.leaves))
+        force((sample,), call)
+        leaves = sample.leaves
+        self.check_inputs(leaves)
+        if self._probability is not None and sample.stream.chance() >= self._probability:
+            return
+        wanted = [
+            i
+            for i, leaf in enumerate(leaves)
+            if check_type(leaf, self._transformed_types) and (i in chosen or kind_of(leaf) is not Kind.ARRAY)
+        ]
+        params = self.make_params([leaves[i] for i in wanted])
+        for i in wanted:
+            leaves[i] = self.transform(leaves[i], params)
+
+    def _call_kernel(self, functional: Callable[..., Any], inpt: Any, *args: Any, **kwargs: Any) -> Any:
+        """Apply a functional to a leaf, or pass the leaf through if it is no array."""
+        return inpt if kind_of(inpt) is Kind.OTHER else functional(inpt, *args, **kwargs)
+
+    def extra_repr(self) -> str:
+        """The arguments that `repr` shows."""
+        shown = (bool, int, float, str, tuple, list, enum.Enum, np.dtype)
+        values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        values["device"] = values.get("device") or (self._device and str(self._device))
+        return ", ".join(f"{name}={value}" for name, value in values.items() if isinstance(value, shown))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+
+class _RandomApplyTransform(Transform):
+    """A transform that happens with probability `p`."""
+
+    def __init__(self, p: float = 0.5, *, device: Any = None) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"p is a probability between 0 and 1, got {p}")
+        super().__init__(device=device)
+        self.p = p
+
+    @property
+    def _probability(self) -> float:  # type: ignore[override]
+        return self.p
+
+
+def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
+    """Take all samples through one step, of ours or anyone's. Going step by step lets samples share launches."""
+    if not isinstance(step, Transform) or not (step.fusable or (step._is_container and not step._overrides_call)):
+        run_user_code(step, samples, call)
+    elif step._overrides_call:
+        call_each(step, samples, call, lifted=True)
+    else:
+        step._record(samples, call)

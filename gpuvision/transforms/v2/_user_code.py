@@ -1,0 +1,81 @@
+"""Steps that are not ours: they get real arrays, and then the chain goes on."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._force import force
+from ..._engine._pending import Form, Kind, Pending, kind_of, lift
+from ..._engine._sample import Sample
+from ..._random import current
+from ...interop._framework import framework_named, framework_of
+from ...tv_tensors import Video
+from ...tv_tensors._wrappers import torch_class
+
+_TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
+
+
+def run_user_code(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
+    lent = [_lend_to_torch(sample, call) for sample in samples] if _needs_torch(step) else []
+    force(samples, call)
+    if call.log is not None:
+        name = getattr(step, "__name__", type(step).__name__)
+        call.log.append(f"then {name} runs on real arrays, so the chain is cut here")
+    call_each(step, samples, call, lifted=False)
+    for sample, forms in zip(samples, lent, strict=False):
+        if forms and sample.error is None and sample.earlier:
+            _take_back(sample, forms)
+
+
+def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, lifted: bool) -> None:
+    unpacks = call.unpacks or (call.is_batch and _takes_several(step))
+    for sample in samples:
+        if sample.error is None:
+            current.stream = sample.stream
+            try:
+                if lifted and sample.images is None:
+                    sample.lift()
+                sample.replace(step(*sample.tree) if unpacks else step(sample.tree))
+            except Exception as error:
+                call.fail(sample, error)
+
+
+def _takes_several(step: Callable[..., Any]) -> bool:
+    """Whether it is written as step(image, target), which in a batch only its signature can tell."""
+    try:
+        signature = inspect.signature(getattr(step, "forward", step))
+    except (TypeError, ValueError):
+        return False
+    positional = [p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return sum(parameter.default is parameter.empty for parameter in positional) > 1
+
+
+def _needs_torch(step: Any) -> bool:
+    """torchvision's transforms pass other arrays through untouched, and say nothing."""
+    bases = [base for base in type(step).__mro__ if base.__module__.startswith("torchvision.")]
+    if not bases or bases[0].__name__ in (*_TAKE_NUMPY, "Lambda"):
+        return False
+    return _needs_torch(step.transforms[0]) if bases[0].__name__ == "Compose" and step.transforms else True
+
+
+def _lend_to_torch(sample: Sample, call: Call) -> dict[int, Form]:
+    forms = {}
+    try:
+        for i in () if sample.error is not None else sample.images or sample.lift(required=False):
+            image = sample.leaves[i]
+            if image.form.pil_mode is None and image.form.framework.name != "torch":
+                forms[i] = image.form
+                wrapper = torch_class("Video" if issubclass(image.stands_for, Video) else "Image")
+                sample.leaves[i] = image.but(form=Form(framework_named("torch"), "CHW", 3, wrapper, explicit=True))
+    except Exception as error:
+        call.fail(sample, error)
+    return forms
+
+
+def _take_back(sample: Sample, forms: dict[int, Form]) -> None:
+    for i, form in forms.items():
+        leaf = sample.leaves[i]
+        if kind_of(leaf) is not Kind.OTHER and getattr(framework_of(leaf), "name", None) == "torch" and leaf.ndim >= 3:
+            image: Pending = lift(leaf)
+            sample.leaves[i] = image.but(form=form)

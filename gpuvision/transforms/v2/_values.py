@@ -1,0 +1,63 @@
+"""Casting and normalizing."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ...interop._dtypes import as_dtype
+from . import functional as F
+from ._transform import Transform
+from ._utils import for_type_of
+from .functional._arguments import numbers_in
+
+
+class ToDtype(Transform):
+    """Cast images to `dtype`, which may be a dict by type. With `scale`, white stays white: 255 becomes 1.0."""
+
+    fusable = True
+
+    def __init__(self, dtype: Any, scale: bool = False, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        try:
+            for value in dtype.values() if isinstance(dtype, dict) else [dtype]:
+                if value is not None or dtype is None:
+                    as_dtype(value)
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        self.dtype = dtype
+        self.scale = scale
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        dtype = for_type_of(inpt, self.dtype, "dtype")
+        if dtype is not None:
+            return F.to_dtype(inpt, dtype, self.scale)
+        if self.scale:
+            warnings.warn("scale=True does nothing here: the dtype for this image is None", stacklevel=5)
+        return inpt
+
+    def extra_repr(self) -> str:
+        return f"dtype={self.dtype}, scale={self.scale}"
+
+
+class ConvertImageDtype(ToDtype):
+    """`ToDtype(dtype, scale=True)`, by its older name."""
+
+    def __init__(self, dtype: Any = "float32", *, device: Any = None) -> None:
+        super().__init__(dtype, scale=True, device=device)
+
+
+class Normalize(Transform):
+    """(x - mean) / std for each channel of a float image. `inplace` overwrites arrays that can be written to."""
+
+    fusable = True
+
+    def __init__(
+        self, mean: Sequence[float], std: Sequence[float], inplace: bool = False, *, device: Any = None
+    ) -> None:
+        super().__init__(device=device)
+        self.mean = list(numbers_in(mean, "mean"))
+        self.std = list(numbers_in(std, "std"))
+        self.inplace = inplace
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.normalize(inpt, self.mean, self.std, self.inplace)

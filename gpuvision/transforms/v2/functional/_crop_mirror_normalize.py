@@ -1,0 +1,185 @@
+"""DALI's crop_mirror_normalize, as steps that fold into one stage."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...._devices import merge_devices
+from ...._engine._call import Call
+from ...._engine._collate import collate as collate_samples
+from ...._engine._force import finish, stack_now
+from ...._engine._pending import Pending, lift
+from ...._engine._sample import Sample
+from ....interop._dtypes import as_dtype
+from ....plan._program import instruction, quantize
+from ....plan._steps import Pointwise
+from ....raw_kernels._table import Op
+from ....tv_tensors._wrappers import parse_layout
+from ._arguments import check_per_channel, numbers_in, parse_size
+from ._geometry import horizontal_flip, record_crop
+
+_POLICIES, _ROUNDINGS = ("error", "pad", "trim_to_shape"), ("round", "truncate")
+
+
+@dataclass
+class Settings:
+    """The arguments that all samples share, checked."""
+
+    crop: Any
+    mean: Any
+    std: Any
+    output_layout: str
+    dtype: Any
+    input_layout: str | None
+    scale: float
+    shift: float
+    pad_output: bool
+    out_of_bounds_policy: str
+    fill_values: Any
+    rounding: str
+
+    def __post_init__(self) -> None:
+        self.crop = None if self.crop is None else parse_size(self.crop, "crop")
+        self.mean, self.std = numbers_in(self.mean, "mean"), numbers_in(self.std, "std")
+        self.fill_values, self.dtype = numbers_in(self.fill_values, "fill_values"), as_dtype(self.dtype)
+        self.output_layout = parse_layout(self.output_layout)
+        self.input_layout = None if self.input_layout is None else parse_layout(self.input_layout)
+        if not all(self.std):
+            raise ValueError(f"std must not contain zero, got {self.std}")
+        for name, choices in (("out_of_bounds_policy", _POLICIES), ("rounding", _ROUNDINGS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"unknown {name} {getattr(self, name)!r}; use one of {choices}")
+        self._program = instruction(Op.SUBTRACT, *self.mean) + instruction(Op.DIVIDE, *self.std)
+        self._program += instruction(Op.MULTIPLY, self.scale) if self.scale != 1 else b""
+        self._program += instruction(Op.SUBTRACT, -self.shift) if self.shift else b""
+        self._program += quantize(self.dtype, Op.ROUND)
+
+    def record(self, image: Pending, mirror: Any, position_y: float, position_x: float) -> Pending:
+        if image.form.rank < 2 or not (image.height and image.width):
+            raise ValueError(f"expected an image, got shape {image.shape}")
+        channels, program = image.channels, self._program
+        check_per_channel(self.mean, channels, "mean")
+        check_per_channel(self.std, channels, "std")
+        fill = self.fill_values
+        if self.pad_output and channels & (channels - 1):
+            added = (1 << channels.bit_length()) - channels
+            fill = fill + (0,) * added if len(fill) == channels else fill
+            channels += added
+            program += instruction(Op.ADD_CHANNELS, integers=[channels])
+        # Normalizing comes first because the fill is a value of the output. Only what the crop keeps is computed.
+        image = image.as_array().mapped(Pointwise("normalize", program, self.dtype, channels), channels, self.dtype)
+
+        if self.crop is not None:
+            top, height = self._extent(image, image.height, self.crop[0], position_y)
+            left, width = self._extent(image, image.width, self.crop[1], position_x)
+            image = record_crop(image, top, left, height, width, fill)
+        image = horizontal_flip(image) if mirror else image
+        form = image.form
+        keeps_wrapper = form.framework.name != "torch" or self.output_layout == "CHW"
+        changes = {"layout": self.output_layout, "rank": 3, "channels_last": False, "layout_is_chosen": True}
+        return image.but(form=form._replace(wrapper=form.wrapper if keeps_wrapper else None, **changes))  # type: ignore[arg-type]
+
+    def _extent(self, image: Pending, size: int, wanted: int, position: float) -> tuple[int, int]:
+        if not 0 <= position <= 1:
+            raise ValueError(f"crop_pos_x and crop_pos_y must be between 0 and 1, got {position}")
+        if wanted > size and self.out_of_bounds_policy == "error":
+            raise ValueError(
+                f"crop {self.crop} is larger than the {image.height}x{image.width} image; "
+                "resize first, or pass out_of_bounds_policy='pad' or 'trim_to_shape'"
+            )
+        if wanted > size and self.out_of_bounds_policy == "trim_to_shape":
+            return 0, size
+        anchor = float(np.float32(position)) * (size - wanted)  # DALI holds positions as float32.
+        return int(anchor + math.copysign(0.5, anchor) if self.rounding == "round" else anchor), wanted
+
+
+class PerSample:
+    """`mirror` and the crop's position, each one value for all samples or one for each."""
+
+    def __init__(self, mirror: Any, crop_pos_y: Any, crop_pos_x: Any) -> None:
+        given = {"mirror": mirror, "crop_pos_y": crop_pos_y, "crop_pos_x": crop_pos_x}
+        self.values = {name: numbers_in(value, name) if _is_list(value) else value for name, value in given.items()}
+        self.varies = any(isinstance(value, tuple) for value in self.values.values())
+
+    def of(self, index: int, count: int) -> list[Any]:
+        for name, value in self.values.items():
+            if isinstance(value, tuple) and len(value) != count:
+                raise ValueError(f"{name} has {len(value)} values for {count} samples; give one, or one for each")
+        return [value[index] if isinstance(value, tuple) else value for value in self.values.values()]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+
+
+def crop_mirror_normalize(
+    images: Any,
+    *,
+    crop: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] = 0,
+    std: float | Sequence[float] = 1,
+    mirror: bool | Sequence[bool] = False,
+    output_layout: str = "CHW",
+    dtype: Any = "float32",
+    crop_pos_x: float | Sequence[float] = 0.5,
+    crop_pos_y: float | Sequence[float] = 0.5,
+    input_layout: str | None = None,
+    scale: float = 1,
+    shift: float = 0,
+    pad_output: bool = False,
+    out_of_bounds_policy: str = "error",
+    fill_values: float | Sequence[float] = 0,
+    rounding: str = "round",
+    collate: str | None = None,
+    device: Any = None,
+) -> Any:
+    """Crop, mirror, compute `(x - mean) / std * scale + shift`, transpose and cast, in one kernel, as DALI does.
+
+    Args:
+        images: one image, a stacked batch, or a list of images of any sizes.
+        crop: (height, width), or None to keep all.
+        mean, std: in the input's own scale, so 0-255 for uint8.
+        mirror, crop_pos_x, crop_pos_y: one value, or one per sample. A position of 0 is left or top, 0.5 the centre.
+        input_layout: of bare arrays, if it is not their framework's habit.
+        pad_output: add zero channels up to a power of two.
+        out_of_bounds_policy: for a crop larger than the image: "error", "trim_to_shape", or "pad" with
+            `fill_values`, which are values of the output.
+        rounding: of the crop's corner: "round" (halves away from zero) or "truncate".
+        collate: for a list, "stack" or "list". By default the results are stacked if they have one shape.
+    """
+    settings = Settings(
+        *(crop, mean, std, output_layout, dtype, input_layout, scale, shift),
+        *(pad_output, out_of_bounds_policy, fill_values, rounding),
+    )
+    if collate not in (None, "stack", "list"):
+        raise ValueError(f"collate is 'stack', 'list' or None, got {collate!r}")
+    each, call = PerSample(mirror, crop_pos_y, crop_pos_x), Call(device)
+
+    def record(image: Pending, index: int, count: int) -> Pending:
+        return settings.record(image, *each.of(index, count))
+
+    if isinstance(images, list | tuple):
+        if not images:
+            raise ValueError("the list of images is empty")
+        samples = [Sample.of_leaf(index) for index in range(len(images))]
+        for index, sample in enumerate(samples):
+            try:
+                sample.path = getattr(images[index], "path", None)
+                sample.leaves[0] = record(lift(images[index], settings.input_layout), index, len(images))
+            except Exception as error:
+                call.fail(sample, error)
+        uniform = len({sample.leaves[0].shape for sample in samples}) == 1
+        return collate_samples(samples, call, None, stacked=collate == "stack" or (collate is None and uniform))
+
+    image = lift(images, settings.input_layout)
+    if device is not None:
+        image = image.but(device=merge_devices(image.device, device))
+    if each.varies and image.source.lead and image.source.lead[0]:
+        entries = image.entries()
+        result = stack_now([record(entry, i, len(entries)) for i, entry in enumerate(entries)], call)
+    else:
+        result = record(image, 0, 1)
+    return result if type(images) is Pending else finish(result, call)

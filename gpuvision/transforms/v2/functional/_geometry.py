@@ -1,0 +1,107 @@
+"""Ops that move pixels without blending them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...._engine._geometry import checked_size, whole_number
+from ...._engine._pending import Pending
+from ....plan._steps import Crop, Flip, Pad
+from ....raw_kernels._table import Border
+from ._arguments import Fill, parse_border, parse_fill, parse_padding, parse_size
+from ._dispatch import functional
+
+_HORIZONTAL, _VERTICAL = Flip(vertical=False), Flip(vertical=True)
+
+
+def record_crop(image: Pending, top: int, left: int, height: int, width: int, fill: Fill = 0) -> Pending:
+    """Crop, with `fill` wherever the rectangle leaves the image."""
+    if not type(top) is type(left) is type(height) is type(width) is int:
+        top, left, height, width = (_coordinate(value, image) for value in (top, left, height, width))
+    if not (0 <= top < top + height <= image.height and 0 <= left < left + width <= image.width):
+        checked_size(height, width)
+        # However far outside the rectangle lies, it needs no more padding than its own size.
+        top, left = min(max(top, -height), image.height), min(max(left, -width), image.width)
+        beyond = (-top, -left, top + height - image.height, left + width - image.width)
+        image = _record_pad(image, *(max(amount, 0) for amount in beyond), int(Border.CONSTANT), fill)
+        top, left = max(top, 0), max(left, 0)
+    if height == image.height and width == image.width:
+        return image
+    return image.moved(Crop(top, left, height, width), height, width)
+
+
+def _coordinate(value: Any, image: Pending) -> int:
+    is_fraction_for_pillow = image.form.pil_mode is not None and isinstance(value, float)
+    return whole_number(round(value) if is_fraction_for_pillow else value, "each of top, left, height and width")
+
+
+def _record_pad(image: Pending, top: int, left: int, bottom: int, right: int, border: int, fill: Fill) -> Pending:
+    values = parse_fill(fill, image.channels, image.dtype) if border == Border.CONSTANT else (0,)
+    if not (top or left or bottom or right):
+        return image
+    step = Pad(top, left, bottom, right, border, values)
+    return image.moved(step, top + image.height + bottom, left + image.width + right)
+
+
+@functional
+def crop(inpt: Any, top: int, left: int, height: int, width: int, *, device: Any = None) -> Any:
+    """Cut out a rectangle. Any part of it outside the image is zero."""
+    return record_crop(inpt, top, left, height, width)
+
+
+@functional
+def center_crop(inpt: Any, output_size: int | Sequence[int], *, device: Any = None) -> Any:
+    """Cut out the middle. A smaller image is first padded with zeros."""
+    if type(output_size) is tuple and len(output_size) == 2 and type(output_size[0]) is type(output_size[1]) is int:
+        height, width = output_size
+    else:
+        height, width = parse_size(output_size, "output_size")
+    return record_crop(inpt, _centred(inpt.height - height), _centred(inpt.width - width), height, width)
+
+
+def _centred(margin: int) -> int:
+    """A crop's odd pixel goes to the even side; a pad's goes after the image."""
+    return round(margin / 2) if margin >= 0 else -(-margin // 2)
+
+
+@functional
+def horizontal_flip(inpt: Any, *, device: Any = None) -> Any:
+    """Swap left and right."""
+    return inpt.moved(_HORIZONTAL, inpt.height, inpt.width)
+
+
+@functional
+def vertical_flip(inpt: Any, *, device: Any = None) -> Any:
+    """Swap top and bottom."""
+    return inpt.moved(_VERTICAL, inpt.height, inpt.width)
+
+
+@functional
+def pad(
+    inpt: Any, padding: int | Sequence[int], fill: Fill = None, padding_mode: str = "constant", *, device: Any = None
+) -> Any:
+    """Pad by one amount, (x, y) or (left, top, right, bottom); a negative amount crops.
+
+    `padding_mode` is "constant" (with `fill`, one number or one per channel), "edge", "reflect" or "symmetric", which
+    is a reflection that repeats the edge pixel.
+    """
+    left, top, right, bottom = parse_padding(padding)
+    border, is_pil = parse_border(padding_mode), inpt.form.pil_mode is not None
+    height, width = top + inpt.height + bottom, left + inpt.width + right
+    checked_size(height, width)
+    if border != Border.CONSTANT and not is_pil and isinstance(fill, Sequence) and len(fill) > 1:
+        raise ValueError(f"a fill per channel needs padding_mode='constant', got {padding_mode!r}")
+
+    # torchvision crops first for these, so that what is cut away is not mirrored back in.
+    if border == Border.SYMMETRIC or (is_pil and border != Border.CONSTANT):
+        kept = inpt.height + min(top, 0) + min(bottom, 0), inpt.width + min(left, 0) + min(right, 0)
+        inpt = record_crop(inpt, max(-top, 0), max(-left, 0), *kept)
+        left, top, right, bottom = (max(amount, 0) for amount in (left, top, right, bottom))
+    if border >= Border.REFLECT and not is_pil:
+        lost = border == Border.REFLECT
+        if max(top, bottom) > inpt.height - lost or max(left, right) > inpt.width - lost:
+            raise ValueError(
+                f"padding {padding} is more than {padding_mode!r} can mirror from a {inpt.height}x{inpt.width} image; "
+                "pad less, or use 'edge' or 'constant'"
+            )
+    padded = _record_pad(inpt, max(top, 0), max(left, 0), max(bottom, 0), max(right, 0), border, fill)
+    return record_crop(padded, max(-top, 0), max(-left, 0), height, width)

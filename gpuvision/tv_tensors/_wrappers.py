@@ -1,0 +1,193 @@
+"""Light wrappers for arrays that cannot be subclassed, and the choice between them and torch's subclasses."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._devices import parse_device, resolve_device
+from ..interop._convert import place, to_host
+from ..interop._dtypes import as_dtype
+from ..interop._framework import framework_named, framework_of
+from ..interop._gpu import HOST
+
+_TORCH_MODULES = ("torchvision.tv_tensors", f"{__package__}._torch")
+
+
+@cache
+def torch_class(name: str) -> Any:
+    """The `Tensor` subclass of this name: torchvision's, or ours if it is not installed."""
+    installed = importlib.util.find_spec("torchvision") is not None
+    return getattr(importlib.import_module(_TORCH_MODULES[0 if installed else 1]), name)
+
+
+def loaded_torch_classes(name: str) -> tuple[type, ...]:
+    modules = (sys.modules.get(module) for module in _TORCH_MODULES)
+    return tuple(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def parse_layout(layout: str) -> str:
+    """ "CHW" or "HWC", from either with any leading axes."""
+    if not isinstance(layout, str) or layout[-3:] not in ("CHW", "HWC") or layout[:-3].strip("NFT"):
+        raise ValueError(f"unknown layout {layout!r}; use 'CHW' or 'HWC'")
+    return layout[-3:]
+
+
+class _IncludesTorchTwin(type):
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        twins = loaded_torch_classes(cls.__name__) if cls.__module__ == __name__ else ()
+        return super().__subclasscheck__(subclass) or issubclass(subclass, twins)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        # Inside a chain, an image that is not yet computed answers for the type that it will have.
+        stands_for = getattr(instance, "stands_for", None) if hasattr(type(instance), "stands_for") else None
+        return cls.__subclasscheck__(stands_for or type(instance))
+
+
+class TVTensor(metaclass=_IncludesTorchTwin):
+    """An array with a meaning. `data` is the array itself."""
+
+    data: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.data.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.data.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        framework = framework_of(self.data)
+        assert framework is not None
+        return np.array(to_host(self.data, framework), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.data.__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), vars(self)
+
+    def __repr__(self) -> str:
+        metadata = "".join(f", {name}={value!r}" for name, value in vars(self).items() if name != "data")
+        return f"{type(self).__name__}({self.data!r}{metadata})"
+
+
+class _Pixels(TVTensor):
+    layout: str
+    _fewest_dimensions: ClassVar[int]
+
+    def __new__(
+        cls,
+        data: Any,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool | None = None,
+        layout: str | None = None,
+    ) -> Any:
+        layout = None if layout is None else parse_layout(layout)
+        if isinstance(data, _Pixels) and isinstance(vars(data).get("layout"), str):
+            data, layout = data.data, layout or data.layout
+        if framework_of(data) is None:
+            data, layout = _from_python(data, layout)
+        if len(data.shape) < cls._fewest_dimensions:
+            raise ValueError(
+                f"{cls.__name__} needs at least {cls._fewest_dimensions} dimensions, got shape {tuple(data.shape)}"
+            )
+        if framework_of(data).name == "torch":  # type: ignore[union-attr]
+            name = "Video" if issubclass(cls, Video) else "Image"
+            return _as_torch(data, dtype, device, requires_grad, layout).as_subclass(torch_class(name))
+        if requires_grad:
+            raise ValueError("requires_grad applies only to torch data")
+        wrapper = super().__new__(cls)
+        wrapper.data, wrapper.layout = _cast_and_move(data, dtype, device), layout or "HWC"
+        return wrapper
+
+
+class Image(_Pixels):
+    """An image, or a stack of them that share each random draw.
+
+    `layout` is "HWC" or "CHW", by default the framework's habit. torch's classes have no other layout than CHW, so
+    torch data given as "HWC" is viewed as CHW, without a copy.
+    """
+
+    _fewest_dimensions = 2
+
+
+class Video(_Pixels):
+    """Frames along the fourth axis from the end, which share each random draw. The arguments are `Image`'s."""
+
+    _fewest_dimensions = 4
+
+
+def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
+    """`wrappee` with the type and metadata of `like`."""
+    if isinstance(like, _torchvision_base()):
+        return sys.modules[_TORCH_MODULES[0]].wrap(wrappee, like=like, **kwargs)
+    if isinstance(like, loaded_torch_classes("TVTensor")):
+        return wrappee.as_subclass(type(like))
+    if not isinstance(like, TVTensor):
+        raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
+    wrapper = object.__new__(type(like))
+    vars(wrapper).update(vars(like), data=wrappee, **kwargs)
+    return wrapper
+
+
+def _torchvision_base() -> Any:
+    return getattr(sys.modules.get(_TORCH_MODULES[0]), "TVTensor", ())
+
+
+def _from_python(data: Any, layout: str | None) -> tuple[Any, str | None]:
+    if hasattr(data, "getbands"):
+        from .._codecs._pillow import pixels_of
+
+        data, layout = pixels_of(data).copy(), "HWC"
+    elif np.asarray(data).dtype == object or isinstance(data, str | bytes):
+        raise TypeError(f"expected an array, a PIL image or nested lists of numbers, got {type(data).__name__}")
+    torch = sys.modules.get("torch")
+    return np.asarray(data) if torch is None else torch.as_tensor(data), layout
+
+
+def _as_torch(data: Any, dtype: Any, device: Any, requires_grad: bool | None, layout: str | None) -> Any:
+    torch = sys.modules["torch"]
+    dtype = None if dtype is None else getattr(torch, as_dtype(dtype).name)
+    device = device.replace("gpu", "cuda") if isinstance(device, str) else device
+    tensor = torch.as_tensor(data, dtype=dtype, device=device)
+    if requires_grad is not None:
+        tensor = tensor.requires_grad_(requires_grad)
+    if tensor.ndim == 2:
+        return tensor[None]
+    return tensor.movedim(-1, -3) if layout == "HWC" else tensor
+
+
+def _cast_and_move(data: Any, dtype: Any, device: Any) -> Any:
+    framework, request = framework_of(data), parse_device(device)
+    assert framework is not None
+    if dtype is not None and as_dtype(data.dtype) != as_dtype(dtype):
+        tensorflow = sys.modules["tensorflow"] if framework.name == "tensorflow" else None
+        data = tensorflow.cast(data, as_dtype(dtype).name) if tensorflow else data.astype(as_dtype(dtype))
+    if request is None:
+        return data
+    target = resolve_device(request, framework.device_of(data))
+    if framework.name in ("numpy", "cupy", "dlpack"):
+        framework = framework_named("numpy" if target == HOST else "cupy")
+    return place(data, framework, target)

@@ -1,0 +1,64 @@
+"""Handing an array from one library to another."""
+
+from typing import Any
+
+import numpy as np
+
+from ._cupy import upload
+from ._framework import Framework, framework_named, framework_of
+from ._gpu import HOST, Gpu
+
+
+def convert(x: Any, to: str) -> Any:
+    """`x` as an array of `to`: "numpy", "cupy", "torch", "jax" or "tensorflow".
+
+    `x` is an array of one of those, or anything with `__dlpack__` or `__cuda_array_interface__`. Axes and device stay
+    as they are, except that NumPy is always on the host and CuPy on a GPU. The result shares `x`'s memory wherever
+    `to` allows, and is a copy where it does not.
+    """
+    source, target = framework_of(x), framework_named(to)
+    if source is None:
+        raise TypeError(f"expected an array with __dlpack__ or __cuda_array_interface__, got {type(x).__name__}")
+    if source is target:
+        return x
+    device = source.device_of(x)
+    if device == HOST:
+        return target.from_numpy(source.to_numpy(x))
+    if target.name == "numpy":
+        return to_host(x, source)
+    gpu = Gpu.get(device)
+    queue = gpu_queue(target, gpu)
+    with queue.active():
+        array = source.to_cupy(x, queue)
+        return target.from_cupy(gpu.lend(array) if target.name == "cupy" and array.size else array, queue)
+
+
+def gpu_queue(framework: Framework, gpu: Gpu) -> Any:
+    """The stream on which to make `framework`'s arrays, if it can hold any."""
+    problem = framework.gpu_problem()
+    if problem is not None and framework.name != "numpy":
+        raise RuntimeError(f"{framework.name} cannot hold GPU arrays: {problem}. Fix that, or pass device='cpu'.")
+    return framework.queue(gpu)
+
+
+def to_host(x: Any, source: Framework) -> np.ndarray:
+    device = source.device_of(x)
+    if device == HOST:
+        return source.to_numpy(x)
+    queue = source.queue(Gpu.get(device))
+    with queue.active():
+        return queue.download(source.to_cupy(x, queue))
+
+
+def place(x: Any, target: Framework, device: int) -> Any:
+    """`x` as an array of `target` on `device`."""
+    source = framework_of(x)
+    assert source is not None
+    if source.device_of(x) == device:
+        return convert(x, target.name)
+    host = to_host(x, source)
+    if device == HOST:
+        return target.from_numpy(host)
+    queue = gpu_queue(target, Gpu.get(device))
+    with queue.active():
+        return target.from_cupy(upload(host, queue), queue)

@@ -1,0 +1,41 @@
+"""CuPy arrays. As in CuPy itself, work goes to the current stream."""
+
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import as_dtype
+from ._framework import Framework
+from ._gpu import Gpu, Queue, current_gpu
+
+
+class _CuPy(Framework):
+    name = "cupy"
+    mutable = True
+
+    def device_of(self, array: Any) -> int:
+        return int(array.device.id)
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        queue = self.queue(Gpu.get(current_gpu()))
+        with queue.active():
+            return upload(array, queue)
+
+    def to_cupy(self, array: Any, queue: Queue) -> Any:
+        queue.wait_for(self.queue(queue.gpu))
+        return array
+
+    def from_cupy(self, array: Any, queue: Queue) -> Any:
+        return array
+
+    def queue(self, gpu: Gpu) -> Queue:
+        return gpu.current_queue()
+
+
+def upload(array: np.ndarray, queue: Queue) -> Any:
+    staged = queue.staging(array.shape, as_dtype(array.dtype))
+    staged[...] = array
+    return queue.upload(staged)
+
+
+_FRAMEWORK = _CuPy()

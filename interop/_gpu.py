@@ -1,0 +1,257 @@
+"""The device seam: GPU memory, streams, events and launches, through CuPy."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+# Devices are integers: a GPU's number, or this.
+HOST = -1
+
+# Freed blocks that another framework may still be reading wait for a device-wide sync; this much may pile up first.
+QUARANTINE_BYTES = 1 << 30
+QUARANTINE_BLOCKS = 1024
+
+OUT_OF_MEMORY_ADVICE = (
+    "Use a smaller batch, or leave gpuvision more memory: JAX takes 75% of the GPU unless "
+    "XLA_PYTHON_CLIENT_PREALLOCATE=false or XLA_PYTHON_CLIENT_MEM_FRACTION is set, and TensorFlow takes all of it "
+    "unless TF_FORCE_GPU_ALLOW_GROWTH=true is set or tf.config.experimental.set_memory_growth is called."
+)
+
+_INSTALL = "install gpuvision's cu12 or cu13 extra, to match the driver"
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == HOST else f"cuda:{device}"
+
+
+class Driver:
+    """CuPy, once it is known to reach a GPU."""
+
+    cupy: ClassVar[Any] = None
+    problem: ClassVar[str | None] = None
+    forked: ClassVar[bool] = False
+
+    @classmethod
+    def load(cls) -> Any:
+        if cls.cupy is None and cls.problem is None:
+            cls.cupy, cls.problem = cls._probe()
+        if cls.problem is not None:
+            raise RuntimeError(f"no usable GPU: {cls.problem}. To run on the CPU instead, pass device='cpu'.")
+        return cls.cupy
+
+    @classmethod
+    def usable(cls) -> bool:
+        if cls.cupy is None and cls.problem is None and not _driver_is_installed():
+            return False  # Spares machines without a GPU the import of CuPy.
+        with contextlib.suppress(RuntimeError):
+            cls.load()
+        return cls.problem is None
+
+    @staticmethod
+    def _probe() -> tuple[Any, str | None]:
+        try:
+            import cupy
+        except Exception as error:  # A CuPy that disagrees with cuda-bindings raises TypeError.
+            return None, f"CuPy cannot be imported ({error}); {_INSTALL}"
+        try:
+            if cupy.cuda.runtime.getDeviceCount() == 0:
+                return None, "the NVIDIA driver shows no device; check CUDA_VISIBLE_DEVICES"
+        except Exception as error:
+            return None, f"the NVIDIA driver is missing, is too old for this CuPy or shows no device ({error})"
+        try:
+            cupy.cuda.nvrtc.getVersion()
+        except Exception as error:
+            return None, f"NVRTC cannot be loaded ({error}); {_INSTALL}"
+        return cupy, None
+
+    @classmethod
+    def after_fork(cls) -> None:
+        cls.forked = True
+        if cls.cupy is not None:
+            cls.problem = "CUDA was in use before this process was forked; start workers with the 'spawn' method"
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Driver.after_fork)
+
+
+@cache
+def _driver_is_installed() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def current_gpu() -> int:
+    return int(Driver.load().cuda.runtime.getDevice())
+
+
+class Gpu:
+    """One GPU: its compiled kernels, our own stream on it, and the memory that must outlive queued work."""
+
+    instances: ClassVar[dict[int, Gpu]] = {}
+
+    @classmethod
+    def get(cls, index: int) -> Gpu:
+        cupy = Driver.load()
+        if index not in cls.instances:
+            count = cupy.cuda.runtime.getDeviceCount()
+            if index >= count:
+                raise RuntimeError(f"there is no GPU cuda:{index}: this process sees {count}")
+            cls.instances.setdefault(index, cls(cupy, index))
+        return cls.instances[index]
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.cupy = cupy
+        self.index = index
+        self.own_queue = self.new_queue()
+        self._functions: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+        self._held: list[tuple[Any, object]] = []
+        self._quarantine: deque[Any] = deque()
+
+    @property
+    def name(self) -> str:
+        return str(self.cupy.cuda.runtime.getDeviceProperties(self.index)["name"].decode())
+
+    def new_queue(self) -> Queue:
+        with self.cupy.cuda.Device(self.index):
+            return Queue(self, self.cupy.cuda.Stream(non_blocking=True))
+
+    def current_queue(self) -> Queue:
+        """CuPy's current stream."""
+        return Queue(self, self.cupy.cuda.get_current_stream(self.index))
+
+    def foreign_queue(self, handle: int) -> Queue:
+        """A stream that another library owns."""
+        streams = self.cupy.cuda.Stream
+        with self.cupy.cuda.Device(self.index):
+            return Queue(self, streams.from_external(_StreamHandle(handle)) if handle else streams.null)
+
+    def function(self, source: str, name: str, options: tuple[str, ...]) -> Any:
+        """A kernel, compiled on first use."""
+        key = (source, name)
+        if key not in self._functions:
+            with self.cupy.cuda.Device(self.index):
+                self._functions[key] = self.cupy.RawModule(code=source, options=options).get_function(name)
+        return self._functions[key]
+
+    def hold(self, event: Any, objects: object) -> None:
+        """Keep `objects` alive until `event` has happened."""
+        with self._lock:
+            self._held = [*(entry for entry in self._held if not entry[0].done), (event, objects)]
+
+    def lend(self, array: Any) -> Any:
+        """The same memory, safe to hand to a framework whose streams we cannot see.
+
+        Allocators reuse a block as soon as it is dropped, though the consumer's queued kernels may not have read it
+        yet. So when the consumer lets go, the block goes into quarantine instead.
+        """
+        waiting = self._quarantine.copy()
+        if len(waiting) >= QUARANTINE_BLOCKS or sum(block.nbytes for block in waiting) >= QUARANTINE_BYTES:
+            self.release()
+        cuda = self.cupy.cuda
+        reach = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+        before, after = -sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + array.dtype.itemsize
+        lease = _Lease(array, self._quarantine)
+        memory = cuda.UnownedMemory(array.data.ptr - before, before + after, lease, self.index)
+        return self.cupy.ndarray(array.shape, array.dtype, cuda.MemoryPointer(memory, before), array.strides)
+
+    def release(self) -> None:
+        """Wait for the whole device, then let go of all that was kept for its sake."""
+        with self._lock:
+            blocks = len(self._quarantine)
+            self.synchronize()
+            self._held = []
+            for _ in range(blocks):
+                self._quarantine.popleft()
+
+    def synchronize(self) -> None:
+        with self.cupy.cuda.Device(self.index):
+            self.cupy.cuda.runtime.deviceSynchronize()
+
+
+class Queue:
+    """A stream of one GPU. Allocate, copy and launch inside `with queue.active():`."""
+
+    def __init__(self, gpu: Gpu, stream: Any) -> None:
+        self.gpu = gpu
+        self.stream = stream
+        self.handle = int(stream.ptr)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self.gpu.cupy.cuda.Device(self.gpu.index), self.stream:
+            yield
+
+    def empty(self, shape: Sequence[int], dtype: Any = np.uint8) -> Any:
+        try:
+            return self.gpu.cupy.empty(shape, dtype)
+        except MemoryError:
+            self.gpu.release()
+        try:
+            return self.gpu.cupy.empty(shape, dtype)
+        except MemoryError as error:
+            raise MemoryError(f"{device_name(self.gpu.index)}: {error} {OUT_OF_MEMORY_ADVICE}") from error
+
+    def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
+        """Pinned host memory to fill and then `upload`."""
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        memory = self.gpu.cupy.cuda.alloc_pinned_memory(max(size, 1))
+        return np.frombuffer(memory, np.uint8, size).view(dtype).reshape(shape)
+
+    def upload(self, staged: np.ndarray) -> Any:
+        """Start copying what `staging` gave to the GPU. The host does not wait."""
+        array = self.empty(staged.shape, staged.dtype)
+        if staged.size:
+            array.set(staged, stream=self.stream)
+            self.hold(staged)
+        return array
+
+    def download(self, array: Any) -> np.ndarray:
+        return array.get(stream=self.stream)
+
+    def launch(self, function: Any, blocks: int, threads: int, arguments: tuple[Any, ...]) -> None:
+        function((blocks,), (threads,), arguments)
+
+    def record(self) -> Any:
+        """An event that happens when all that is queued so far has run."""
+        with self.gpu.cupy.cuda.Device(self.gpu.index):
+            return self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True))
+
+    def wait_for(self, other: Queue) -> None:
+        """Order later work on this stream after all that `other` has queued."""
+        if other.handle != self.handle or other.gpu is not self.gpu:
+            self.stream.wait_event(other.record())
+
+    def hold(self, objects: object) -> None:
+        """Keep `objects` alive until all that is queued so far has run."""
+        self.gpu.hold(self.record(), objects)
+
+
+class _StreamHandle:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+class _Lease:
+    def __init__(self, array: Any, quarantine: deque[Any]) -> None:
+        self.array = array
+        self.quarantine = quarantine
+
+    def __del__(self) -> None:
+        self.quarantine.append(self.array)

@@ -1,0 +1,79 @@
+"""TensorFlow tensors. Its streams are hidden and its DLPack takes none, so the host waits at each hand-over."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ._dtypes import UINT16, as_dtype, is_bfloat16
+from ._framework import Framework, device_from_dlpack, packed_on_gpu, packed_on_host, unsupported_device
+from ._gpu import HOST, Queue
+
+__all__: list[str] = []
+
+
+class _TensorFlow(Framework):
+    name = "tensorflow"
+
+    def device_of(self, array: Any) -> int:
+        array = _eager(array)
+        # `device` says GPU for the int32 tensors that TensorFlow keeps on the host.
+        kind = array.backing_device.rsplit(":", 2)[-2]
+        if kind == "CPU":
+            return HOST
+        if kind != "GPU":
+            raise unsupported_device(repr(kind))
+        return device_from_dlpack(array)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        as_dtype(array.dtype)
+        result = np.asarray(_eager(array))
+        result.flags.writeable = False
+        return result
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        dtype = as_dtype(array.dtype)
+        if array.size == 0:
+            with tf.device("CPU"):
+                return tf.zeros(array.shape, dtype.name)
+        array = packed_on_host(array)
+        if is_bfloat16(dtype):  # NumPy's DLPack has no bfloat16.
+            with tf.device("CPU"):
+                return tf.bitcast(tf.experimental.dlpack.from_dlpack(array.view(UINT16).__dlpack__()), tf.bfloat16)
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+    def to_cupy(self, array: Any, queue: Queue) -> Any:
+        # The export waits for TensorFlow's work; it must be a capsule, since __dlpack__ refuses a stream.
+        return queue.gpu.cupy.from_dlpack(tf.experimental.dlpack.to_dlpack(_eager(array)))
+
+    def from_cupy(self, array: Any, queue: Queue) -> Any:
+        if array.size == 0:
+            with tf.device(f"GPU:{queue.gpu.index}"):
+                return tf.zeros(array.shape, array.dtype.name)
+        if array.dtype == np.int32:  # TensorFlow's kernels expect int32 in host memory.
+            return self.from_numpy(queue.download(array))
+        array = queue.gpu.lend(packed_on_gpu(array))
+        queue.record().synchronize()
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
+
+    def gpu_problem(self) -> str | None:
+        visible = tf.config.get_visible_devices("GPU")
+        if not visible:
+            return "TensorFlow sees no GPU; install its CUDA build"
+        if visible != tf.config.list_physical_devices("GPU")[: len(visible)]:
+            return "set_visible_devices renumbered its GPUs, which DLPack misreads; use CUDA_VISIBLE_DEVICES instead"
+        return None
+
+
+def _eager(tensor: Any) -> Any:
+    if isinstance(tensor, tf.Variable):
+        tensor = tensor.read_value()
+    if not hasattr(tensor, "backing_device"):
+        raise TypeError(
+            "gpuvision cannot transform a symbolic tensor. Call the transform outside tf.function, or give "
+            "Dataset.map the function from gpuvision.transforms.v2.tf_map(transform)."
+        )
+    return tensor
+
+
+_FRAMEWORK = _TensorFlow()

@@ -1,0 +1,148 @@
+"""torch tensors. GPU work goes to torch's current stream and fills tensors that torch allocated."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ._dtypes import SUPPORTED, as_dtype, bfloat16, is_bfloat16
+from ._framework import Framework, View, aligned_empty, unsupported_device
+from ._gpu import HOST, OUT_OF_MEMORY_ADVICE, Gpu, Queue
+
+__all__ = ["TransformModule"]
+
+_torch_dtype = cache(lambda dtype: getattr(torch, dtype.name))
+_numpy_dtype = cache(as_dtype)
+_CPU = torch.device("cpu")
+
+# From this size NumPy asks the kernel for huge pages and torch does not, which saves a page fault every 4 KiB.
+_HUGE_BYTES = 1 << 22
+
+
+class TransformModule(torch.nn.Module):
+    """A gpuvision transform as an `nn.Module`, for `nn.Sequential` and for hooks that expect a module.
+
+    It has no parameters. Under `torch.compile` it runs eagerly, between two graphs.
+    """
+
+    def __init__(self, transform: Callable[..., Any]) -> None:
+        super().__init__()
+        self.transform = transform
+
+    def forward(self, *inputs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._eager)(*inputs)
+        return self.transform(*inputs)
+
+    def _eager(self, *inputs: Any) -> Any:
+        return self.transform(*inputs)
+
+    def extra_repr(self) -> str:
+        return repr(self.transform)
+
+
+class _Torch(Framework):
+    name = "torch"
+    layout = "CHW"
+    mutable = True
+
+    def device_of(self, array: Any) -> int:
+        if array.is_cpu:
+            return HOST
+        if not array.is_cuda or torch.version.hip:
+            raise unsupported_device(repr(str(array.device)))
+        return int(array.get_device())
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        array = _readable(array)
+        if array.dtype is torch.bfloat16:
+            return array.view(torch.int16).numpy().view(bfloat16())
+        return array.numpy()
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        flags, dtype = array.flags, array.dtype
+        # torch would write through a read-only buffer, and has no negative or fractional strides.
+        strided = not flags.c_contiguous and any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
+        if strided or not (flags.writeable and flags.aligned) or (dtype not in SUPPORTED and dtype != as_dtype(dtype)):
+            array = array.astype(as_dtype(dtype), order="C")
+        if is_bfloat16(dtype):
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        try:
+            return torch.from_numpy(array)
+        except ValueError:  # A negative stride on an axis of one element, which NumPy calls contiguous.
+            return torch.from_numpy(array.copy())
+
+    def to_cupy(self, array: Any, queue: Queue) -> Any:
+        with torch.cuda.device(queue.gpu.index):
+            return queue.gpu.cupy.from_dlpack(_readable(array))
+
+    def from_cupy(self, array: Any, queue: Queue) -> Any:
+        if array.size == 0:
+            return self.allocate(array.shape, as_dtype(array.dtype), queue)[0]
+        if min(array.strides, default=0) < 0:
+            array = array.copy()
+        return torch.from_dlpack(queue.gpu.lend(array))
+
+    def gpu_problem(self) -> str | None:
+        return None if torch.cuda.is_available() else "torch.cuda.is_available() is False; install a CUDA build"
+
+    def queue(self, gpu: Gpu) -> Queue:
+        return gpu.foreign_queue(torch.cuda.current_stream(gpu.index).cuda_stream)
+
+    def view(self, array: Any) -> View:
+        array = _readable(array)
+        dtype, device = _numpy_dtype(array.dtype), self.device_of(array)
+        size, strides = dtype.itemsize, array.stride()
+        if size != 1:
+            strides = tuple([stride * size for stride in strides])
+        queue = None if device == HOST else self.queue(Gpu.get(device))
+        try:
+            address = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and array.numel():
+            raise TypeError("this tensor has no memory of its own; transform it outside vmap, grad and tracing")
+        return View(address, tuple(array.shape), strides, dtype, device, array, queue)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype, queue: Queue | None) -> tuple[Any, int]:
+        if queue is None and math.prod(shape) * dtype.itemsize >= _HUGE_BYTES:
+            buffer, address = aligned_empty(shape, dtype)
+            return self.from_numpy(buffer), address
+        device = _CPU if queue is None else torch.device("cuda", queue.gpu.index)
+        try:
+            tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
+        except torch.cuda.OutOfMemoryError as error:
+            error.args = (f"{error} {OUT_OF_MEMORY_ADVICE}",)
+            raise
+        return tensor, tensor.data_ptr()
+
+    def publish(self, buffer: Any, queue: Queue | None) -> Any:
+        return buffer
+
+    def note_write(self, array: Any) -> None:
+        if not array.is_inference():
+            torch.autograd.graph.increment_version(array)
+
+
+def _readable(tensor: Any) -> Any:
+    """A plain tensor whose memory holds its values."""
+    if tensor.requires_grad:
+        raise ValueError(
+            "this tensor requires grad, and gpuvision's transforms are not differentiable; "
+            "call .detach() on it, or use torchvision for the steps that need gradients"
+        )
+    if type(tensor) is not torch.Tensor:
+        if hasattr(tensor, "device_mesh"):
+            raise ValueError("this tensor is sharded across devices; transform its .to_local() on each rank")
+        with torch._C.DisableTorchFunctionSubclass():
+            tensor = tensor.as_subclass(torch.Tensor)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("sparse and nested tensors are not supported; call .to_dense() or .unbind() first")
+    _numpy_dtype(tensor.dtype)
+    return tensor.resolve_neg() if tensor.is_neg() else tensor
+
+
+_FRAMEWORK = _Torch()

@@ -1,0 +1,61 @@
+import os
+
+import pytest
+
+import gpuvision as gv
+from gpuvision import _devices
+from gpuvision.interop import _framework
+from gpuvision.interop._gpu import Driver
+
+from .emulator import emulated_gpu
+from .support import Backend
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+BACKENDS = ["cpu", "emulated", "emulated-reversed", *(["gpu"] if Driver.usable() else [])]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["cpu", "emulated", "gpu"], help="run only the tests of this back end")
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = config.getoption("--backend")
+    if wanted:
+        items[:] = [i for i in items if getattr(getattr(i, "callspec", None), "params", {}).get("backend") == wanted]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, monkeypatch):
+    if request.param.startswith("emulated"):
+        with emulated_gpu(reverse=request.param.endswith("reversed")) as machine:
+            yield Backend(request.param, machine)
+        return
+    allocate = _framework.aligned_empty
+
+    def poisoned(shape, dtype):
+        array, address = allocate(shape, dtype)
+        array.base.fill(0xCD)
+        return array, address
+
+    monkeypatch.setattr(_framework, "aligned_empty", poisoned)
+    yield Backend(request.param)
+
+
+@pytest.fixture
+def machine():
+    """The recording device, for tests of what the GPU path does and not of what it computes."""
+    with emulated_gpu() as state:
+        yield state
+
+
+@pytest.fixture(autouse=True)
+def default_settings(monkeypatch):
+    # Only the test of the copy warning wants to hear it.
+    monkeypatch.setattr(_devices, "_warned", {(a, b) for a in range(-1, 8) for b in range(-1, 8)})
+    yield
+    gv.set_num_threads(None)
+    gv.manual_seed(None)

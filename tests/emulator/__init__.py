@@ -1,0 +1,40 @@
+"""A GPU for machines that have none. It proves logic and ordering, and says nothing about speed.
+
+`runtime.h` runs the real .cu files on fibers. `machine.py` records who touches which memory on which stream.
+`cupy_double.py` and `codec_double.py` put both behind the calls that gpuvision makes to CuPy and nvImageCodec.
+"""
+
+import contextlib
+import gc
+import sys
+from unittest import mock
+
+from gpuvision._codecs import _nvimgcodec
+from gpuvision.interop._gpu import Driver, Gpu
+
+from . import codec_double, cupy_double, machine
+
+
+@contextlib.contextmanager
+def emulated_gpu(reverse=False, devices=2):
+    """Yields the machine. On leaving, it fails if any access broke the rules."""
+    state = machine.current = machine.Machine(reverse, devices)
+    real_cupy, codec = sys.modules.get("cupy"), _nvimgcodec.library()
+    sys.modules["cupy"] = cupy_double
+    double = codec and codec_double.Library(codec)
+    try:
+        with (
+            mock.patch.multiple(Driver, cupy=None, problem=None),
+            mock.patch.object(Gpu, "instances", {}),
+            mock.patch.object(_nvimgcodec, "library", lambda: double),
+            mock.patch.dict(_nvimgcodec.idle_decoders, clear=True),
+        ):
+            Driver.load()
+            yield state
+            gc.collect(0)
+            state.check()
+    finally:
+        state.faults = []
+        del sys.modules["cupy"]
+        if real_cupy is not None:
+            sys.modules["cupy"] = real_cupy

@@ -1,0 +1,304 @@
+"""The part of CuPy that gpuvision calls, on the recording device. A test holds its signatures to CuPy's own."""
+
+import ctypes
+import math
+import re
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+from gpuvision.raw_kernels._table import ROW
+
+from . import machine
+from .build import build
+from .machine import Fault, History, Timeline, merge
+
+
+def _stack(name):
+    return vars(machine.current.local).setdefault(name, [])
+
+
+def getDevice():
+    return (_stack("devices") or [0])[-1]
+
+
+def getDeviceCount():
+    return machine.current.devices
+
+
+def getDeviceProperties(device):
+    return {"name": b"emulated GPU"}
+
+
+def deviceSynchronize():
+    machine.current.wait_on_host(*(timeline.clock for timeline in machine.current.timelines))
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = getDevice() if device is None else device
+
+    def __enter__(self):
+        _stack("devices").append(self.id)
+
+    def __exit__(self, *error):
+        _stack("devices").pop()
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self.clock, self.device = {}, getDevice()
+
+    @property
+    def done(self):
+        return all(machine.current.host.get(stream, 0) >= time for stream, time in self.clock.items())
+
+    def synchronize(self):
+        machine.current.wait_on_host(self.clock)
+
+
+class _StreamType(type):
+    @property
+    def null(cls):
+        return default_stream(getDevice())
+
+
+class Stream(metaclass=_StreamType):
+    def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
+        self.timeline, self.device_id = Timeline(machine.current, 0 if null else None), getDevice()
+        self.ptr = self.timeline.handle
+
+    @classmethod
+    def from_external(cls, obj):
+        version, handle = obj.__cuda_stream__()
+        assert version == 0
+        return stream_with_handle(handle)
+
+    def __enter__(self):
+        assert self.device_id == getDevice(), "a stream was made current on another device"
+        _stack("streams").append(self)
+        return self
+
+    def __exit__(self, *error):
+        _stack("streams").pop()
+
+    def record(self, event=None):
+        event = event or Event()
+        assert event.device == self.device_id, "an event was recorded on another device's stream"
+        event.clock = dict(self.timeline.known())
+        return event
+
+    def wait_event(self, event):
+        merge(self.timeline.clock, event.clock)
+
+
+def default_stream(device):
+    if device not in machine.current.default_streams:
+        with Device(device):
+            machine.current.default_streams[device] = Stream(null=True)
+    return machine.current.default_streams[device]
+
+
+def stream_with_handle(handle):
+    if handle in (0, 1, None):
+        return default_stream(getDevice())
+    stream = object.__new__(Stream)
+    (stream.timeline,) = [timeline for timeline in machine.current.timelines if timeline.handle == handle]
+    stream.ptr, stream.device_id = handle, getDevice()
+    return stream
+
+
+def get_current_stream(device_id=-1):
+    device = getDevice() if device_id < 0 else device_id
+    return ([stream for stream in _stack("streams") if stream.device_id == device] or [default_stream(device)])[-1]
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        history = machine.current.history_at(ptr)
+        assert ptr + size <= history.address + history.size
+        self.ptr, self.owner, self.device_id = ptr, owner, getDevice() if device_id < 0 else device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
+
+
+class Capsule:
+    """What `__dlpack__` returns."""
+
+    def __init__(self, array):
+        self.array = array
+
+
+class ndarray:
+    def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
+        dtype = np.dtype(dtype)
+        if memptr is None:
+            size = math.prod(shape) * dtype.itemsize
+            block = machine.current.allocate(size, get_current_stream().timeline) if size else None
+            memptr = MemoryPointer(
+                SimpleNamespace(ptr=block.address if size else 0, owner=block, device_id=getDevice()), 0
+            )
+        interface = {"shape": tuple(shape), "typestr": f"V{dtype.itemsize}", "strides": strides, "version": 3}
+        exporter = SimpleNamespace(__array_interface__={**interface, "data": (memptr.ptr or 64, False)})
+        self.host = np.asarray(exporter).view(dtype)  # The emulated memory itself, with no ordering recorded.
+        self.data, self.device = memptr, Device(memptr.mem.device_id)
+        for name in ("shape", "strides", "dtype", "size", "nbytes", "ndim", "flags"):
+            setattr(self, name, getattr(self.host, name))
+
+    @property
+    def histories(self):
+        return [machine.current.history_at(self.data.ptr)] if self.size else []
+
+    def _viewing(self, view):
+        pointer = MemoryPointer(self.data.mem, view.ctypes.data - self.data.mem.ptr)
+        return ndarray(view.shape, view.dtype, pointer, view.strides)
+
+    def __getitem__(self, index):
+        return self._viewing(self.host[index])
+
+    def __len__(self):
+        return self.shape[0]
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("a device array cannot be read on the host")
+
+    def view(self, dtype=None, type=None):
+        return self._viewing(self.host.view(dtype))
+
+    def transpose(self, *axes):
+        return self._viewing(self.host.transpose(*axes))
+
+    def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
+        result = ndarray(self.shape, dtype)
+        machine.current.access(get_current_stream().timeline, self.histories, result.histories)
+        result.host[...] = self.host
+        return result
+
+    def copy(self, order="C"):
+        return self.astype(self.dtype)
+
+    def min(self, axis=None, out=None, keepdims=False):
+        return self.get().min()
+
+    def max(self, axis=None, out=None, keepdims=False):
+        return self.get().max()
+
+    def set(self, arr, stream=None):
+        assert (arr.shape, arr.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        state = machine.current
+        pinned = state.history_at(arr.ctypes.data, state.pinned)
+        state.access((stream or get_current_stream()).timeline, [pinned], self.histories)
+        state.uploads.append(arr.nbytes)
+        self.host[...] = arr
+
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        timeline = (stream or get_current_stream(self.device.id)).timeline
+        machine.current.access(timeline, self.histories)
+        machine.current.wait_on_host(timeline.clock)
+        return self.host.copy()
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if stream != -1:
+            stream_with_handle(stream).wait_event(get_current_stream().record())
+        return Capsule(self)
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+
+def empty(shape, dtype=float, order="C"):
+    return ndarray(shape, dtype)
+
+
+def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
+    interface = getattr(a, "__cuda_array_interface__", None)
+    if interface is not None:
+        machine.current.wait_on_host(stream_with_handle(interface.get("stream")).timeline.clock)
+        pointer = MemoryPointer(UnownedMemory(interface["data"][0], 0, a), 0)
+        return ndarray(interface["shape"], interface["typestr"], pointer, interface.get("strides"))
+    result = ndarray(a.shape, a.dtype)
+    machine.current.access(get_current_stream().timeline, writes=result.histories)
+    result.host[...] = a
+    return result
+
+
+def from_dlpack(array, *, device=None, copy=None):
+    capsule = array if isinstance(array, Capsule) else array.__dlpack__(stream=get_current_stream().ptr or 1)
+    return capsule.array[...]
+
+
+def alloc_pinned_memory(size):
+    memory = np.full(size, machine.POISON, np.uint8)
+    history = machine.current.pinned[memory.ctypes.data] = History(memory.ctypes.data, size, None)
+    weakref.finalize(memory, machine.current.free_pinned, history).atexit = False
+    return memory
+
+
+class RawModule:
+    def __init__(self, code=None, *, path=None, options=()):
+        assert "--fmad=false" in options, "the emulator never contracts, so the GPU must not either"
+        self.code = code
+
+    def get_function(self, name):
+        return RawKernel(self.code, name)
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self.name, self.launch, self.device = name, build(code, name), getDevice()
+        self.parameters = re.search(rf"\b{name}\(([^)]*)\) {{", code)[1].split(",")
+
+    def __call__(self, grid, block, args, **kwargs):
+        state, (blocks,), (threads,) = machine.current, grid, block
+        assert self.device == getDevice() and type(blocks) is int and 0 < blocks < 2**31 and 0 < threads <= 1024
+        # As CuPy packs them: an array is its pointer, a Python number is 8 bytes wide, and a NumPy scalar is itself.
+        values = [np.array(a.data.ptr if isinstance(a, ndarray) else a) for a in args]
+        with state.lock:
+            live = sorted(state.blocks.values(), key=lambda history: history.address)
+            regions = np.array([(h.address, h.address + h.size, 0) for h in live], np.uint64)
+            reads, writes = self._declared_accesses(args)
+            fault = self.launch(
+                *(blocks, threads, state.reverse),
+                (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
+                (ctypes.c_int * len(values))(*(value.itemsize for value in values)),
+                *(len(values), ctypes.c_void_p(regions.ctypes.data), len(live)),
+            )
+            if fault:
+                raise Fault(f"{self.name}: {fault.decode()}")
+            for history in writes:
+                if history.address in state.blocks:
+                    state.check_margins(history)
+            reads |= {history for history, region in zip(live, regions, strict=True) if region[2]}
+            state.access(get_current_stream().timeline, reads, writes)
+            state.launches.append(self.name)
+
+    def _declared_accesses(self, args):
+        reads, writes = set(), set()
+        for parameter, argument in zip(self.parameters, args, strict=False):
+            if isinstance(argument, ndarray):
+                (reads if "const" in parameter else writes).update(argument.histories)
+                if "Row*" in parameter:
+                    writes.update(map(machine.current.history_at, argument.host.view(ROW)["target"].tolist()))
+        return reads, writes
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Event=Event,
+    MemoryPointer=MemoryPointer,
+    Stream=Stream,
+    UnownedMemory=UnownedMemory,
+    alloc_pinned_memory=alloc_pinned_memory,
+    get_current_stream=get_current_stream,
+    nvrtc=SimpleNamespace(getVersion=lambda: (12, 9)),
+    runtime=SimpleNamespace(
+        deviceSynchronize=deviceSynchronize,
+        getDevice=getDevice,
+        getDeviceCount=getDeviceCount,
+        getDeviceProperties=getDeviceProperties,
+    ),
+)

@@ -1,0 +1,143 @@
+"""The recording device. Work runs at once, and vector clocks tell whether a real GPU would have been bound to agree.
+
+Nothing counts as finished until the host has waited for it, so a missing wait fails every time and not once in a while.
+"""
+
+import ctypes
+import itertools
+import threading
+import weakref
+
+import numpy as np
+
+from .build import SANITIZED
+
+POISON, CANARY = 0xCD, 0xA5
+MARGIN = 0 if SANITIZED else 256  # AddressSanitizer has its own red zones, right at the block's edges.
+
+_libc = ctypes.CDLL(None)
+_handles = itertools.count(16, 16)
+current = None
+
+
+class Fault(AssertionError):
+    pass
+
+
+def bytes_at(address, size):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address)) if size else np.empty(0, np.uint8)
+
+
+def merge(clock, other):
+    for stream, time in list(other.items()):
+        clock[stream] = max(clock.get(stream, 0), time)
+
+
+class Timeline:
+    """One stream. `clock` is how much of each stream is known to come before its next operation."""
+
+    def __init__(self, machine, handle=None):
+        self.machine = machine
+        self.handle = next(_handles) if handle is None else handle
+        self.clock = {}
+        machine.timelines.append(self)
+
+    def known(self):
+        merge(self.clock, self.machine.host)
+        return self.clock
+
+    def tick(self):
+        self.clock[self] = self.known().get(self, 0) + 1
+
+
+class History:
+    """What has been done to one allocation."""
+
+    def __init__(self, address, size, timeline):
+        self.address, self.size, self.timeline = address, size, timeline
+        self.reads, self.writes = {}, {}
+
+    def unordered(self, clock, reads_too):
+        earlier = [*self.writes.items(), *(self.reads.items() if reads_too else ())]
+        return any(clock.get(stream, 0) < time for stream, time in earlier)
+
+
+class Block:
+    """Device memory. Like a pool's, it may be reused on its own stream as soon as it is dropped."""
+
+    def __init__(self, machine, size, timeline):
+        start = ctypes.c_void_p()
+        assert _libc.posix_memalign(ctypes.byref(start), ctypes.c_size_t(256), ctypes.c_size_t(size + 2 * MARGIN)) == 0
+        self.address = start.value + MARGIN
+        bytes_at(start.value, size + 2 * MARGIN)[:] = CANARY
+        bytes_at(self.address, size)[:] = POISON
+        history = machine.blocks[self.address] = History(self.address, size, timeline)
+        weakref.finalize(self, machine.free, history, start).atexit = False
+
+
+class Machine:
+    def __init__(self, reverse, devices):
+        self.reverse, self.devices = reverse, devices
+        self.host, self.timelines = {}, []
+        self.blocks, self.pinned = {}, {}
+        self.default_streams = {}
+        self.local = threading.local()
+        self.lock = threading.RLock()
+        self.faults, self.launches, self.uploads, self.decodes, self.decoders = [], [], [], [], []
+        self.host_waits = 0
+        self.memory_limit = None
+
+    def check(self):
+        faults, self.faults = self.faults, []
+        if faults:
+            raise Fault("; ".join(dict.fromkeys(faults)))
+
+    def allocate(self, size, timeline):
+        if self.memory_limit is not None and size + self.bytes_in_use() > self.memory_limit:
+            raise MemoryError(f"Out of memory allocating {size} bytes.")
+        return Block(self, size, timeline)
+
+    def bytes_in_use(self):
+        return sum(history.size for history in list(self.blocks.values()))
+
+    def free(self, history, start):
+        with self.lock:
+            if history.unordered(history.timeline.known(), reads_too=True):
+                self.faults.append("memory was freed for reuse while another stream may still use it")
+            del self.blocks[history.address]
+            _libc.free(start)
+
+    def free_pinned(self, history):
+        if history.unordered(self.host, reads_too=True):
+            self.faults.append("pinned memory was freed while a copy may still read it")
+        del self.pinned[history.address]
+
+    def history_at(self, address, table=None):
+        for history in list((self.blocks if table is None else table).values()):
+            if history.address <= address < history.address + history.size:
+                return history
+        raise Fault(f"{address:#x} is in no live allocation")
+
+    def access(self, timeline, reads=(), writes=(), ignores_stream_order=False):
+        """One operation on `timeline`."""
+        with self.lock:
+            timeline.tick()
+            clock = self.host if ignores_stream_order else timeline.clock
+            if any(history.unordered(clock, reads_too=False) for history in reads):
+                self.faults.append("a read is not ordered after the write that it needs")
+            if any(history.unordered(clock, reads_too=True) for history in writes):
+                self.faults.append("a write is not ordered after earlier uses of the same memory")
+            for history in reads:
+                history.reads[timeline] = timeline.clock[timeline]
+            for history in writes:
+                history.writes[timeline] = timeline.clock[timeline]
+
+    def wait_on_host(self, *clocks):
+        self.host_waits += 1
+        for clock in clocks:
+            merge(self.host, clock)
+
+    def check_margins(self, history):
+        for address in (history.address - MARGIN, history.address + history.size):
+            if (bytes_at(address, MARGIN) != CANARY).any():
+                raise Fault("a kernel wrote outside its allocation")

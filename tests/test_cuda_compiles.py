@@ -1,0 +1,50 @@
+"""NVRTC builds every kernel for each architecture, as CuPy would, without a warning or a spill."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+from gpuvision.backends._cuda import KERNELS
+from gpuvision.raw_kernels import _kernel
+from gpuvision.raw_kernels._kernel import OPTIONS, THREADS, Kernel
+
+from .support import require
+
+CUPY_OPTIONS = ["--device-as-default-execution-space", "-ftz=true"]
+
+
+def compile_log(source, architecture, options=OPTIONS):
+    nvrtc = require("cuda.bindings.nvrtc")
+    folder = "cu13" if nvrtc.nvrtcVersion()[1] >= 13 else "cuda_runtime"
+    includes = [
+        f"-I{Path(root, folder, 'include')}" for root in importlib.util.find_spec("nvidia").submodule_search_locations
+    ]
+    flags = [*options, *CUPY_OPTIONS, *includes, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    return log.decode()
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles_cleanly(name, architecture):
+    log = compile_log(KERNELS[name].source, architecture)
+    assert "warning" not in log.lower(), log
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
+    assert int(re.search(r"Used (\d+) registers", log)[1]) * THREADS <= 65536
+
+
+def test_every_source_file_is_a_kernel_in_use():
+    assert {path.stem for path in Path(_kernel.__file__).parent.glob("*.cu")} == set(KERNELS)
+
+
+def test_a_struct_that_drifts_from_the_table_does_not_compile():
+    drifted = Kernel("move").source.replace("int low, high;", "i64 low, high;")
+    with pytest.raises(AssertionError, match="static assertion failed"):
+        compile_log(drifted, 90)
