@@ -31,6 +31,5 @@ def __getattr__(name: str) -> object:
     if name in __all__:
         return _importlib.import_module(f".{name}", __name__)
     if name in _ONLY_IN_TORCHVISION:
-        # `from gpuvision import models` would replace the message of an AttributeError with its own.
-        raise ImportError(f"gpuvision has no {name!r}. Keep `from torchvision import {name}`; it works beside ours.")
+        raise AttributeError(f"gpuvision has no {name}. Keep `from torchvision import {name}`.")
     raise AttributeError(f"module 'gpuvision' has no attribute {name!r}")

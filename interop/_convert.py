@@ -6,7 +6,8 @@ import numpy as np
 
 from ._cupy import upload
 from ._framework import Framework, framework_named, framework_of
-from ._gpu import HOST, Gpu
+from ._gpu import HOST, Gpu, Queue
+from ._host_memory import writable_alias
 
 
 def convert(x: Any, to: str) -> Any:
@@ -23,17 +24,23 @@ def convert(x: Any, to: str) -> Any:
         return x
     device = source.device_of(x)
     if device == HOST:
-        return target.from_numpy(source.to_numpy(x))
+        array = source.to_numpy(x)
+        # JAX and TensorFlow mark their memory read-only for NumPy alone; DLPack hands it to any other consumer.
+        return target.from_numpy(writable_alias(array) if source.immutable and target.name != "numpy" else array)
     if target.name == "numpy":
         return to_host(x, source)
     gpu = Gpu.get(device)
-    queue = gpu_queue(target, gpu)
+    ready, queue = source.queue(gpu), gpu_queue(target, gpu)
+    with ready.active():
+        array = source.to_cupy(x, ready)
     with queue.active():
-        array = source.to_cupy(x, queue)
-        return target.from_cupy(gpu.lend(array) if target.name == "cupy" and array.size else array, queue)
+        queue.wait_for(ready)
+        result = target.from_cupy(gpu.lend(array) if target.name == "cupy" and array.size else array, queue)
+        queue.hold(array)  # The hand-over may have queued a copy of it.
+    return result
 
 
-def gpu_queue(framework: Framework, gpu: Gpu) -> Any:
+def gpu_queue(framework: Framework, gpu: Gpu) -> Queue:
     """The stream on which to make `framework`'s arrays, if it can hold any."""
     problem = framework.gpu_problem()
     if problem is not None and framework.name != "numpy":

@@ -11,7 +11,6 @@ from ._gpu import Gpu, Queue, current_gpu
 
 class _CuPy(Framework):
     name = "cupy"
-    mutable = True
 
     def device_of(self, array: Any) -> int:
         return int(array.device.id)
@@ -22,7 +21,6 @@ class _CuPy(Framework):
             return upload(array, queue)
 
     def to_cupy(self, array: Any, queue: Queue) -> Any:
-        queue.wait_for(self.queue(queue.gpu))
         return array
 
     def from_cupy(self, array: Any, queue: Queue) -> Any:

@@ -7,7 +7,6 @@ looked at only if the user has imported it, and imported only if the user names 
 from __future__ import annotations
 
 import importlib
-import math
 import sys
 from typing import Any, NamedTuple
 
@@ -15,9 +14,7 @@ import numpy as np
 
 from ._dtypes import SUPPORTED, as_dtype
 from ._gpu import HOST, Gpu, Queue
-
-# JAX copies what is less aligned than this, and TensorFlow aborts the process on it.
-ALIGNMENT = 64
+from ._host_memory import ALIGNMENT, aligned_empty
 
 # DLPack's numbers for kinds of memory.
 DLPACK_HOST = (1, 3)
@@ -41,7 +38,11 @@ class Framework:
 
     name: str
     layout = "HWC"
-    mutable = False
+    immutable = False
+
+    def placing_like(self, array: Any) -> Framework:
+        """This library, making its host arrays wherever `array` is, if it has several places."""
+        return self
 
     def device_of(self, array: Any) -> int:
         raise NotImplementedError
@@ -95,23 +96,6 @@ def view_of_numpy(array: np.ndarray) -> View:
     if array.dtype not in SUPPORTED or not array.flags.aligned:
         array = array.astype(as_dtype(array.dtype), copy=not array.flags.aligned)
     return View(array.ctypes.data, array.shape, array.strides, array.dtype, HOST, array)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
-    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    address = raw.ctypes.data
-    offset = -address % ALIGNMENT
-    return np.ndarray(shape, dtype, raw, offset), address + offset
-
-
-def packed_on_host(array: np.ndarray) -> np.ndarray:
-    """`array` if it is contiguous, aligned and exportable, or else such a copy of it."""
-    flags, dtype = array.flags, array.dtype if array.dtype in SUPPORTED else as_dtype(array.dtype)
-    if flags.c_contiguous and flags.writeable and dtype == array.dtype and array.ctypes.data % ALIGNMENT == 0:
-        return array
-    copy, _ = aligned_empty(array.shape, dtype)
-    copy[...] = array
-    return copy
 
 
 def packed_on_gpu(array: Any) -> Any:

@@ -10,7 +10,6 @@ from ._gpu import HOST, Queue
 
 class _NumPy(Framework):
     name = "numpy"
-    mutable = True
 
     def device_of(self, array: Any) -> int:
         return HOST

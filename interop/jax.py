@@ -1,19 +1,29 @@
 """JAX arrays. GPU work goes to our own stream, and DLPack orders the hand-over in both directions."""
 
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from ._dtypes import as_dtype, is_bfloat16
-from ._framework import Framework, packed_on_gpu, packed_on_host, unsupported_device
+from ._dtypes import as_dtype
+from ._framework import Framework, packed_on_gpu, unsupported_device
 from ._gpu import HOST, Queue
+from ._host_memory import packed_on_host
 
 __all__: list[str] = []
 
 
 class _Jax(Framework):
     name = "jax"
+    immutable = True
+
+    def __init__(self, host_device: Any = None) -> None:
+        self.host_device = host_device
+
+    def placing_like(self, array: Any) -> Framework:
+        (device,) = array.sharding.device_set
+        return _on(device) if device.platform == "cpu" else self
 
     def device_of(self, array: Any) -> int:
         if isinstance(array, jax.core.Tracer):
@@ -41,12 +51,10 @@ class _Jax(Framework):
         dtype = _held_as(array.dtype)
         if dtype != array.dtype:
             array = _narrow(array, dtype)
+        device = self.host_device or _first_host_device()
         if array.size == 0:
-            return jax.numpy.zeros(array.shape, dtype, device=jax.local_devices(backend="cpu")[0])
-        array = packed_on_host(array)
-        if is_bfloat16(dtype):  # NumPy's DLPack has no bfloat16.
-            return jax.device_put(array, jax.local_devices(backend="cpu")[0])
-        return jax.dlpack.from_dlpack(array)
+            return jax.numpy.zeros(array.shape, dtype, device=device)
+        return jax.device_put(packed_on_host(array), device)  # It shares what is aligned, bfloat16 included.
 
     def from_cupy(self, array: Any, queue: Queue) -> Any:
         dtype = _held_as(array.dtype)
@@ -63,6 +71,16 @@ class _Jax(Framework):
         except RuntimeError:
             return "JAX has no GPU back end; install its CUDA plugin"
         return None
+
+
+@cache
+def _first_host_device() -> Any:
+    return jax.local_devices(backend="cpu")[0]
+
+
+@cache
+def _on(device: Any) -> Framework:
+    return _FRAMEWORK if device == _first_host_device() else _Jax(device)
 
 
 def _held_as(dtype: np.dtype) -> np.dtype:

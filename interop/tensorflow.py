@@ -6,14 +6,16 @@ import numpy as np
 import tensorflow as tf
 
 from ._dtypes import UINT16, as_dtype, is_bfloat16
-from ._framework import Framework, device_from_dlpack, packed_on_gpu, packed_on_host, unsupported_device
+from ._framework import Framework, device_from_dlpack, packed_on_gpu, unsupported_device
 from ._gpu import HOST, Queue
+from ._host_memory import packed_on_host
 
 __all__: list[str] = []
 
 
 class _TensorFlow(Framework):
     name = "tensorflow"
+    immutable = True
 
     def device_of(self, array: Any) -> int:
         array = _eager(array)

@@ -9,17 +9,15 @@ import numpy as np
 import torch
 
 from ._dtypes import SUPPORTED, as_dtype, bfloat16, is_bfloat16
-from ._framework import Framework, View, aligned_empty, unsupported_device
+from ._framework import Framework, View, unsupported_device
 from ._gpu import HOST, OUT_OF_MEMORY_ADVICE, Gpu, Queue
+from ._host_memory import LARGE_BYTES, aligned_empty
 
 __all__ = ["TransformModule"]
 
 _torch_dtype = cache(lambda dtype: getattr(torch, dtype.name))
 _numpy_dtype = cache(as_dtype)
 _CPU = torch.device("cpu")
-
-# From this size NumPy asks the kernel for huge pages and torch does not, which saves a page fault every 4 KiB.
-_HUGE_BYTES = 1 << 22
 
 
 class TransformModule(torch.nn.Module):
@@ -47,7 +45,6 @@ class TransformModule(torch.nn.Module):
 class _Torch(Framework):
     name = "torch"
     layout = "CHW"
-    mutable = True
 
     def device_of(self, array: Any) -> int:
         if array.is_cpu:
@@ -108,7 +105,7 @@ class _Torch(Framework):
         return View(address, tuple(array.shape), strides, dtype, device, array, queue)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, queue: Queue | None) -> tuple[Any, int]:
-        if queue is None and math.prod(shape) * dtype.itemsize >= _HUGE_BYTES:
+        if queue is None and math.prod(shape) * dtype.itemsize >= LARGE_BYTES:  # torch would fault in every page
             buffer, address = aligned_empty(shape, dtype)
             return self.from_numpy(buffer), address
         device = _CPU if queue is None else torch.device("cuda", queue.gpu.index)

@@ -5,7 +5,9 @@
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 gather(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     const Share share = share_of_block(blocks_per_row);
-    const Row& row = rows[share.row];
+    __shared__ Row row;
+    copy_to_shared(row, rows[share.row]);
+    __syncthreads();
     const int across = ceil_div(row.x.length, QUAD), height = row.y.length;
     const int first = share.first_tile * THREADS + threadIdx.x, stride = blocks_per_row * THREADS;
     const int down = stride / across, right = stride % across;

@@ -5,8 +5,10 @@ template <typename Load>
 DEVICE void gather_with(const Row& row, Quad& quad, Load load) {
     const int y = source_at(row, row.y, quad.y), channels = row.source_channels - quad.channel;
     const i64 line = row.source + y * row.y.source_stride + quad.channel * row.source_channel_stride;
+    int columns[QUAD];  // All indices come first, so that the loads are in flight together.
+    FOR_PIXELS(p) columns[p] = y == OUTSIDE ? OUTSIDE : source_at(row, row.x, quad.x + p);
     FOR_PIXELS(p) {
-        const int x = y == OUTSIDE ? OUTSIDE : source_at(row, row.x, quad.x + p);
+        const int x = columns[p];
         const i64 pixel = line + x * row.x.source_stride;
         FOR_CHANNELS(c, GROUP) {
             quad.value[c][p] = x != OUTSIDE && c < channels ? load(pixel + c * row.source_channel_stride) : 0.0f;

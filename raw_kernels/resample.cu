@@ -144,32 +144,37 @@ DEVICE void resample_quad(const Row& row, Shared& shared, Quad& quad) {
     FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = Sum::to_float(sum[c][p]);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+DEVICE void make_tile(const Row& row, Shared& shared, const int* __restrict__ programs, int top, int left, int channel) {
+    Quad quad;
+    quad.y = top + threadIdx.x / QUADS_ACROSS, quad.x = left + threadIdx.x % QUADS_ACROSS * QUAD, quad.channel = channel;
+
+    // A sample that happens to need no resize shares the launch with those that do.
+    if (row.filter < Filter::LINEAR) {
+        gather_quad(row, quad);
+    } else {
+        find_spans(row, shared, top, left);
+        __syncthreads();
+        if (row.source_element == Element::UINT8) {
+            resample_quad<FixedPoint>(row, shared, quad);
+        } else {
+            resample_quad<FloatingPoint>(row, shared, quad);
+        }
+    }
+    if (quad.y < row.y.length && quad.x < row.x.length) finish(row, programs, quad);
+}
+
+// Four blocks per multiprocessor would leave 64 registers, and that spills.
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
 resample(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     __shared__ Shared shared;
+    __shared__ Row row;
     const Share share = share_of_block(blocks_per_row);
-    const Row& row = rows[share.row];
-    const int across = ceil_div(row.x.length, TILE), down = ceil_div(row.y.length, TILE);
-
-    for (int tile = share.first_tile; tile < across * down * channel_groups(row); tile += blocks_per_row) {
+    copy_to_shared(row, rows[share.row]);
+    for (int tile = share.first_tile;; tile += blocks_per_row) {
+        __syncthreads();
+        const int across = ceil_div(row.x.length, TILE), down = ceil_div(row.y.length, TILE);
+        if (tile >= across * down * channel_groups(row)) return;
         const int top = tile / across % down * TILE, left = tile % across * TILE;
-        Quad quad;
-        quad.y = top + threadIdx.x / QUADS_ACROSS, quad.x = left + threadIdx.x % QUADS_ACROSS * QUAD;
-        quad.channel = tile / (across * down) * GROUP;
-
-        // A sample that happens to need no resize shares the launch with those that do.
-        if (row.filter < Filter::LINEAR) {
-            gather_quad(row, quad);
-        } else {
-            if (tile != share.first_tile) __syncthreads();
-            find_spans(row, shared, top, left);
-            __syncthreads();
-            if (row.source_element == Element::UINT8) {
-                resample_quad<FixedPoint>(row, shared, quad);
-            } else {
-                resample_quad<FloatingPoint>(row, shared, quad);
-            }
-        }
-        if (quad.y < row.y.length && quad.x < row.x.length) finish(row, programs, quad);
+        make_tile(row, shared, programs, top, left, tile / (across * down) * GROUP);
     }
 }

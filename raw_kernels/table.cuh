@@ -82,4 +82,10 @@ DEVICE Share share_of_block(int blocks_per_row) {
     return {(int)(blockIdx.x / blocks_per_row), (int)(blockIdx.x % blocks_per_row)};
 }
 
+// Out of global memory, the compiler would load every field up front and hold it in a register for the whole kernel.
+DEVICE void copy_to_shared(Row& shared, const Row& row) {
+    const unsigned word = threadIdx.x;
+    if (word < sizeof(Row) / 4) reinterpret_cast<int*>(&shared)[word] = reinterpret_cast<const int*>(&row)[word];
+}
+
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }

@@ -46,10 +46,11 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture
-def machine():
+def machine(monkeypatch):
     """The recording device, for tests of what the GPU path does and not of what it computes."""
     with emulated_gpu() as state:
         yield state
+        monkeypatch.undo()  # While what it would restore is still the emulator's.
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,7 @@ def test_a_stacked_array_gets_a_draw_per_sample_and_a_call_gets_one(backend):
 
     assert distinct(CHAIN(backend.put(stack))) == 1
     assert_close(backend.get(CHAIN.batch(backend.put(stack), seed=1)), CHAIN.batch(list(stack), seed=1))
-    independent = v2.Compose([*CHAIN.transforms, lambda x: x], batch_size=3)
+    independent = v2.Compose([*CHAIN.transforms, lambda *x: x if len(x) > 1 else x[0]], batch_size=3)
     images, labels = independent(backend.put(stack), np.arange(8))
     assert distinct(images) == 8 and labels.tolist() == list(range(8))
     assert independent(backend.put(stack[0])).shape == (16, 16, 3)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._errors import DecodeError
 
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_SCAN, _EXIF, _ADOBE = 0xDA, 0xE1, 0xEE
+_SCAN, _QUANTIZATION, _EXIF, _ADOBE = 0xDA, 0xDB, 0xE1, 0xEE
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _WITHOUT_LENGTH = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
@@ -40,7 +40,7 @@ def read_header(data: bytes) -> Header:
 
 
 def _read_jpeg(data: bytes) -> Header:
-    at, frame, orientation, ordinary = 2, 0, 0, True
+    at, frame, orientation, ordinary, has_tables = 2, 0, 0, True, False
     while True:
         marker = data[at + 1]
         if data[at] != 0xFF or marker in _WITHOUT_LENGTH:
@@ -57,6 +57,8 @@ def _read_jpeg(data: bytes) -> Header:
             if frame:
                 raise DecodeError("the JPEG header describes two frames; the file is damaged")
             frame = at
+        elif marker == _QUANTIZATION:
+            has_tables = True
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0\0", at + 4):
             orientation = read_orientation(data[at + 10 : end])
         elif marker == _ADOBE and data[at + 15 : at + 16] == b"\0":
@@ -71,7 +73,13 @@ def _read_jpeg(data: bytes) -> Header:
         raise DecodeError("the JPEG header has no valid size; the file is damaged")
     if bits != 8:
         raise DecodeError(f"{bits}-bit JPEG is not supported; convert it to 8 bits or to PNG")
-    ordinary = ordinary and components < 4 and data[frame + 1] in _HUFFMAN_FRAMES and data[frame + 10] != ord("R")
+    ordinary = (
+        ordinary
+        and has_tables
+        and components < 4
+        and data[frame + 1] in _HUFFMAN_FRAMES
+        and data[frame + 10] != ord("R")
+    )
     return Header("JPEG", height, width, _JPEG_MODES[components], orientation or 1, ordinary)
 
 

@@ -174,7 +174,13 @@ def overwrite(image: Pending, call: Call) -> bool:
     extents = zip((source.height, source.width, source.channels), pixels[1:4], strict=True)
     overlaps = any(size > 1 and not stride for size, stride in extents) or len(set(pixels.frames)) < len(pixels.frames)
     is_copy_or_locked = framework is NUMPY and not (pixels.owner is source.array and source.array.flags.writeable)
-    if overlaps or is_copy_or_locked or not framework.mutable or image.channels != source.channels:
+    if (
+        overlaps
+        or is_copy_or_locked
+        or framework.immutable
+        or framework.name == "dlpack"
+        or image.channels != source.channels
+    ):
         return False
     with contextlib.nullcontext() if source.queue is None else source.queue.active():
         run_jobs([Job(source, image.steps, pixels)] if pixels.frames else [], source.queue, call)

@@ -43,6 +43,8 @@ def draw_crop(
             bits = stream.bits()
             top, left = (bits >> 32) * (height - rows + 1) >> 32, (bits & 0xFFFFFFFF) * (width - columns + 1) >> 32
             return top, left, rows, columns
+    if not height or not width:
+        raise ValueError(f"cannot crop an image of {height}x{width} pixels")
     rows = max(1, round(width / min(aspect))) if width / height < min(aspect) else height
     columns = max(1, round(height * max(aspect))) if width / height > max(aspect) else width
     return (height - rows) // 2, (width - columns) // 2, rows, columns

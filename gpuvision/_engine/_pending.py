@@ -212,7 +212,7 @@ def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> 
         )
     _, _, x_stride, channel_stride, _, _ = source.pixels
     channels_last = layout == "CHW" and channels > 1 and 0 < channel_stride < x_stride and framework.name == "torch"
-    form = _array_form(framework, layout, rank if rank < 3 else 3, wrapper, channels_last)
+    form = _array_form(framework.placing_like(array), layout, rank if rank < 3 else 3, wrapper, channels_last)
     return Pending(source, (), source.height, source.width, channels, view.dtype, form)
 
 

@@ -36,26 +36,31 @@ def unflatten(leaves: list[Any], structure: Any) -> Any:
     return leaves[0] if structure is None else structure.unflatten(leaves)
 
 
-def find_images(leaves: list[Any], earlier: list[int] | None = None) -> list[int]:
-    """The images' positions. `earlier` says where they were before users' code made bare arrays of them."""
+def find_images(leaves: list[Any], earlier: dict[int, Pending]) -> list[int]:
+    """The images' positions. `earlier` has the images that were computed for users' code, by position."""
     kinds = [kind_of(leaf) for leaf in leaves]
+    for i, image in earlier.items():
+        if image.form.explicit and kinds[i] is Kind.ARRAY and not _is_torch(leaves[i]) and _rank(leaves[i]) >= 2:
+            kinds[i] = Kind.IMAGE  # A file is still the sample's image once it is decoded into a bare array.
     if Kind.IMAGE in kinds:
         return [i for i, kind in enumerate(kinds) if kind is Kind.IMAGE]
     arrays = [i for i, kind in enumerate(kinds) if kind is Kind.ARRAY]
     if len(leaves) == 1:
         return arrays
     for i in arrays:
-        if framework_of(leaves[i]).name == "torch":  # type: ignore[union-attr]
+        if _is_torch(leaves[i]):
             return [i]
     arrays = [i for i in arrays if _rank(leaves[i]) >= 2]
     if len(arrays) > 1:
-        if earlier and set(earlier) <= set(arrays):
-            return earlier
         raise ValueError(
             f"{len(arrays)} arrays in this sample could be the image; wrap the images in tv_tensors.Image(...), "
             "and the other arrays will pass through"
         )
     return arrays
+
+
+def _is_torch(array: Any) -> bool:
+    return framework_of(array).name == "torch"  # type: ignore[union-attr]
 
 
 def _rank(array: Any) -> int:
@@ -100,7 +105,7 @@ class Sample:
         if self.structure is None and type(leaves[0]) is EncodedImage:
             images = [0]
         else:
-            images = find_images(leaves, list(earlier))
+            images = find_images(leaves, earlier)
             for leaf in leaves if required else ():
                 if kind_of(leaf) is Kind.TARGET:
                     raise not_an_image(leaf)
@@ -109,10 +114,11 @@ class Sample:
         for i in images:
             leaf = leaves[i]
             before = earlier.get(i)
-            if before is not None and kind_of(leaf) is Kind.ARRAY and _kept_its_form(leaf, before):
-                image = lift(leaf, before.form.layout if before.form.layout_is_chosen else None)
-                marks = {"explicit": before.form.explicit, "layout_is_chosen": before.form.layout_is_chosen}
-                leaves[i] = image.but(form=image.form._replace(**marks))
+            if before is not None and kind_of(leaf) is Kind.ARRAY and not _is_torch(leaf):
+                chosen = before.form.layout_is_chosen and tuple(getattr(leaf, "shape", ())) == before.shape
+                image = lift(leaf, before.form.layout if chosen else layout)
+                form = image.form._replace(explicit=before.form.explicit, layout_is_chosen=chosen)
+                leaves[i], image.source.given_form = image.but(form=form), form
             else:
                 self.path = self.path or (leaf.path if isinstance(leaf, EncodedImage) else None)
                 leaves[i] = lift(leaf, layout)
@@ -144,8 +150,3 @@ def samples_of(samples: Any, layout: str | None) -> list[Any]:
     if not trees:
         raise ValueError("the batch has no samples")
     return trees
-
-
-def _kept_its_form(array: Any, before: Pending) -> bool:
-    is_torch = framework_of(array).name == "torch"  # type: ignore[union-attr]
-    return is_torch == (before.form.framework.name == "torch") and tuple(getattr(array, "shape", ())) == before.shape

@@ -97,6 +97,7 @@ static void run_block(int threads, bool reverse) {
         for (int k = 0; k < threads; ++k) {
             threadIdx.x = reverse ? threads - 1 - k : k;
             if (fibers[threadIdx.x].state == READY) resume(threadIdx.x);
+            if (fault[0]) return;
         }
         if (release_warps(threads)) continue;
         if (std::all_of(fibers, fibers + threads, [](Fiber& f) { return f.state == DONE; })) return;
@@ -109,17 +110,16 @@ static void run_block(int threads, bool reverse) {
     }
 }
 
-static bool readable(uint64_t address, size_t size) {
+static void check_read(uint64_t address, size_t size) {
     if (!last_region || address < last_region->start || address + size > last_region->end) {
         Region* found = std::upper_bound(regions, regions_end, address, [](uint64_t a, Region& r) { return a < r.end; });
         if (found == regions_end || address < found->start || address + size > found->end) {
             snprintf(fault, sizeof fault, "block %u thread %u read outside every allocation", blockIdx.x, threadIdx.x);
-            return false;
+            wait(DONE);
         }
         last_region = found, found->was_read = 1;
     }
     if (address % size) snprintf(fault, sizeof fault, "a misaligned read of %zu bytes", size);
-    return true;
 }
 
 template <typename To, typename From>
@@ -188,7 +188,8 @@ template <typename T> T atomicMin(T* at, T value) { return std::exchange(*at, st
 template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, std::max(*at, value)); }
 
 template <typename T> T __ldg(const T* at) {
-    return emulator::readable(reinterpret_cast<uint64_t>(at), sizeof(T)) ? *at : T{};
+    emulator::check_read(reinterpret_cast<uint64_t>(at), sizeof(T));
+    return *at;
 }
 
 using std::max;

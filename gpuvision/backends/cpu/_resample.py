@@ -21,6 +21,7 @@ from ._intrinsics import (
     bytes_in,
     calloc,
     free,
+    malloc,
     pointer,
     row_at,
     transpose,
@@ -83,7 +84,8 @@ def resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
     source_width = int(width * (row.x.size / row.x.resized)) + most_taps(row.x, kind) + 2
     x_bytes, y_bytes = weights_bytes(row.x, kind), weights_bytes(row.y, kind)
     band_bytes = source_width * (channels + 1) * vector + 63 & -64
-    memory = calloc(64 + x_bytes + y_bytes + band_bytes + (LANES + ring_lines) * line_bytes, 1)
+    total = 64 + x_bytes + y_bytes + band_bytes + (LANES + ring_lines) * line_bytes
+    memory = malloc(total) if size == 1 else calloc(total, 1)  # Padding lanes must not hold slow subnormal floats.
     if not memory:
         return False
     aligned = memory + 63 & -64

@@ -9,7 +9,7 @@ from numba import int64, typeof
 from ..._errors import DecodeError
 from ..._threads import for_each
 from ...interop._dtypes import UINT8
-from ...interop._framework import aligned_empty
+from ...interop._host_memory import aligned_empty
 from ...plan._planner import Job, plan, scratch_pixels, union
 from ...plan._sources import Pixels
 from ...plan._stage import Stage

@@ -10,6 +10,7 @@ from ..._engine._sample import Sample
 from ..._random import Stream
 from ...tv_tensors import Video
 from ._transform import Transform
+from ._user_code import for_each_sample
 from .functional._crop_mirror_normalize import PerSample, Settings
 
 
@@ -59,16 +60,12 @@ class CropMirrorNormalize(Transform):
         return CropMirrorNormalize(**self._arguments())(inpt)
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        for sample in samples:
-            if sample.error is not None:
-                continue
-            try:
-                positions = sample.images or sample.lift(layout=self._input_layout)
-                key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
-                for i in positions:
-                    sample.leaves[i] = self._record_image(sample.leaves[i], Stream(key), sample.index or 0, call)
-            except Exception as error:
-                call.fail(sample, error)
+        def record(sample: Sample) -> None:
+            key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
+            for i in sample.images or sample.lift(layout=self._input_layout):
+                sample.leaves[i] = self._record_image(sample.leaves[i], Stream(key), sample.index or 0, call)
+
+        for_each_sample(record, samples, call)
 
     def _draws(self) -> bool:
         mirror, *position = self._each.values.values()

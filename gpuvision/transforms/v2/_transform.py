@@ -18,7 +18,7 @@ from ..._engine._warmup import compile_kernels, example_image
 from ..._random import Stream, current, derive, rng, sample_streams
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
-from ._user_code import call_each, run_user_code
+from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
 from ._utils import check_type
 
 _HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform")
@@ -48,6 +48,7 @@ class Transform:
     _input_layout: str | None = None  # of bare arrays, if the transform states it
     _is_container = False
     _overrides_call = False
+    _draws_nothing = False
     _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
 
     def __init__(self, *, device: Any = None) -> None:
@@ -56,7 +57,9 @@ class Transform:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__module__.startswith("gpuvision."):
+        is_ours = cls.__module__.startswith("gpuvision.")
+        cls._draws_nothing = is_ours and cls.make_params is Transform.make_params
+        if is_ours:
             return
         # Behaviour can also come from a mixin, so look at who defines each hook.
         owners = {hook: next(base for base in cls.__mro__ if hook in vars(base)) for hook in (*_HOOKS, "fusable")}
@@ -100,7 +103,8 @@ class Transform:
         if self.fusable or self._is_container:
             self._record((sample,), call)
         else:
-            self._apply_to_arrays(sample, call)
+            force((sample,), call)
+            self._apply_to_arrays(sample)
 
         if is_nested:
             if self._device is not None:
@@ -205,6 +209,8 @@ class Transform:
         """Draw for each sample and append the steps to its pending images."""
         probability, check_inputs = self._probability, self.check_inputs
         make_params, transform = self.make_params, self.transform
+        if len(samples) > 1 and self._draws_nothing:
+            transform = _remembering(transform)
         for sample in samples:
             if sample.error is not None:
                 continue
@@ -224,11 +230,10 @@ class Transform:
             except Exception as error:
                 call.fail(sample, error)
 
-    def _apply_to_arrays(self, sample: Sample, call: Call) -> None:
-        """The route of a subclass that is not fusable."""
-        chosen = set(find_images(sample.leaves))
-        force((sample,), call)
+    def _apply_to_arrays(self, sample: Sample) -> None:
+        """The route of a subclass that is not fusable, once the sample's images are computed."""
         leaves = sample.leaves
+        chosen = find_images(leaves, sample.earlier)
         self.check_inputs(leaves)
         if self._probability is not None and sample.stream.chance() >= self._probability:
             return
@@ -240,6 +245,7 @@ class Transform:
         params = self.make_params([leaves[i] for i in wanted])
         for i in wanted:
             leaves[i] = self.transform(leaves[i], params)
+        sample.replace(sample.tree)
 
     def _call_kernel(self, functional: Callable[..., Any], inpt: Any, *args: Any, **kwargs: Any) -> Any:
         """Apply a functional to a leaf, or pass the leaf through if it is no array."""
@@ -270,11 +276,33 @@ class _RandomApplyTransform(Transform):
         return self.p
 
 
+def _remembering(transform: Callable[[Pending, Any], Any]) -> Callable[[Pending, Any], Any]:
+    """A transform that draws nothing records the same steps on all like images, so work them out once per batch."""
+    known: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+
+    def remembered(image: Pending, params: Any) -> Any:
+        source, steps, form = image.source, image.steps, image.form
+        key = (image.height, image.width, image.channels, image.dtype, id(form), source.lead)
+        if key in known:
+            added, height, width, channels, dtype, form, _ = known[key]
+            return Pending(source, steps + added, height, width, channels, dtype, form, image.device)
+        new = transform(image, params)
+        if type(new) is Pending and new.source is source:
+            # The old form is kept so that its id stays its own.
+            known[key] = (new.steps[len(steps) :], new.height, new.width, new.channels, new.dtype, new.form, form)
+        return new
+
+    return remembered
+
+
 def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     """Take all samples through one step, of ours or anyone's. Going step by step lets samples share launches."""
-    if not isinstance(step, Transform) or not (step.fusable or (step._is_container and not step._overrides_call)):
+    if not isinstance(step, Transform) or (step._overrides_call and not step.fusable):
         run_user_code(step, samples, call)
     elif step._overrides_call:
         call_each(step, samples, call, lifted=True)
-    else:
+    elif step.fusable or step._is_container:
         step._record(samples, call)
+    else:
+        cut_chain(step, samples, call)
+        for_each_sample(step._apply_to_arrays, samples, call)

@@ -18,25 +18,37 @@ _TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
 
 def run_user_code(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     lent = [_lend_to_torch(sample, call) for sample in samples] if _needs_torch(step) else []
-    force(samples, call)
-    if call.log is not None:
-        name = getattr(step, "__name__", type(step).__name__)
-        call.log.append(f"then {name} runs on real arrays, so the chain is cut here")
+    cut_chain(step, samples, call)
     call_each(step, samples, call, lifted=False)
     for sample, forms in zip(samples, lent, strict=False):
         if forms and sample.error is None and sample.earlier:
             _take_back(sample, forms)
 
 
+def cut_chain(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
+    force(samples, call)
+    if call.log is not None:
+        name = getattr(step, "__name__", type(step).__name__)
+        call.log.append(f"then {name} runs on real arrays, so the chain is cut here")
+
+
 def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, lifted: bool) -> None:
     unpacks = call.unpacks or (call.is_batch and _takes_several(step))
+
+    def run(sample: Sample) -> None:
+        if lifted and sample.images is None:
+            sample.lift()
+        sample.replace(step(*sample.tree) if unpacks else step(sample.tree))
+
+    for_each_sample(run, samples, call)
+
+
+def for_each_sample(work: Callable[[Sample], None], samples: Sequence[Sample], call: Call) -> None:
     for sample in samples:
         if sample.error is None:
             current.stream = sample.stream
             try:
-                if lifted and sample.images is None:
-                    sample.lift()
-                sample.replace(step(*sample.tree) if unpacks else step(sample.tree))
+                work(sample)
             except Exception as error:
                 call.fail(sample, error)
 

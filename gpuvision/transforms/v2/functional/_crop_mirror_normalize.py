@@ -18,7 +18,7 @@ from ....plan._program import instruction, quantize
 from ....plan._steps import Pointwise
 from ....raw_kernels._table import Op
 from ....tv_tensors._wrappers import parse_layout
-from ._arguments import check_per_channel, numbers_in, parse_size
+from ._arguments import check_per_channel, numbers_in, parse_fill, parse_size
 from ._geometry import horizontal_flip, record_crop
 
 _POLICIES, _ROUNDINGS = ("error", "pad", "trim_to_shape"), ("round", "truncate")
@@ -67,8 +67,11 @@ class Settings:
         if self.pad_output and channels & (channels - 1):
             added = (1 << channels.bit_length()) - channels
             fill = fill + (0,) * added if len(fill) == channels else fill
+            program += instruction(Op.ADD_CHANNELS, integers=[channels + added])
+            if self.out_of_bounds_policy == "pad":  # Then the added channels are padding like any other.
+                held = parse_fill(fill, channels + added, self.dtype)[-added:]
+                program += instruction(Op.SUBTRACT, *[0] * channels, *(-value for value in held))
             channels += added
-            program += instruction(Op.ADD_CHANNELS, integers=[channels])
         # Normalizing comes first because the fill is a value of the output. Only what the crop keeps is computed.
         image = image.as_array().mapped(Pointwise("normalize", program, self.dtype, channels), channels, self.dtype)
 
@@ -144,7 +147,7 @@ def crop_mirror_normalize(
         mean, std: in the input's own scale, so 0-255 for uint8.
         mirror, crop_pos_x, crop_pos_y: one value, or one per sample. A position of 0 is left or top, 0.5 the centre.
         input_layout: of bare arrays, if it is not their framework's habit.
-        pad_output: add zero channels up to a power of two.
+        pad_output: add channels up to a power of two. They are zero, or `fill_values` if the policy is "pad".
         out_of_bounds_policy: for a crop larger than the image: "error", "trim_to_shape", or "pad" with
             `fill_values`, which are values of the output.
         rounding: of the crop's corner: "round" (halves away from zero) or "truncate".

@@ -1,0 +1,125 @@
+"""On a GPU: our kernels against the card's copy bandwidth and torchvision, and files to batches against DALI."""
+
+import importlib
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import gpuvision as gv
+from gpuvision import io
+from gpuvision._codecs import _nvimgcodec
+from gpuvision.interop import convert
+from gpuvision.interop._gpu import Gpu, Queue, current_gpu
+from gpuvision.transforms.v2 import functional as F
+
+from . import _imagenet
+from ._harness import MEAN, STD, Work, arguments, installed, interleave, load_jpegs, print_table, print_versions
+
+
+def kernels_of(work: Work) -> Work:
+    """Only the launches of `work`, replayed, so that Python's planning is not timed with them."""
+    launches, launch = [], Queue.launch
+
+    def remember(*arguments: Any) -> None:
+        launches.append(arguments)
+        launch(*arguments)
+
+    Queue.launch = remember  # type: ignore[assignment, method-assign]
+    try:
+        result = work()
+    finally:
+        Queue.launch = launch  # type: ignore[method-assign]
+    assert len(launches) == 1, "scratch memory between launches would be gone by the replay"
+
+    def replay() -> object:
+        launch(*launches[0])
+        return result  # The kernel writes there.
+
+    return replay
+
+
+def torchvision_on_cuda(task: str) -> Any:
+    """Geometry with a draw per sample, then the rest on the whole batch, as its users do."""
+    import torch
+    from torchvision.transforms import v2 as theirs
+
+    geometry = theirs.Compose(_imagenet.geometry(theirs, task))
+    finish = theirs.Compose([theirs.ToDtype(torch.float32, scale=True), theirs.Normalize(MEAN, STD, inplace=True)])
+    return lambda images: finish(torch.stack([geometry(image) for image in images]))
+
+
+def report(title: str, contestants: Mapping[str, Work], count: int, rounds: int, gpu: Gpu) -> None:
+    timings = interleave(contestants, rounds, repeat=5, wait=gpu.synchronize)
+    rows = [[name, timings.median(name) * 1e3, f"{count / timings.median(name):,.0f}"] for name in contestants]
+    print_table(title, ["", "ms per batch", "images per second"], rows)
+
+
+def bandwidth(gpu: Gpu, count: int, rounds: int) -> None:
+    images = convert(np.random.default_rng(0).integers(0, 256, (count, 256, 256, 3), np.uint8), "cupy")
+    floats = convert(np.zeros((count, 3, 224, 224), np.float32), "cupy")
+    mirror = [i % 2 == 1 for i in range(count)]
+    call = partial(F.crop_mirror_normalize, images, crop=224, mean=[120] * 3, std=[58] * 3, mirror=mirror)
+    contestants = {"copy": floats.copy, "crop-mirror-normalize": kernels_of(call)}
+    moved = {"copy": 2 * floats.nbytes, "crop-mirror-normalize": floats.nbytes + floats.size}
+    timings = interleave(contestants, rounds, repeat=20, wait=gpu.synchronize)
+    rates = {name: moved[name] / timings.median(name) / 1e9 for name in contestants}
+    rows = [[name, rate, f"{rate / rates['copy']:.0%}"] for name, rate in rates.items()]
+    print_table("bytes read and written", ["", "GB/s", "of the copy"], rows)
+
+
+def from_pixels(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
+    images = [convert(image, "cupy") for image in io.decode(files)]
+    call = partial(_imagenet.our_chain(task).batch, images, layout="CHW")
+    contestants = {"gpuvision": call, "gpuvision, the kernel alone": kernels_of(call)}
+    if with_torch:
+        tensors = [convert(image, "torch").permute(2, 0, 1).contiguous() for image in images]
+        contestants["torchvision"] = partial(torchvision_on_cuda(task), tensors)
+    return contestants
+
+
+def from_files(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
+    contestants = {
+        "gpuvision": _imagenet.ours(task, files, "gpu"),
+        "whole decode": partial(io.decode, files, device="gpu"),
+    }
+    if with_torch:
+        from torchvision.io import decode_jpeg
+
+        chain, raw = torchvision_on_cuda(task), [convert(np.frombuffer(data, np.uint8), "torch") for data in files]
+        contestants["torchvision, nvJPEG"] = lambda: chain(decode_jpeg(raw, "RGB", "cuda"))
+    if installed("nvidia.dali"):
+        contestants["DALI"] = _imagenet.dali(task, files, gv.get_num_threads(), on_gpu=True)
+    return contestants
+
+
+def decoder_distance(files: list[bytes]) -> None:
+    pairs = zip(io.decode(files, device="gpu"), io.decode(files), strict=True)
+    distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
+    row = [float(np.mean([d.mean() for d in distances])), max(d.max() for d in distances)]
+    print_table("GPU decode against CPU decode, in levels", ["mean", "largest"], [row])
+
+
+def run(files: list[bytes], rounds: int) -> None:
+    gpu = Gpu.get(current_gpu())
+    print(f"{gpu.name}; batches of {len(files)}; {gv.get_num_threads()} CPU threads")
+    with_torch = installed("torchvision") and importlib.import_module("torch").cuda.is_available()
+    bandwidth(gpu, len(files), rounds)
+    for task in ("train", "eval"):
+        report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
+    if _nvimgcodec.library() is not None:
+        decoder_distance(files)
+        for task in ("train", "eval"):
+            report(f"{task}, from JPEG bytes", from_files(task, files, with_torch), len(files), rounds, gpu)
+
+
+def main() -> None:
+    options = arguments(__doc__, rounds=9)
+    files = load_jpegs(options.folder)
+    print_versions("cupy", "nvidia-dali", "nvidia-nvimgcodec", "nvidia-nvjpeg", "torch")
+    run((files * 256)[:256], options.rounds)
+
+
+if __name__ == "__main__":
+    main()

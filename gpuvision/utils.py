@@ -1,0 +1,1 @@
+raise ImportError("gpuvision has no utils. Keep `from torchvision import utils`; it works beside gpuvision.")

@@ -1,0 +1,64 @@
+"""Host buffers that every framework can share."""
+
+import math
+from collections import deque
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import SUPPORTED, as_dtype
+
+# JAX copies what is less aligned than this, and TensorFlow aborts the process on it.
+ALIGNMENT = 64
+
+# The C library gives large blocks straight back to the system, which must zero them again before the next batch can
+# be written. That costs about as much as resizing, so the last such block is kept for the next result of its size.
+LARGE_BYTES = 1 << 22
+_MOST_KEPT_BYTES = 1 << 29
+_spare: deque[np.ndarray] = deque(maxlen=1)
+
+
+class _Loan:
+    """The base of a large result. Its block becomes spare only when no array of any framework uses it any more."""
+
+    def __init__(self, block: np.ndarray) -> None:
+        self.block, self.spare = block, _spare
+        self.__array_interface__: dict[str, Any] = block.__array_interface__
+
+    def __del__(self) -> None:
+        self.spare.append(self.block)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
+    """A contiguous array, and its address."""
+    size = math.prod(shape) * dtype.itemsize + ALIGNMENT
+    raw = _large_block(size) if LARGE_BYTES <= size <= _MOST_KEPT_BYTES else np.empty(size, np.uint8)
+    address = raw.ctypes.data
+    offset = -address % ALIGNMENT
+    return np.ndarray(shape, dtype, raw, offset), address + offset
+
+
+def _large_block(size: int) -> np.ndarray:
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = None
+    return np.asarray(_Loan(block if block is not None and block.size == size else np.empty(size, np.uint8)))
+
+
+def packed_on_host(array: np.ndarray) -> np.ndarray:
+    """`array` if it is contiguous, aligned and exportable, or else such a copy of it."""
+    flags, dtype = array.flags, array.dtype if array.dtype in SUPPORTED else as_dtype(array.dtype)
+    if flags.c_contiguous and flags.writeable and dtype == array.dtype and array.ctypes.data % ALIGNMENT == 0:
+        return array
+    copy, _ = aligned_empty(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
+def writable_alias(array: np.ndarray) -> np.ndarray:
+    interface = array.__array_interface__
+    interface["data"] = (interface["data"][0], False)
+    alias = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return alias if alias.dtype == array.dtype else alias.view(array.dtype)

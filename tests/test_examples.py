@@ -1,0 +1,83 @@
+import importlib
+import re
+import subprocess
+import sys
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from examples.photos import Photos
+from gpuvision.interop import convert
+
+from .support import ROOT, assert_close, jpeg, require
+
+FRAMEWORKS = ["torch", "jax", "tensorflow"]
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_training_lowers_the_loss(name):
+    require(name)
+    losses = importlib.import_module(f"examples.train_{name}").main(Photos())
+    assert losses[-1] < losses[0] / 2
+
+
+def test_the_three_frameworks_get_identical_pixels():
+    photos = Photos()
+    for batches in zip(*(require(name) and photos.batches(name, steps=3) for name in FRAMEWORKS), strict=True):
+        (chw, labels), *others = [[convert(leaf, "numpy") for leaf in batch] for batch in batches]
+        for images, their_labels in others:
+            assert_close(images, np.moveaxis(chw, 1, -1))
+            assert their_labels.tolist() == labels.tolist()
+
+
+def test_demo(tmp_path):
+    (tmp_path / "good one.JPG").write_bytes(jpeg(60, 80))
+    (tmp_path / "bad.jpg").write_bytes(b"")
+    command = [sys.executable, "-m", "examples.demo", tmp_path, "--sheet", tmp_path / "sheet.png"]
+    output = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert all(part in output for part in ("bad.jpg", "back end: ", "images per second, on 1 files"))
+    assert PIL.Image.open(tmp_path / "sheet.png").size == (6 * 224, 224)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_manual(page, tmp_path, monkeypatch):
+    """Its links lead somewhere, and its Python runs."""
+    text = page.read_text()
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["cat.jpg", "dog.jpg"]):
+        (tmp_path / name).write_bytes(jpeg(300, 400, seed))
+    names = {"__name__": "manual"}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+
+
+def test_a_read_only_install_works(tmp_path):
+    """Permissions do not bind root, so every place where Numba would cache is made a file."""
+    subprocess.run(["cp", "-rL", ROOT / "gpuvision", tmp_path], check=True)
+    cache = tmp_path / "gpuvision/backends/cpu/__pycache__"
+    subprocess.run(["rm", "-rf", cache], check=True)
+    cache.touch()
+    code = (
+        "import numpy, gpuvision as gv; print(gv.__file__, gv.transforms.functional.hflip(numpy.array([[1, 2]], 'u1')))"
+    )
+    environment = {"HOME": str(cache), "XDG_CACHE_HOME": str(cache)}
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
+    assert output.startswith(str(tmp_path)) and "[[2 1]]" in output
+
+
+def test_after_warmup_nothing_is_compiled(backend):
+    from numba.core import event
+
+    from gpuvision import io
+    from gpuvision.interop._gpu import Gpu
+    from gpuvision.transforms import v2
+
+    v2.CenterCrop(8).warmup(device=backend.device)
+    chain = v2.Compose([v2.ToDtype("bfloat16"), v2.Resize(9), v2.ToDtype("int64"), v2.Pad(1), v2.ToDtype("uint16")])
+    functions = {} if backend.name == "cpu" else dict(Gpu.get(0)._functions)
+    with event.install_recorder("numba:compiler_lock") as compiles:
+        chain.batch([io.EncodedImage(jpeg(20, 20))], device=backend.device)
+    assert not compiles.buffer and (backend.name == "cpu" or functions == Gpu.get(0)._functions)
