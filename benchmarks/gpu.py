@@ -72,7 +72,7 @@ def bandwidth(gpu: Gpu, count: int, rounds: int) -> None:
 def from_pixels(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
     images = [convert(image, "cupy") for image in io.decode(files)]
     call = partial(_imagenet.our_chain(task).batch, images, layout="CHW")
-    contestants = {"gpuvision": call, "gpuvision, the kernel alone": kernels_of(call)}
+    contestants: dict[str, Work] = {"gpuvision": call, "gpuvision, the kernel alone": kernels_of(call)}
     if with_torch:
         tensors = [convert(image, "torch").permute(2, 0, 1).contiguous() for image in images]
         contestants["torchvision"] = partial(torchvision_on_cuda(task), tensors)
@@ -80,7 +80,7 @@ def from_pixels(task: str, files: list[bytes], with_torch: bool) -> dict[str, Wo
 
 
 def from_files(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
-    contestants = {
+    contestants: dict[str, Work] = {
         "gpuvision": _imagenet.ours(task, files, "gpu"),
         "whole decode": partial(io.decode, files, device="gpu"),
     }

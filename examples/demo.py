@@ -33,7 +33,7 @@ def find_images(folder: Path | None) -> list[io.EncodedImage]:
         errors = train.batch(images, on_error="skip").errors
         for error in errors:
             print(f"skipping {error}")
-        good += [image for i, image in enumerate(images) if i not in {error.index for error in errors}]  # type: ignore[attr-defined]
+        good += [image for i, image in enumerate(images) if i not in {error.index for error in errors}]
     if not good:
         raise SystemExit(f"found no readable images in {folder}")
     return good

@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from ._cupy import upload
 from ._framework import Framework, framework_named, framework_of
 from ._gpu import HOST, Gpu, Queue
-from ._host_memory import writable_alias
 
 
 def convert(x: Any, to: str) -> Any:
@@ -22,13 +19,13 @@ def convert(x: Any, to: str) -> Any:
         raise TypeError(f"expected an array with __dlpack__ or __cuda_array_interface__, got {type(x).__name__}")
     if source is target:
         return x
+    if target.name == "numpy":
+        return source.download(x)
     device = source.device_of(x)
     if device == HOST:
-        array = source.to_numpy(x)
-        # JAX and TensorFlow mark their memory read-only for NumPy alone; DLPack hands it to any other consumer.
-        return target.from_numpy(writable_alias(array) if source.immutable and target.name != "numpy" else array)
-    if target.name == "numpy":
-        return to_host(x, source)
+        # JAX's and TensorFlow's buffers suit every consumer as they are, though NumPy would mark them read-only.
+        shared = target.from_immutable(x) if source.immutable and hasattr(x, "__dlpack__") else None
+        return target.from_numpy(source.to_numpy(x)) if shared is None else shared
     gpu = Gpu.get(device)
     ready, queue = source.queue(gpu), gpu_queue(target, gpu)
     with ready.active():
@@ -48,22 +45,13 @@ def gpu_queue(framework: Framework, gpu: Gpu) -> Queue:
     return framework.queue(gpu)
 
 
-def to_host(x: Any, source: Framework) -> np.ndarray:
-    device = source.device_of(x)
-    if device == HOST:
-        return source.to_numpy(x)
-    queue = source.queue(Gpu.get(device))
-    with queue.active():
-        return queue.download(source.to_cupy(x, queue))
-
-
 def place(x: Any, target: Framework, device: int) -> Any:
     """`x` as an array of `target` on `device`."""
     source = framework_of(x)
     assert source is not None
     if source.device_of(x) == device:
         return convert(x, target.name)
-    host = to_host(x, source)
+    host = source.download(x)
     if device == HOST:
         return target.from_numpy(host)
     queue = gpu_queue(target, Gpu.get(device))

@@ -18,7 +18,8 @@ FLOATS: set[np.dtype] = {FLOAT16, FLOAT32, FLOAT64}
 SUPPORTED = FLOATS | {BOOL} | {np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 # "float" is 32 bits in torch and 64 in NumPy; our API is torch's.
-_BY_NAME = {dtype.name: dtype for dtype in SUPPORTED} | {"float": FLOAT32, "half": FLOAT16, "double": FLOAT64}
+_BY_NAME: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
+_BY_NAME |= {"float": FLOAT32, "half": FLOAT16, "double": FLOAT64}
 
 
 def as_dtype(dtype: Any) -> np.dtype:

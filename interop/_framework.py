@@ -14,7 +14,7 @@ import numpy as np
 
 from ._dtypes import SUPPORTED, as_dtype
 from ._gpu import HOST, Gpu, Queue
-from ._host_memory import ALIGNMENT, aligned_empty
+from ._host_memory import ALIGNMENT, address_of, aligned_empty
 
 # DLPack's numbers for kinds of memory.
 DLPACK_HOST = (1, 3)
@@ -52,6 +52,19 @@ class Framework:
 
     def from_numpy(self, array: np.ndarray) -> Any:
         raise NotImplementedError
+
+    def from_immutable(self, array: Any) -> Any:
+        """Our array over a JAX or TensorFlow host array's memory, or None if it must go through NumPy."""
+        return None
+
+    def download(self, array: Any) -> np.ndarray:
+        """The array on the host, wherever it is."""
+        device = self.device_of(array)
+        if device == HOST:
+            return self.to_numpy(array)
+        queue = self.queue(Gpu.get(device))
+        with queue.active():
+            return queue.download(self.to_cupy(array, queue))
 
     def to_cupy(self, array: Any, queue: Queue) -> Any:
         """The array's memory, ready on `queue`, which is active."""
@@ -95,7 +108,7 @@ class Framework:
 def view_of_numpy(array: np.ndarray) -> View:
     if array.dtype not in SUPPORTED or not array.flags.aligned:
         array = array.astype(as_dtype(array.dtype), copy=not array.flags.aligned)
-    return View(array.ctypes.data, array.shape, array.strides, array.dtype, HOST, array)
+    return View(address_of(array), array.shape, array.strides, array.dtype, HOST, array)
 
 
 def packed_on_gpu(array: Any) -> Any:

@@ -1,8 +1,8 @@
 """Host buffers that every framework can share."""
 
+import ctypes
 import math
 from collections import deque
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ ALIGNMENT = 64
 LARGE_BYTES = 1 << 22
 _MOST_KEPT_BYTES = 1 << 29
 _spare: deque[np.ndarray] = deque(maxlen=1)
+
+_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
 
 class _Loan:
@@ -34,7 +36,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, 
     """A contiguous array, and its address."""
     size = math.prod(shape) * dtype.itemsize + ALIGNMENT
     raw = _large_block(size) if LARGE_BYTES <= size <= _MOST_KEPT_BYTES else np.empty(size, np.uint8)
-    address = raw.ctypes.data
+    address = address_of(raw)
     offset = -address % ALIGNMENT
     return np.ndarray(shape, dtype, raw, offset), address + offset
 
@@ -47,18 +49,18 @@ def _large_block(size: int) -> np.ndarray:
     return np.asarray(_Loan(block if block is not None and block.size == size else np.empty(size, np.uint8)))
 
 
+def address_of(array: np.ndarray) -> int:
+    try:
+        return _addressof(_first_byte(array))  # Several times faster, where it applies.
+    except (TypeError, ValueError, BufferError):
+        return array.ctypes.data
+
+
 def packed_on_host(array: np.ndarray) -> np.ndarray:
     """`array` if it is contiguous, aligned and exportable, or else such a copy of it."""
-    flags, dtype = array.flags, array.dtype if array.dtype in SUPPORTED else as_dtype(array.dtype)
-    if flags.c_contiguous and flags.writeable and dtype == array.dtype and array.ctypes.data % ALIGNMENT == 0:
+    dtype = array.dtype if array.dtype in SUPPORTED else as_dtype(array.dtype)
+    if array.flags.carray and dtype == array.dtype and address_of(array) % ALIGNMENT == 0:
         return array
     copy, _ = aligned_empty(array.shape, dtype)
     copy[...] = array
     return copy
-
-
-def writable_alias(array: np.ndarray) -> np.ndarray:
-    interface = array.__array_interface__
-    interface["data"] = (interface["data"][0], False)
-    alias = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    return alias if alias.dtype == array.dtype else alias.view(array.dtype)

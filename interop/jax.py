@@ -56,6 +56,9 @@ class _Jax(Framework):
             return jax.numpy.zeros(array.shape, dtype, device=device)
         return jax.device_put(packed_on_host(array), device)  # It shares what is aligned, bfloat16 included.
 
+    def from_immutable(self, array: Any) -> Any:
+        return None if array.dtype.size > 4 or 0 in array.shape else jax.dlpack.from_dlpack(array)
+
     def from_cupy(self, array: Any, queue: Queue) -> Any:
         dtype = _held_as(array.dtype)
         if array.size == 0:

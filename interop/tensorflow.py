@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ._dtypes import UINT16, as_dtype, is_bfloat16
+from ._dtypes import UINT16, as_dtype
 from ._framework import Framework, device_from_dlpack, packed_on_gpu, unsupported_device
 from ._gpu import HOST, Queue
-from ._host_memory import packed_on_host
+from ._host_memory import ALIGNMENT, packed_on_host
 
 __all__: list[str] = []
+
+_import_capsule = tf.experimental.dlpack.from_dlpack
 
 
 class _TensorFlow(Framework):
@@ -18,31 +20,40 @@ class _TensorFlow(Framework):
     immutable = True
 
     def device_of(self, array: Any) -> int:
-        array = _eager(array)
         # `device` says GPU for the int32 tensors that TensorFlow keeps on the host.
-        kind = array.backing_device.rsplit(":", 2)[-2]
+        kind = _eager(array).backing_device.rsplit(":", 2)[-2]
+        as_dtype(array.dtype)
         if kind == "CPU":
             return HOST
         if kind != "GPU":
             raise unsupported_device(repr(kind))
-        return device_from_dlpack(array)
+        return device_from_dlpack(_eager(array))
+
+    def download(self, array: Any) -> np.ndarray:
+        if getattr(array, "backing_device", "").endswith("CPU:0"):
+            try:
+                return np.from_dlpack(array)
+            except (RuntimeError, BufferError, tf.errors.OpError):  # bfloat16, or a dtype that we go on to refuse
+                pass
+        return super().download(array)
 
     def to_numpy(self, array: Any) -> np.ndarray:
-        as_dtype(array.dtype)
         result = np.asarray(_eager(array))
         result.flags.writeable = False
         return result
 
     def from_numpy(self, array: np.ndarray) -> Any:
-        dtype = as_dtype(array.dtype)
-        if array.size == 0:
-            with tf.device("CPU"):
-                return tf.zeros(array.shape, dtype.name)
         array = packed_on_host(array)
-        if is_bfloat16(dtype):  # NumPy's DLPack has no bfloat16.
-            with tf.device("CPU"):
-                return tf.bitcast(tf.experimental.dlpack.from_dlpack(array.view(UINT16).__dlpack__()), tf.bfloat16)
-        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+        if array.size and array.dtype.kind != "V":
+            return _import_capsule(array.__dlpack__())
+        with tf.device("CPU"):
+            if not array.size:
+                return tf.zeros(array.shape, array.dtype.name)
+            return tf.bitcast(_import_capsule(array.view(UINT16).__dlpack__()), tf.bfloat16)  # NumPy exports none.
+
+    def from_immutable(self, array: Any) -> Any:
+        usable = array.size and array.unsafe_buffer_pointer() % ALIGNMENT == 0 and np.asarray(array).flags.c_contiguous
+        return _import_capsule(array.__dlpack__()) if usable else None
 
     def to_cupy(self, array: Any, queue: Queue) -> Any:
         # The export waits for TensorFlow's work; it must be a capsule, since __dlpack__ refuses a stream.

@@ -72,6 +72,9 @@ class _Torch(Framework):
         except ValueError:  # A negative stride on an axis of one element, which NumPy calls contiguous.
             return torch.from_numpy(array.copy())
 
+    def from_immutable(self, array: Any) -> Any:
+        return torch.from_dlpack(array)
+
     def to_cupy(self, array: Any, queue: Queue) -> Any:
         with torch.cuda.device(queue.gpu.index):
             return queue.gpu.cupy.from_dlpack(_readable(array))

@@ -15,7 +15,12 @@ THREADS = 256
 MAX_BLOCKS = 2**31 - 1
 
 _FOLDER = Path(__file__).parent
-_TYPES = {"int": np.dtype(np.int32), "float": np.dtype(np.float32), "i64": np.dtype(np.int64), **STRUCTS}
+_TYPES: dict[str, np.dtype] = {
+    "int": np.dtype(np.int32),
+    "float": np.dtype(np.float32),
+    "i64": np.dtype(np.int64),
+    **STRUCTS,
+}
 
 
 class Parameter(NamedTuple):

@@ -47,7 +47,7 @@ def values_of(array):
     )
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(NAMES, 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(NAMES, 2)))
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "bool", "float16", "bfloat16", "float32", "int32"])
 def test_every_pair_shares_memory(source, target, dtype):
     values = noise(5, 7, 3, dtype=dtype)
@@ -146,7 +146,7 @@ def test_no_framework_is_imported_unasked():
 
 
 def test_a_missing_framework():
-    code = "import sys, numpy; sys.modules['jax'] = None; import gpuvision; gpuvision.interop.convert(numpy.ones(1), 'jax')"
+    code = "import sys, numpy, gpuvision as gv; sys.modules['jax'] = None; gv.interop.convert(numpy.ones(1), 'jax')"
     assert "ImportError: to='jax' needs jax" in run_python(code, check=False).stderr
 
 

@@ -99,7 +99,8 @@ def test_kernels_under_the_sanitizers():
     selection = "(random_chains and (0 or 1 or 2)) or extreme_scales and bicubic or share_a_batch"
     code = f"""
         import sys, pytest
-        sys.exit(pytest.main(["-qsx", "tests/test_fusion.py", "tests/test_resize.py", "--backend=emulated", "-k", {selection!r}]))
+        files = ["tests/test_fusion.py", "tests/test_resize.py"]
+        sys.exit(pytest.main(["-qsx", *files, "--backend=emulated", "-k", {selection!r}]))
     """
     assert " passed" in run_python(code, **sanitizer_environment()).stdout
 

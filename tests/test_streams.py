@@ -47,7 +47,7 @@ def test_batches_from_files_are_ordered_and_never_overwritten(install, name):
         assert labels.use().tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations([*FRAMEWORKS, "cupy"], 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations([*FRAMEWORKS, "cupy"], 2)))
 def test_convert_shares_memory_and_orders_streams(install, source, target):
     classes = {name: install(name) for name in {source, target} - {"cupy"}}
     with cupy_double.Stream(non_blocking=True):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._errors import DecodeError
-from ..interop._convert import to_host
 from ..interop._framework import framework_of
 from ._header import Header, read_header
 from ._modes import ImageReadMode, parse_mode
@@ -87,7 +86,7 @@ def _as_bytes(data: Any) -> bytes:
     if framework is not None:
         if framework.name == "tensorflow" and data.dtype.name == "string" and data.shape == ():
             return bytes(data.numpy())
-        array = to_host(data, framework)
+        array = framework.download(data)
         if array.dtype == np.uint8 and array.ndim == 1:
             return array.tobytes()
         raise TypeError(f"an encoded image is a 1-D uint8 array, got {array.dtype} of shape {array.shape}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop._convert import place, to_host
+from ..interop._convert import place
 from ..interop._dtypes import is_bfloat16
 from ..interop._framework import Framework, framework_named, framework_of
 from ..interop._gpu import HOST
@@ -187,4 +187,4 @@ def _is_numeric(leaf: Any) -> bool:
 def _on_host(leaf: Any) -> np.ndarray:
     array = plain_array(leaf)
     framework = framework_of(array)
-    return np.asarray(array) if framework is None else to_host(array, framework)
+    return np.asarray(array) if framework is None else framework.download(array)

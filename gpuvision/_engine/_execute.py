@@ -13,7 +13,7 @@ import numpy as np
 from .._codecs._gpu_decoder import DecoderOptions
 from .._devices import warn_copy
 from .._errors import DecodeError
-from ..interop._convert import gpu_queue, to_host
+from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
 from ..plan._planner import Job
@@ -50,7 +50,7 @@ def compute(image: Pending, call: Call) -> Any:
         # The commonest call by far, and the shortest, so it skips the bookkeeping of `execute`.
         framework = NUMPY if form.framework.name == "dlpack" else form.framework
         buffer, (target,) = _allocate((image,), form, False, framework, None)
-        cpu_backend().run((Job(image.source, image.steps, target),))
+        cpu_backend().run_one(image.source, image.steps, target)
         return _present(framework.publish(buffer, None), form)
     output = Output((image,), form, call.device_for((image,)))
     for error in execute([output], call).values():
@@ -143,7 +143,7 @@ def _allocate(
 
 def _on_host(source: ArraySource, downloads: dict[int, np.ndarray]) -> ArraySource:
     if id(source.array) not in downloads:
-        downloads[id(source.array)] = to_host(source.array, framework_of(source.array))  # type: ignore[arg-type]
+        downloads[id(source.array)] = convert(source.array, "numpy")
     array = downloads[id(source.array)][source.picked]
     return ArraySource(array, view_of_numpy(array), source.layout)
 
@@ -173,7 +173,7 @@ def overwrite(image: Pending, call: Call) -> bool:
     assert framework is not None
     extents = zip((source.height, source.width, source.channels), pixels[1:4], strict=True)
     overlaps = any(size > 1 and not stride for size, stride in extents) or len(set(pixels.frames)) < len(pixels.frames)
-    is_copy_or_locked = framework is NUMPY and not (pixels.owner is source.array and source.array.flags.writeable)
+    is_copy_or_locked = framework is NUMPY and not (source.array.flags.writeable and pixels.owner is source.array)
     if (
         overlaps
         or is_copy_or_locked

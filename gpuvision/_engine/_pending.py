@@ -167,7 +167,7 @@ def is_pil(leaf: Any) -> bool:
 
 def lift(leaf: Any, layout: str | None = None) -> Pending:
     """Any image, as a chain of no steps. `layout` is for a bare array."""
-    cls = type(leaf)
+    cls: Any = type(leaf)
     if cls is EncodedImage or isinstance(leaf, EncodedImage):
         source = FileSource(leaf._read(), leaf.path, PILLOW_MODES[leaf.mode], leaf.apply_exif_orientation)
         return Pending(source, (), source.height, source.width, source.channels, source.dtype, _DECODED)
@@ -187,15 +187,16 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
 
 
 @cache
-def is_tensor_subclass(wrapper: type) -> bool:
+def is_tensor_subclass(wrapper: Any) -> bool:
     return issubclass(wrapper, loaded_torch_classes("TVTensor"))
 
 
 def plain_array(leaf: Any) -> Any:
     """The array that a tv_tensor holds. Anything else stays as it is."""
-    if not isinstance(leaf, TVTensor):
+    cls: Any = type(leaf)
+    if not issubclass(cls, TVTensor):
         return leaf
-    return leaf.as_subclass(sys.modules["torch"].Tensor) if is_tensor_subclass(type(leaf)) else leaf.data
+    return leaf.as_subclass(sys.modules["torch"].Tensor) if is_tensor_subclass(cls) else leaf.data
 
 
 def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> Pending:

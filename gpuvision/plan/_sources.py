@@ -14,6 +14,7 @@ from .._errors import DecodeError
 from ..interop._dtypes import UINT8
 from ..interop._framework import View
 from ..interop._gpu import HOST, Queue
+from ..interop._host_memory import address_of
 
 # (top, left, bottom, right), ends excluded.
 Window = tuple[int, int, int, int]
@@ -104,7 +105,7 @@ class PilSource(Source):
         whole = bottom - top == self.height and right - left == self.width
         array = self._pillow.pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
         y_stride, x_stride, channel_stride = array.strides
-        origin = array.ctypes.data - top * y_stride - left * x_stride
+        origin = address_of(array) - top * y_stride - left * x_stride
         return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
 
 
@@ -184,7 +185,7 @@ class FileSource(Source):
             except DecodeError as error:
                 error.path = self.path
                 raise
-        return self.displayed(array.ctypes.data, array.strides, stored, array)
+        return self.displayed(address_of(array), array.strides, stored, array)
 
 
 _UPSIDE_DOWN, _MIRRORED = (3, 4, 6, 7), (2, 3, 7, 8)

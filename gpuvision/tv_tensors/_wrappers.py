@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._devices import parse_device, resolve_device
-from ..interop._convert import place, to_host
+from ..interop._convert import place
 from ..interop._dtypes import as_dtype
 from ..interop._framework import framework_named, framework_of
 from ..interop._gpu import HOST
@@ -75,7 +75,7 @@ class TVTensor(metaclass=_IncludesTorchTwin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         framework = framework_of(self.data)
         assert framework is not None
-        return np.array(to_host(self.data, framework), dtype, copy=copy)
+        return np.array(framework.download(self.data), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)

@@ -28,7 +28,7 @@ def _content_at(axis: Any, border: int, i: int) -> int:
 
 
 @helper
-def index_range(axis: Any, low: int, high: int) -> tuple[int, int]:
+def index_range(axis: Any, low: int, high: int) -> tuple[Any, Any]:
     """The output indices that lie in [low, high) on the canvas."""
     first, length = low - axis.origin if axis.step > 0 else axis.origin - high + 1, int64(axis.length)
     end = first + high - low

@@ -1,5 +1,7 @@
 """The last part of every stage: crop, flip and pad, run the pointwise program, and store."""
 
+from typing import Any
+
 from numpy import float32, int32, int64
 
 from ._codes import Border, Element
@@ -25,7 +27,7 @@ def _mirror(source: int, target: int, n: int) -> None:
 
 
 @kernel
-def place(table: bytes, programs: bytes, blended: int, blended_width: int, routines_address: int) -> int:
+def place(table: bytes, programs: bytes, blended: int, blended_width: int, routines_address: int) -> Any:
     """Run one row. If its filter blends, `blended` holds what `resample` made.
 
     Returns DONE, OUT_OF_MEMORY or, before it has written anything, the slot of a routine that must be compiled first.

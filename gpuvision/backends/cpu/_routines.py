@@ -23,7 +23,7 @@ _addresses = np.zeros(max(_FUNCTIONS) + 1, np.int64)
 ADDRESS = _addresses.ctypes.data
 
 _compiled = cache(routine)
-_in_use = []
+_in_use: list[object] = []
 
 
 def provide(slot: int) -> None:

@@ -9,10 +9,11 @@ from numba import int64, typeof
 from ..._errors import DecodeError
 from ..._threads import for_each
 from ...interop._dtypes import UINT8
-from ...interop._host_memory import aligned_empty
+from ...interop._host_memory import address_of, aligned_empty
 from ...plan._planner import Job, plan, scratch_pixels, union
-from ...plan._sources import Pixels
+from ...plan._sources import Pixels, Source
 from ...plan._stage import Stage
+from ...plan._steps import Step
 from . import _routines
 from ._move import move
 from ._place import DONE, place
@@ -39,14 +40,20 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
         for position, stages in zip(positions, plans, strict=True):
             _run_frames(stages, pixels, jobs[position].target, threaded=len(jobs) == 1)
 
-    if len(jobs) == 1:
-        run_source((0,))
-    else:
-        by_source: dict[int, list[int]] = {}
-        for position, job in enumerate(jobs):
-            by_source.setdefault(id(job.source), []).append(position)
-        for_each(run_source, list(by_source.values()))
+    by_source: dict[int, list[int]] = {}
+    for position, job in enumerate(jobs):
+        by_source.setdefault(id(job.source), []).append(position)
+    for_each(run_source, list(by_source.values()))
     return errors
+
+
+def run_one(source: Source, steps: Sequence[Step], target: Pixels) -> None:
+    stages = plan(source, steps)
+    pixels = source.read(stages[0].window)
+    if len(stages) == 1 and len(target.frames) == 1:
+        _run_stage(stages[0], stages[0].row(pixels, pixels.frames[0], target, 0, 0))
+    else:
+        _run_frames(stages, pixels, target, threaded=True)
 
 
 def _run_frames(stages: list[Stage], source: Pixels, target: Pixels, threaded: bool) -> None:
@@ -60,7 +67,7 @@ def _run_frames(stages: list[Stage], source: Pixels, target: Pixels, threaded: b
         _run_stage(stages[-1], stages[-1].row(reading, offset, target, target.frames[frame], 0))
 
     frames = range(len(target.frames))
-    if threaded and len(frames) > 1:
+    if threaded:
         for_each(run_frame, frames)
     else:
         for frame in frames:
@@ -75,7 +82,7 @@ def _run_stage(stage: Stage, row: bytes) -> None:
         like = _BYTE if stage.source_dtype == UINT8 else _FLOAT
         width = width + 15 & -16
         blended = np.empty(height * (stage.source_channels * width + 63 & -64) * like.itemsize + 64, UINT8)
-        address = blended.ctypes.data + 63 & -64
+        address = address_of(blended) + 63 & -64
         done = resample(row, like, address, width) and _place(row, stage.program, address, width)
     else:
         done = _place(row, stage.program, 0, 0)

@@ -170,9 +170,9 @@ class Transform:
         Pixels are computed only if your own code in the chain needs them.
         """
         call = self._batch_call(to, device)
-        call.log = log = []
+        call.log = []
         collate_samples(self._record_batch([sample], seed, 0, None, call), call, None, stacked=False)
-        return "\n".join(log)
+        return "\n".join(call.log)
 
     def warmup(self, sample: Any = None, *, to: str | None = None, device: Any = None) -> None:
         """Compile the kernels and start the decoder now, so that the first request does not wait for them.
@@ -208,9 +208,8 @@ class Transform:
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         """Draw for each sample and append the steps to its pending images."""
         probability, check_inputs = self._probability, self.check_inputs
-        make_params, transform = self.make_params, self.transform
-        if len(samples) > 1 and self._draws_nothing:
-            transform = _remembering(transform)
+        make_params = self.make_params
+        transform = _remembering(self.transform) if len(samples) > 1 and self._draws_nothing else self.transform
         for sample in samples:
             if sample.error is not None:
                 continue

@@ -56,10 +56,10 @@ def parse_size(size: Any, name: str = "size") -> tuple[int, int]:
 
 def parse_padding(padding: Any) -> tuple[int, int, int, int]:
     """(left, top, right, bottom), from one, two or four numbers."""
-    amounts = list(padding) if isinstance(padding, tuple | list) else [padding]
+    amounts = [whole_number(n, "padding") for n in (padding if isinstance(padding, (tuple, list)) else [padding])]
     if len(amounts) not in (1, 2, 4):
         raise ValueError(f"padding must be one number, (x, y) or (left, top, right, bottom), got {padding!r}")
-    left, top, right, bottom = (whole_number(amount, "padding") for amount in (amounts * 4)[:4])
+    left, top, right, bottom = (amounts * 4)[:4]
     return left, top, right, bottom
 
 
@@ -90,7 +90,7 @@ def check_per_channel(values: Sequence[Any], channels: int, name: str) -> None:
 
 def parse_fill(fill: Any, channels: int, dtype: np.dtype) -> tuple[Any, ...]:
     """The fill's values as `dtype` holds them."""
-    return _held_fill(numbers_in(0 if fill is None else fill, "fill"), channels, dtype)
+    return _held_fill((0,) if fill is None else numbers_in(fill, "fill"), channels, dtype)
 
 
 @lru_cache(maxsize=256)

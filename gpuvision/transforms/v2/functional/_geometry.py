@@ -10,6 +10,7 @@ from ....raw_kernels._table import Border
 from ._arguments import Fill, parse_border, parse_fill, parse_padding, parse_size
 from ._dispatch import functional
 
+_CONSTANT, _REFLECT, _SYMMETRIC = map(int, (Border.CONSTANT, Border.REFLECT, Border.SYMMETRIC))
 _HORIZONTAL, _VERTICAL = Flip(vertical=False), Flip(vertical=True)
 
 
@@ -21,8 +22,8 @@ def record_crop(image: Pending, top: int, left: int, height: int, width: int, fi
         checked_size(height, width)
         # However far outside the rectangle lies, it needs no more padding than its own size.
         top, left = min(max(top, -height), image.height), min(max(left, -width), image.width)
-        beyond = (-top, -left, top + height - image.height, left + width - image.width)
-        image = _record_pad(image, *(max(amount, 0) for amount in beyond), int(Border.CONSTANT), fill)
+        bottom, right = max(top + height - image.height, 0), max(left + width - image.width, 0)
+        image = _record_pad(image, max(-top, 0), max(-left, 0), bottom, right, _CONSTANT, fill)
         top, left = max(top, 0), max(left, 0)
     if height == image.height and width == image.width:
         return image
@@ -35,7 +36,7 @@ def _coordinate(value: Any, image: Pending) -> int:
 
 
 def _record_pad(image: Pending, top: int, left: int, bottom: int, right: int, border: int, fill: Fill) -> Pending:
-    values = parse_fill(fill, image.channels, image.dtype) if border == Border.CONSTANT else (0,)
+    values = parse_fill(fill, image.channels, image.dtype) if border == _CONSTANT else (0,)
     if not (top or left or bottom or right):
         return image
     step = Pad(top, left, bottom, right, border, values)
@@ -88,16 +89,16 @@ def pad(
     border, is_pil = parse_border(padding_mode), inpt.form.pil_mode is not None
     height, width = top + inpt.height + bottom, left + inpt.width + right
     checked_size(height, width)
-    if border != Border.CONSTANT and not is_pil and isinstance(fill, Sequence) and len(fill) > 1:
+    if border != _CONSTANT and not is_pil and isinstance(fill, Sequence) and len(fill) > 1:
         raise ValueError(f"a fill per channel needs padding_mode='constant', got {padding_mode!r}")
 
     # torchvision crops first for these, so that what is cut away is not mirrored back in.
-    if border == Border.SYMMETRIC or (is_pil and border != Border.CONSTANT):
+    if border == _SYMMETRIC or (is_pil and border != _CONSTANT):
         kept = inpt.height + min(top, 0) + min(bottom, 0), inpt.width + min(left, 0) + min(right, 0)
         inpt = record_crop(inpt, max(-top, 0), max(-left, 0), *kept)
         left, top, right, bottom = (max(amount, 0) for amount in (left, top, right, bottom))
-    if border >= Border.REFLECT and not is_pil:
-        lost = border == Border.REFLECT
+    if border >= _REFLECT and not is_pil:
+        lost = border == _REFLECT
         if max(top, bottom) > inpt.height - lost or max(left, right) > inpt.width - lost:
             raise ValueError(
                 f"padding {padding} is more than {padding_mode!r} can mirror from a {inpt.height}x{inpt.width} image; "

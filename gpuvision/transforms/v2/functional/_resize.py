@@ -97,13 +97,14 @@ def _alpha_step(image: Pending, op: Op) -> Pending:
 
 
 @lru_cache(maxsize=256)
-def _cached_sides(size: Any, max_size: int | None, types: Any) -> list[int]:
+def _cached_sides(size: Any, max_size: int | None, whole: bool) -> list[int]:
+    """`whole` keeps 8.0, which is an error, from being found under 8."""
     return requested_sides(size, max_size)
 
 
 def _sides(size: Any, max_size: int | None) -> list[int]:
     if type(size) is list or type(size) is tuple:
-        return _cached_sides(tuple(size), max_size, type(sum(size)))
+        return _cached_sides(tuple(size), max_size, type(sum(size)) is int)
     return requested_sides(size, max_size)
 
 
