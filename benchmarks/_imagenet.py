@@ -13,7 +13,7 @@ from PIL import Image
 from gpuvision import io
 from gpuvision._codecs import _nvimgcodec
 from gpuvision._engine._call import Call
-from gpuvision.plan._planner import plan
+from gpuvision.plan._planner import window_of
 from gpuvision.transforms import v2
 
 from ._harness import MEAN, STD, Work
@@ -40,7 +40,7 @@ def window_decode(task: str, files: Sequence[bytes]) -> Work:
     """Only the decoder, on windows such as the chain asks for."""
     samples = our_chain(task)._record_batch([io.EncodedImage(data) for data in files], 0, 0, None, Call())
     images = [sample.leaves[0] for sample in samples]
-    windows = [image.source.stored_window(plan(image.source, image.steps)[0].window) for image in images]
+    windows = [image.source.stored_window(window_of(image.source, image.steps)) for image in images]
 
     def work() -> None:
         for data, window in zip(files, windows, strict=True):

@@ -8,7 +8,7 @@ from ._random import manual_seed, rng
 from ._threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import interop, io, transforms, tv_tensors
+    from . import interop, io, recipes, transforms, tv_tensors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "interop",
     "io",
     "manual_seed",
+    "recipes",
     "rng",
     "set_num_threads",
     "transforms",

@@ -68,6 +68,14 @@ class Stream:
             return low + (self.bits() * (high - low) >> 64)
         return self._numpy().integers(low, high, size, **kwargs)
 
+    def shuffled(self, count: int) -> list[int]:
+        """`range(count)` in a random order. It is `permutation`, without the cost of a NumPy generator."""
+        order, bits = list(range(count)), self.bits()
+        for i in range(1, count):
+            bits, j = divmod(self.bits() if i > 11 else bits, i + 1)  # 12! leaves 35 of the bits to spare
+            order[i], order[j] = order[j], order[i]
+        return order
+
     def _numpy(self) -> Any:
         import numpy as np
 

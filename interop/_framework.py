@@ -101,6 +101,11 @@ class Framework:
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return self.from_numpy(buffer) if queue is None else self.from_cupy(buffer, queue)
 
+    def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
+        """(x - offset) @ matrix at full precision, for each run x of `array` that is as long as `offset`."""
+        centred = array.reshape(-1, len(offset)) - offset
+        return (centred @ matrix.astype(centred.dtype, copy=False)).reshape(array.shape)
+
     def note_write(self, array: Any) -> None:
         """Tell the library that we changed `array` in place."""
 

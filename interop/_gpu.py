@@ -205,6 +205,11 @@ class Queue:
         except MemoryError as error:
             raise MemoryError(f"{device_name(self.gpu.index)}: {error} {OUT_OF_MEMORY_ADVICE}") from error
 
+    def zeros(self, shape: Sequence[int]) -> Any:
+        array = self.empty(shape)
+        array.data.memset_async(0, array.nbytes, self.stream)
+        return array
+
     def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """Pinned host memory to fill and then `upload`."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize

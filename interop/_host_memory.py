@@ -51,7 +51,7 @@ def _large_block(size: int) -> np.ndarray:
 
 def address_of(array: np.ndarray) -> int:
     try:
-        return _addressof(_first_byte(array))  # Several times faster, where it applies.
+        return _addressof(_first_byte(array))  # type: ignore[arg-type]  # Several times faster, where it applies.
     except (TypeError, ValueError, BufferError):
         return array.ctypes.data
 

@@ -68,6 +68,10 @@ class _Jax(Framework):
             array = _narrow(array, dtype)
         return jax.dlpack.from_dlpack(queue.gpu.lend(packed_on_gpu(array)))
 
+    def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return super().linear_map(array, *jax.device_put((offset, matrix), array.sharding))
+
     def gpu_problem(self) -> str | None:
         try:
             jax.local_devices(backend="gpu")

@@ -122,6 +122,10 @@ class _Torch(Framework):
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return buffer
 
+    def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
+        centred = array.reshape(-1, len(offset)) - offset
+        return (centred @ matrix.to(centred.dtype)).reshape(array.shape)
+
     def note_write(self, array: Any) -> None:
         if not array.is_inference():
             torch.autograd.graph.increment_version(array)

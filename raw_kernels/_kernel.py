@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._table import ENUMS, STRUCTS
+from ._table import ENUMS, HISTOGRAM_BINS, LINK, STRUCTS
 
 # A contracted multiply-add would round differently from the CPU kernels, and from the same steps run one by one.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -30,17 +30,22 @@ class Parameter(NamedTuple):
 
 
 class Kernel:
-    """The `__global__` function `name`, in the file `name`.cu."""
+    """The `__global__` function `name`, in the file `name`.cu.
 
-    def __init__(self, name: str, text: str | None = None) -> None:
+    Without `all_ops` it lacks the instructions from `Op.CLAMP` on, and so needs fewer registers and compiles sooner.
+    """
+
+    def __init__(self, name: str, text: str | None = None, all_ops: bool = False) -> None:
         self.name = name
+        self.all_ops = all_ops
         self._text = text
 
     @cached_property
     def source(self) -> str:
         """One translation unit. Headers are pasted in, because CuPy's cache does not notice edits to them."""
         text = self._text or (_FOLDER / f"{self.name}.cu").read_text()
-        return _prelude() + _paste_includes(text, set()).replace("ASSERT_TABLE_LAYOUT;", _layout_assertions())
+        body = _paste_includes(text, set()).replace("ASSERT_TABLE_LAYOUT;", _layout_assertions())
+        return f"constexpr bool ALL_OPS = {int(self.all_ops)};\n{_prelude()}{body}"
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -90,7 +95,7 @@ def _paste_includes(text: str, seen: set[str]) -> str:
 
 
 def _prelude() -> str:
-    lines = [f"constexpr int THREADS = {THREADS};"]
+    lines = [f"constexpr int THREADS = {THREADS}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS};"]
     for enum in ENUMS:
         members = ", ".join(f"{member.name} = {member.value}" for member in enum)
         lines.append(f"enum class {enum.__name__} : int {{ {members} }};")

@@ -28,8 +28,16 @@ class Element(IntEnum):
     FLOAT64 = 12
 
 
+class Statistic(IntEnum):
+    """What a stage may store in place of elements, for each channel. statistics.cuh has the layouts."""
+
+    SUM = 13
+    RANGE = 14
+    HISTOGRAM = 15
+
+
 class Filter(IntEnum):
-    """Resampling filters. Those before LINEAR pick one pixel; from TRIANGLE on they widen when shrinking."""
+    """How a stage makes its canvas. Filters before LINEAR pick one pixel; TRIANGLE to HAMMING widen when shrinking."""
 
     NONE = 0
     NEAREST = 1
@@ -45,6 +53,17 @@ class Filter(IntEnum):
     LANCZOS = 10
     BOX = 11
     HAMMING = 12
+    # These have settings, which blur.cu and warp.cu explain.
+    BLUR = 13
+    WARP = 14
+
+
+class Rim(IntEnum):
+    """What a warp makes of taps outside the image."""
+
+    ZERO = 0
+    FADE = 1  # They are zero, and the sum then fades to the fill by their share of the weight.
+    CUT = 2  # They repeat the edge, but a position outside the image is the fill.
 
 
 class Border(IntEnum):
@@ -60,7 +79,8 @@ class Border(IntEnum):
 class Op(IntEnum):
     """Pointwise instructions, each stored as 32-bit words: the code, the number of arguments, the arguments.
 
-    Where the arguments are per channel, the last one serves all later channels.
+    Where the arguments are per channel, the last one serves all later channels. A "corner" is four integers: where the
+    image's first line and column lie on the canvas, each followed by its direction. A "link" is `LINK`.
     """
 
     MULTIPLY = 0  # per channel
@@ -77,6 +97,24 @@ class Op(IntEnum):
     PREMULTIPLY = 11  # by the last channel, on 0-255
     UNPREMULTIPLY = 12
     REPEAT_CHANNEL = 13  # the new count, at most 4, as an integer; all become copies of the first
+    CLAMP = 14  # lowest, highest; NaN stays
+    WRAP = 15  # modulo 256
+    SOLARIZE = 16  # threshold, white
+    POWER = 17  # the exponent, and the factor for a negative base
+    GRAY = 18  # the weights of red, green and blue; leaves one channel
+    SATURATE = 19  # GRAY's weights, the shares of colour and of gray, and whether gray is rounded down
+    HUE = 20  # sixths of a turn, in [0, 6]
+    PICK_CHANNELS = 21  # the old index of each new channel, at most 4, as integers
+    FILL_INSIDE = 22  # as FILL_OUTSIDE
+    GRID_MASK = 23  # a corner; cosine, sine, x shift, y shift, tile, hole
+    NOISE = 24  # a corner, two keys and the first frame as integers; then see positions.cuh
+    BLEND_MEAN = 25  # a link to a SUM; the share of the value, the share of the mean, and the sum's divisor
+    STRETCH = 26  # a link to a RANGE; 1 / white
+    LOOK_UP = 27  # a link to a HISTOGRAM
+    # These take a link to another image, then top, bottom, left, right, first and end channel as integers.
+    PASTE = 28
+    ADD_OTHER = 29  # and the other's weight
+    SHARPEN = 30  # the value is the sum of the other's 3x3 pixels; the smoothed copy's share, and whether it is rounded
 
 
 AXIS = np.dtype(
@@ -100,15 +138,21 @@ ROW = np.dtype(
             "target_element",
             "source_channels",
             "target_channels",
+            "settings",
             "program_start",
             "program_end",
+            "frame",
         )
     ],
     align=True,
 )
 
 STRUCTS = {"Axis": AXIS, "Row": ROW}
-ENUMS = (Element, Filter, Border, Op)
+ENUMS = (Element, Statistic, Filter, Rim, Border, Op)
+
+# Other memory that a program reads: where canvas position (0, 0) would be, the y, x and channel strides, the element.
+LINK = struct.Struct("=4qi")
+HISTOGRAM_BINS = 256
 
 
 def _struct_format(dtype: np.dtype) -> str:

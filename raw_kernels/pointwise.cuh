@@ -1,46 +1,38 @@
 // A row's pointwise program, run in registers. A block works on one row, so no branch here diverges.
-#include "elements.cuh"
+#include "colour.cuh"
+#include "positions.cuh"
+#include "statistics.cuh"
 
-struct Arguments {
-    const int* __restrict__ words;
-    int count;
-
-    DEVICE float operator[](int k) const { return __int_as_float(words[k]); }
-    DEVICE float per_channel(int first, int channel) const { return (*this)[min(first + channel, count - 1)]; }
-};
-
-template <typename Function>
-DEVICE void map_values(Quad& quad, int channels, Function function) {
-    FOR_CHANNELS(c, channels) FOR_PIXELS(p) quad.value[c][p] = function(quad.value[c][p]);
-}
-
-template <typename Function>
-DEVICE void map_per_channel(Quad& quad, int channels, Arguments arguments, Function function) {
-    FOR_CHANNELS(c, channels) {
-        const float argument = arguments.per_channel(0, quad.channel + c);
-        FOR_PIXELS(p) quad.value[c][p] = function(quad.value[c][p], argument);
+// The instructions from CLAMP on. Returns the number of channels left.
+DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Quad& quad) {
+    switch (op) {
+        case Op::CLAMP:
+            map_values(quad, channels, [=](float v) { return v < a[0] ? a[0] : v > a[1] ? a[1] : v; });
+            break;
+        case Op::WRAP: map_values(quad, channels, [](float v) { return v - 256.0f * floorf(v * 0x1p-8f); }); break;
+        case Op::SOLARIZE: map_values(quad, channels, [=](float v) { return v >= a[0] ? a[1] - v : v; }); break;
+        case Op::POWER:
+            map_pixels(quad, [=](Pixel& v, int) { FOR_CHANNELS(c, channels) v[c] = power(v[c], a[0], a[1]); });
+            break;
+        case Op::GRAY:
+            FOR_PIXELS(p) quad.value[0][p] = gray(quad.value[0][p], quad.value[1][p], quad.value[2][p], a);
+            channels = 1;
+            break;
+        case Op::SATURATE: saturate(quad, a); break;
+        case Op::HUE: map_pixels(quad, [=](Pixel& v, int) { turn_hue(v, a[0]); }); break;
+        case Op::PICK_CHANNELS: pick_channels(quad, a), channels = a.count; break;
+        case Op::FILL_INSIDE: fill(row, quad, channels, a, true); break;
+        case Op::GRID_MASK: grid_mask(row, quad, a); break;
+        case Op::NOISE: add_noise(row, quad, channels, a); break;
+        case Op::BLEND_MEAN: blend_mean(quad, channels, a); break;
+        case Op::STRETCH: stretch(quad, channels, a); break;
+        case Op::LOOK_UP: look_up(quad, channels, a); break;
+        case Op::PASTE:
+        case Op::ADD_OTHER:
+        case Op::SHARPEN: overlay(row, quad, channels, a, op); break;
+        default: break;
     }
-}
-
-template <typename Function>
-DEVICE void map_with_alpha(Quad& quad, int channels, Function function) {
-    FOR_PIXELS(p) {
-        const float alpha = channels == 2 ? quad.value[1][p] : quad.value[3][p];
-        FOR_CHANNELS(c, channels - 1) quad.value[c][p] = function(quad.value[c][p], alpha);
-    }
-}
-
-DEVICE float clamp(float value, float lowest, float highest) { return fminf(fmaxf(value, lowest), highest); }
-
-DEVICE void fill_outside(const Row& row, Quad& quad, int channels, Arguments arguments) {
-    const int y = row.y.origin + row.y.step * quad.y;
-    const bool row_inside = y >= arguments.words[0] && y < arguments.words[1];
-    FOR_PIXELS(p) {
-        const int x = row.x.origin + row.x.step * (quad.x + p);
-        if (!(row_inside && x >= arguments.words[2] && x < arguments.words[3])) {
-            FOR_CHANNELS(c, channels) quad.value[c][p] = arguments.per_channel(4, quad.channel + c);
-        }
-    }
+    return channels;
 }
 
 DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& quad) {
@@ -68,7 +60,7 @@ DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& 
                 map_values(quad, channels, [](float v) { return __uint_as_float(bfloat16_bits(v) << 16); });
                 break;
             case Op::TO_BOOL: map_values(quad, channels, [](float v) { return v != 0.0f ? 1.0f : 0.0f; }); break;
-            case Op::FILL_OUTSIDE: fill_outside(row, quad, channels, a); break;
+            case Op::FILL_OUTSIDE: fill(row, quad, channels, a, false); break;
             case Op::ADD_CHANNELS:
                 FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = c < channels ? quad.value[c][p] : 0.0f;
                 channels = a.words[0] - quad.channel;
@@ -85,6 +77,8 @@ DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& 
                     return alpha == 0.0f ? v : fminf(truncf(255.0f * v / alpha), 255.0f);
                 });
                 break;
+            default:
+                if constexpr (ALL_OPS) channels = run_augmentation(row, (Op)programs[at], a, channels, quad);
         }
     }
 }
@@ -95,3 +89,18 @@ DEVICE void finish(const Row& row, const int* __restrict__ programs, Quad& quad)
 }
 
 DEVICE int channel_groups(const Row& row) { return ceil_div(row.target_channels, GROUP); }
+
+// Consecutive threads take consecutive quads, so a warp's accesses are contiguous whatever the width.
+template <typename Function>
+DEVICE void for_each_quad(const Row& row, int first_tile, int blocks_per_row, int group, Function function) {
+    const int across = ceil_div(row.x.length, QUAD), height = row.y.length;
+    const int first = first_tile * THREADS + threadIdx.x, stride = blocks_per_row * THREADS;
+    const int down = stride / across, right = stride % across;
+    for (int y = first / across, column = first % across; y < height;) {
+        Quad quad;
+        quad.y = y, quad.x = column * QUAD, quad.channel = group * GROUP;
+        function(quad);
+        y += down, column += right;
+        if (column >= across) ++y, column -= across;
+    }
+}

@@ -164,7 +164,7 @@ DEVICE void make_tile(const Row& row, Shared& shared, const int* __restrict__ pr
 }
 
 // Four blocks per multiprocessor would leave 64 registers, and that spills.
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, ALL_OPS ? 2 : 3)
 resample(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     __shared__ Shared shared;
     __shared__ Row row;

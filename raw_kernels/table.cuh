@@ -27,12 +27,20 @@ struct Row {
     Border border;
     Element source_element, target_element;
     int source_channels, target_channels;
-    int program_start, program_end;  // words
+    int settings, program_start, program_end;  // words; the filter's settings come just before the program
+    int frame;                                 // among the image's leading dimensions
 };
 
 ASSERT_TABLE_LAYOUT;
 
 constexpr int OUTSIDE = -1;
+
+// Any index, mirrored into [0, size) without repeating the edge.
+DEVICE int reflect(int at, int size) {
+    if (size == 1) return 0;
+    while (at < 0 || at >= size) at = at < 0 ? -at : 2 * (size - 1) - at;
+    return at;
+}
 
 // The resized coordinate that output index i shows, or OUTSIDE for constant padding and for i past the end.
 DEVICE int content_at(const Axis& axis, Border border, int i) {

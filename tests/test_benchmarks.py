@@ -20,7 +20,7 @@ def test_the_host_benchmark_runs_the_whole_gpu_path():
     with contextlib.ExitStack() as stack:
         host.idle_gpu(stack)
         launched = []
-        host._cuda.KERNELS["resample"].launch = lambda queue, blocks, *rest: launched.append(blocks)
+        host._cuda.KERNELS["resample", False].launch = lambda queue, blocks, *rest: launched.append(blocks)
         for build in (host.everything, host.without_files):
             build(_imagenet.our_chain("train"), [jpeg(40, 50)] * 2)()
     assert launched == [2 * 49] * 2

@@ -32,16 +32,16 @@ def compile_log(source, architecture, options=OPTIONS):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
-@pytest.mark.parametrize("name", KERNELS)
-def test_compiles_cleanly(name, architecture):
-    log = compile_log(KERNELS[name].source, architecture)
+@pytest.mark.parametrize(("name", "all_ops"), KERNELS)
+def test_compiles_cleanly(name, all_ops, architecture):
+    log = compile_log(KERNELS[name, all_ops].source, architecture)
     assert "warning" not in log.lower(), log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
     assert int(re.search(r"Used (\d+) registers", log)[1]) * THREADS <= 65536
 
 
 def test_every_source_file_is_a_kernel_in_use():
-    assert {path.stem for path in Path(_kernel.__file__).parent.glob("*.cu")} == set(KERNELS)
+    assert {path.stem for path in Path(_kernel.__file__).parent.glob("*.cu")} == {name for name, _ in KERNELS}
 
 
 def test_a_struct_that_drifts_from_the_table_does_not_compile():

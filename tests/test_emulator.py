@@ -31,10 +31,10 @@ def run_toy(body, count=256):
 
 
 def plant(monkeypatch, name, correct, faulty):
-    assert correct in KERNELS[name].source
+    assert correct in KERNELS[name, False].source
     kernel = Kernel(name)
-    kernel.source = KERNELS[name].source.replace(correct, faulty)
-    monkeypatch.setitem(KERNELS, name, kernel)
+    kernel.source = KERNELS[name, False].source.replace(correct, faulty)
+    monkeypatch.setitem(KERNELS, (name, False), kernel)
 
 
 @pytest.mark.parametrize("barrier", range(5))
@@ -52,17 +52,18 @@ def test_each_barrier_in_resample_is_missed_when_removed(monkeypatch, barrier):
         batch = Each().batch(list(zip(images, range(32), strict=True)), collate="list", device=device)
         return [convert(image, "numpy").tobytes() for image in batch]
 
-    pieces = KERNELS["resample"].source.split("__syncthreads();")
+    pieces = KERNELS["resample", False].source.split("__syncthreads();")
     assert len(pieces) == 6
     kernel = Kernel("resample")
     kernel.source = (
         "__syncthreads();".join(pieces[: barrier + 1]) + ";" + "__syncthreads();".join(pieces[barrier + 1 :])
     )
-    monkeypatch.setitem(KERNELS, "resample", kernel)
+    monkeypatch.setitem(KERNELS, ("resample", False), kernel)
     with pytest.raises(AssertionError):
         for reverse in (False, True):
             with emulated_gpu(reverse):
-                assert run("gpu") == run("cpu")
+                agrees = run("gpu") == run("cpu")  # pytest would take minutes to show the difference
+                assert agrees
 
 
 def test_a_planted_overrun_is_caught(machine, monkeypatch):
@@ -163,7 +164,8 @@ def test_the_double_has_cupys_signatures():
     names = """empty asarray from_dlpack RawModule RawModule.get_function RawKernel.__call__ ndarray.set ndarray.get
         ndarray.view ndarray.copy ndarray.astype ndarray.min ndarray.max ndarray.__dlpack__ cuda.Device cuda.Event
         cuda.Stream cuda.Stream.from_external cuda.Stream.record cuda.Stream.wait_event cuda.UnownedMemory
-        cuda.MemoryPointer cuda.alloc_pinned_memory cuda.get_current_stream cuda.runtime.getDeviceProperties"""
+        cuda.MemoryPointer cuda.MemoryPointer.memset_async
+        cuda.alloc_pinned_memory cuda.get_current_stream cuda.runtime.getDeviceProperties"""
     for name in names.split():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
@@ -226,7 +228,8 @@ def test_cupy_arrays_are_worked_on_in_the_current_stream(machine):
 
 def test_selfcheck_runs_every_kernel_and_passes(machine, capsys):
     assert cli.main(["selfcheck"]) == 0, capsys.readouterr().out
-    assert set(machine.launches) == set(KERNELS) and machine.decodes
+    assert {source for source, _ in Gpu.get(0)._functions} == {kernel.source for kernel in KERNELS.values()}
+    assert machine.decodes
 
 
 def test_selfcheck_fails_on_a_wrong_kernel(machine, monkeypatch, capsys):

@@ -42,8 +42,48 @@ class Steps(v2.Transform):
         return inpt
 
 
+def with_seed(image, transform, seed):
+    """A random transform as a step that draws the same each time."""
+    return transform.random_map(image, np.random.default_rng(seed))
+
+
+def random_augmentation(draw, image):
+    channels, height, width = F.get_dimensions(image)
+    top, left, name = draw.randrange(height), draw.randrange(width), image.dtype.name
+    rows, columns = draw.randint(1, height - top), draw.randint(1, width - left)
+    sampling = draw.choice(["nearest", "bilinear", "bicubic"])
+    steps = [
+        (F.gaussian_blur, [draw.choice([1, 3, 9]), draw.choice([3, 75])], [draw.uniform(0.1, 3), draw.uniform(0.1, 9)]),
+        (F.rotate, draw.choice([90, draw.uniform(-180, 180)]), sampling, draw.random() < 0.5, None, 1),
+        (
+            F.affine,
+            draw.uniform(-9, 9),
+            [draw.uniform(-9, 9), 2],
+            draw.uniform(0.3, 4),
+            draw.uniform(-30, 30),
+            sampling,
+        ),
+        (F.erase, top, left, rows, columns, draw.choice([1, noise(rows, columns, channels)])),
+        (F.grid_mask, draw.randint(2, 9), 0.5, draw.uniform(-1, 1)),
+        (F.permute_channels, draw.sample(range(channels), channels)),
+        (with_seed, v2.RandomPerspective(p=1), draw.randrange(99)),
+        (with_seed, v2.ElasticTransform(9, [1, draw.choice([1, 2])], sampling), draw.randrange(99)),
+        (with_seed, v2.RandomErasing(1, value="random"), draw.randrange(99)),
+        draw.choice([(F.equalize,), (F.invert,), (F.posterize, 3), (F.solarize, 0.5), (F.adjust_gamma, 0.7, 1.1)]),
+    ]
+    if name == "uint8" or "float" in name:
+        steps.append((with_seed, v2.GaussianNoise(clip=draw.random() < 0.5), draw.randrange(99)))
+    if channels in (1, 3):
+        steps += [(function, draw.uniform(0, 2)) for function in (F.adjust_contrast, F.adjust_sharpness)]
+        steps += [(F.autocontrast,), (F.rgb_to_grayscale, draw.choice([1, 3]))]
+        steps += [(with_seed, t, draw.randrange(99)) for t in (v2.ColorJitter(0.5, 0.5, 0.5, 0.5), v2.AugMix())]
+    return draw.choice(steps)
+
+
 def random_step(draw, image):
     channels, height, width = F.get_dimensions(image)
+    if draw.random() < 0.4:
+        return random_augmentation(draw, image)
     kind = draw.choice(["crop", "crop", "flip", "pad", "resize", "resize", "dtype", "normalize"])
     if kind == "crop":
         top, left = draw.randint(-3, height - 1), draw.randint(-3, width - 1)

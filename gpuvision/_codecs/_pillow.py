@@ -94,3 +94,15 @@ def image_from(pixels: np.ndarray, mode: str, like: Image.Image | None = None) -
         if mode in ("P", "PA") and like.palette is not None:
             image.putpalette(like.getpalette(like.palette.mode) or [], like.palette.mode)
     return image
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int) -> bytes:
+    """(H, W, 1) or (H, W, 3) uint8 pixels, of any strides."""
+    if pixels.shape[2] == 3 and pixels.flags.c_contiguous:
+        image = Image.fromarray(pixels)
+    else:
+        planes = [Image.fromarray(np.ascontiguousarray(pixels[..., c])) for c in range(pixels.shape[2])]
+        image = Image.merge("RGB", planes) if len(planes) == 3 else planes[0]
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
+    return file.getvalue()

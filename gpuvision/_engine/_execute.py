@@ -16,6 +16,7 @@ from .._errors import DecodeError
 from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
+from ..plan._linked import Operand
 from ..plan._planner import Job
 from ..plan._sources import ArraySource, Pixels
 from ._call import Call
@@ -89,13 +90,13 @@ def _execute_group(
         buffer, targets = _allocate(output.images, output.form, output.stacked, framework, queue)
         buffers.append(buffer)
         for image, target in zip(output.images, targets, strict=True):
-            source = image.source
+            source, steps = image.source, image.steps
             if source.device is not None and source.device != device:
                 warn_copy(source.device, device)
-                if isinstance(source, ArraySource) and source.device != HOST:
-                    source = _on_host(source, downloads)
+                if source.device != HOST:
+                    source, steps = _on_host(source, steps, downloads)
             if target.frames:
-                jobs.append(Job(source, image.steps, target))
+                jobs.append(Job(source, steps, target))
                 images.append(image)
 
     errors = run_jobs(jobs, queue, call)
@@ -141,11 +142,19 @@ def _allocate(
     return buffer, [Pixels(address + i * step, y_stride, x_stride, channel_stride, frames) for i in range(len(images))]
 
 
-def _on_host(source: ArraySource, downloads: dict[int, np.ndarray]) -> ArraySource:
-    if id(source.array) not in downloads:
-        downloads[id(source.array)] = convert(source.array, "numpy")
-    array = downloads[id(source.array)][source.picked]
-    return ArraySource(array, view_of_numpy(array), source.layout)
+def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]) -> tuple[Any, tuple[Any, ...]]:
+    """A chain whose source, and any other image that it reads, is copied from its GPU."""
+    if isinstance(source, ArraySource) and source.device != HOST:
+        if id(source.array) not in downloads:
+            downloads[id(source.array)] = convert(source.array, "numpy")
+        array = np.broadcast_to(downloads[id(source.array)], source.array_shape)[source.picked]
+        source = ArraySource(array, view_of_numpy(array), source.layout)
+    return source, tuple(
+        step._replace(operand=Operand(*_on_host(step.operand.source, step.operand.steps, downloads)))
+        if getattr(step, "operand", None)
+        else step
+        for step in steps
+    )
 
 
 def _present(array: Any, form: Form) -> Any:

@@ -21,7 +21,7 @@ def describe(outputs: Sequence[Output]) -> list[str]:
 
 def _describe_image(image: Pending, device: int) -> list[str]:
     source = image.source
-    top, left, bottom, right = _planner.plan(source, image.steps)[0].window
+    top, left, bottom, right = _planner.window_of(source, image.steps)
     share = (bottom - top) * (right - left) / max(source.height * source.width, 1)
     window = f"window top={top} left={left} height={bottom - top} width={right - left} ({share:.0%} of the pixels)"
     if isinstance(source, FileSource):

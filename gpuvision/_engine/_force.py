@@ -7,7 +7,6 @@ from typing import Any
 
 from .._codecs._encoded import EncodedImage
 from ..interop._gpu import HOST
-from ..plan._steps import InPlace
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite
 from ._explain import describe
@@ -24,13 +23,20 @@ def finish(image: Pending, call: Call) -> Any:
 def _unchanged(image: Pending, call: Call) -> Any:
     """The caller's own object, if it is the result: untouched, or overwritten as the caller allowed."""
     steps, source = image.steps, image.source
-    if (steps and type(steps[0]) is not InPlace) or source.given_form is not image.form:
+    if (steps and not getattr(steps[0], "in_place", False)) or source.given_form is not image.form:
         return None
     if steps:
-        done = all(type(step) is InPlace for step in steps) and overwrite(image, call)
+        done = all(getattr(step, "in_place", False) for step in steps) and overwrite(image, call)
     else:
         done = call.device_for((image,)) == source.device
     return source.given if done else None
+
+
+def computed(image: Pending, call: Call | None = None) -> Pending:
+    """The same image as a chain of no steps, on an array that is computed now."""
+    form = image.form
+    array = finish(image.as_array(), call or Call())
+    return lift(array, form.layout).but(form=form, device=image.device)
 
 
 def stack_now(images: Sequence[Pending], call: Call) -> Pending:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from enum import Enum
 from functools import cache
@@ -12,8 +13,9 @@ import numpy as np
 from .._codecs._encoded import EncodedImage
 from .._codecs._modes import PILLOW_MODES
 from ..interop._framework import Framework, framework_named, framework_of
-from ..plan._sources import ArraySource, FileSource, PilSource, Source
-from ..plan._steps import Step
+from ..plan._sources import ArraySource, Blank, FileSource, PilSource, Source
+from ..plan._steps import Pad, Pattern, Step
+from ..raw_kernels._table import Border
 from ..tv_tensors import Image, TVTensor, Video
 from ..tv_tensors._wrappers import loaded_torch_classes
 
@@ -85,6 +87,12 @@ class Pending:
             setattr(image, name, value)
         return image
 
+    @staticmethod
+    def canvas(height: int, width: int, channels: int, dtype: np.dtype, fill: tuple[float, ...] = (0,)) -> Pending:
+        """A flat image that takes no memory."""
+        step = Pad(0, 0, height, width, int(Border.CONSTANT), fill)
+        return Pending(Blank(channels, dtype), (step,), height, width, channels, dtype, _DECODED)
+
     def as_array(self) -> Pending:
         """For results that PIL cannot hold."""
         return self.but(form=_DECODED) if self.form.pil_mode else self
@@ -93,7 +101,13 @@ class Pending:
         """The images along the first leading dimension."""
         source = self.source
         assert isinstance(source, ArraySource)
-        return [self.but(source=source.pick(index)) for index in range(source.lead[0])]
+        entries = [self.but(source=source.pick(index)) for index in range(source.lead[0])]
+        for k, step in enumerate(self.steps):
+            if isinstance(step, Pattern) and step.first_frame is not None:  # Each keeps the noise that it had.
+                for index, entry in enumerate(entries):
+                    moved = step._replace(first_frame=step.first_frame + index * math.prod(source.lead[1:]))
+                    entry.steps = (*entry.steps[:k], moved, *entry.steps[k + 1 :])
+        return entries
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -143,6 +157,7 @@ class Kind(Enum):
 
 _ARRAY = Kind.ARRAY
 _kinds: dict[type, Kind] = {}
+_with_kernels: set[type] = set()
 
 
 def kind_of(leaf: Any) -> Kind:
@@ -152,7 +167,15 @@ def kind_of(leaf: Any) -> Kind:
         return _kinds.setdefault(type(leaf), _classify(leaf))
 
 
+def treat_as_target(cls: type) -> None:
+    """A type with kernels of its own must reach them as it is, even if it is a kind of image."""
+    _with_kernels.add(cls)
+    _kinds.clear()
+
+
 def _classify(leaf: Any) -> Kind:
+    if _with_kernels.intersection(type(leaf).__mro__):
+        return Kind.TARGET
     if isinstance(leaf, Pending | EncodedImage | Image | Video) or is_pil(leaf):
         return Kind.IMAGE
     if isinstance(leaf, TVTensor):
@@ -176,7 +199,7 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
     kind = kind_of(leaf)
     if kind is _ARRAY:
         image = _lift_array(leaf, layout, None)
-    elif kind is not Kind.IMAGE:
+    elif kind is not Kind.IMAGE and not isinstance(leaf, Image | Video):
         raise not_an_image(leaf)
     elif is_pil(leaf):
         image = Pending.of(PilSource(leaf), Form(pil_mode=leaf.mode, pil_like=leaf, explicit=True))

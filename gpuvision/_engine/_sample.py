@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from .._codecs._encoded import EncodedImage
 from .._random import Stream
 from ..interop._framework import framework_of
+from ..tv_tensors import Image, Video
 from ._pending import Kind, Pending, kind_of, lift, not_an_image
 
 NAMESPACE = "gpuvision"
@@ -36,13 +38,14 @@ def unflatten(leaves: list[Any], structure: Any) -> Any:
     return leaves[0] if structure is None else structure.unflatten(leaves)
 
 
-def find_images(leaves: list[Any], earlier: dict[int, Pending]) -> list[int]:
+def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool = False) -> list[int]:
     """The images' positions. `earlier` has the images that were computed for users' code, by position."""
     kinds = [kind_of(leaf) for leaf in leaves]
     for i, image in earlier.items():
-        if image.form.explicit and kinds[i] is Kind.ARRAY and not _is_torch(leaves[i]) and _rank(leaves[i]) >= 2:
-            kinds[i] = Kind.IMAGE  # A file is still the sample's image once it is decoded into a bare array.
-    if Kind.IMAGE in kinds:
+        # A file is still the sample's image once it is decoded into a bare array, and so is each of several views.
+        if kinds[i] is Kind.ARRAY and (has_views or (image.form.explicit and not _is_torch(leaves[i]))):
+            kinds[i] = Kind.IMAGE if _rank(leaves[i]) >= 2 else Kind.ARRAY
+    if Kind.IMAGE in kinds or (Kind.TARGET in kinds and any(isinstance(leaf, Image | Video) for leaf in leaves)):
         return [i for i, kind in enumerate(kinds) if kind is Kind.IMAGE]
     arrays = [i for i, kind in enumerate(kinds) if kind is Kind.ARRAY]
     if len(leaves) == 1:
@@ -68,9 +71,13 @@ def _rank(array: Any) -> int:
 
 
 class Sample:
-    """`images` lists the leaves that are pending, or is None until a transform needs them."""
+    """`images` lists the leaves that are pending, or is None until a transform needs them.
 
-    __slots__ = ("earlier", "error", "images", "index", "leaves", "path", "stream", "structure")
+    `targets` then lists the other leaves that transforms apply to.
+    """
+
+    targets: Sequence[int] = ()
+    has_views = False  # whether several plain tensors may all be images
 
     def __init__(self, tree: Any, stream: Stream, index: int | None = None) -> None:
         self.leaves, self.structure = flatten(tree)
@@ -99,17 +106,24 @@ class Sample:
             self.earlier = {}
         self.structure, self.images = structure, None
 
+    def branch(self) -> Sample:
+        """A copy to transform in another way. It shares the stream."""
+        other = copy.copy(self)
+        other.leaves, other.earlier = self.leaves[:], self.earlier.copy()
+        return other
+
     def lift(self, required: bool = True, layout: str | None = None) -> list[int]:
         """Make the images pending, and return their positions. `layout` is for bare arrays."""
         leaves, earlier = self.leaves, self.earlier
         if self.structure is None and type(leaves[0]) is EncodedImage:
             images = [0]
         else:
-            images = find_images(leaves, earlier)
-            for leaf in leaves if required else ():
-                if kind_of(leaf) is Kind.TARGET:
-                    raise not_an_image(leaf)
-            if required and not images:
+            images = find_images(leaves, earlier, self.has_views)
+            self.targets = [i for i, leaf in enumerate(leaves) if kind_of(leaf) is Kind.TARGET]
+            for i in self.targets if required else ():
+                if type(leaves[i]).__module__.startswith("torchvision."):
+                    raise not_an_image(leaves[i])
+            if required and not images and not self.targets:
                 raise not_an_image(leaves[0] if leaves else self.tree)
         for i in images:
             leaf = leaves[i]
@@ -127,7 +141,7 @@ class Sample:
 
     def drop_extra_images(self) -> None:
         """After a conversion to plain tensors: as in torchvision, only the first of those is still an image."""
-        if self.images and len(self.images) > 1:
+        if self.images and len(self.images) > 1 and not self.has_views:
             leaves = self.leaves
             kept = [i for i in self.images if leaves[i].form.explicit or leaves[i].form.framework.name != "torch"]
             self.images = kept or self.images[:1]

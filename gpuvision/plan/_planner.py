@@ -1,11 +1,14 @@
 """Cutting a chain into stages, and walking them backwards to the window that each must read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from ._sources import Pixels, Source, Window
+from ._sources import Blank, Pixels, Source, Window
 from ._stage import Stage
 from ._steps import Step
+
+_DEPTH = attrgetter("depth")
 
 
 class Job(NamedTuple):
@@ -16,45 +19,65 @@ class Job(NamedTuple):
     target: Pixels
 
 
-def plan(source: Source, steps: Sequence[Step]) -> list[Stage]:
-    """The stages in running order. Each makes only the window that the next one reads."""
-    stage = Stage(None, source.height, source.width, source.channels, source.dtype)
+def plan(source: Source, steps: Sequence[Step], windows: dict[Source, Window]) -> list[Stage]:
+    """The stages in running order. Each makes only what others read, and what they need of sources joins `windows`."""
+    stage = Stage(source, source.height, source.width, source.channels, source.dtype)
     for step in steps:
         stage = step.fold(stage)
-    stages = [stage]
-    top, left, bottom, right = stage.find_window()
-    while stage.previous is not None:
-        stage = stage.previous
-        stage.y.crop(top, bottom - top)
-        stage.x.crop(left, right - left)
-        top, left, bottom, right = stage.find_window()
-        stages.insert(0, stage)
-    return stages
+    if stage.input is source and not stage.links:
+        _want(windows, source, stage.find_window())
+        return [stage]
+    return _walk_back(stage, windows)
 
 
-def union(first: Window, second: Window) -> Window:
-    return min(first[0], second[0]), min(first[1], second[1]), max(first[2], second[2]), max(first[3], second[3])
+def _walk_back(stage: Stage, windows: dict[Source, Window]) -> list[Stage]:
+    stages: list[Stage] = []
+    wanted: dict[Stage, Window] = {}
+    while True:
+        stages.append(stage)
+        reads = [(stage.input, stage.find_window())]
+        for link in stage.links:
+            (top, bottom), (left, right) = link.y.needed(stage.y), link.x.needed(stage.x)
+            reads.append((link.input, (top, left, bottom, right)))
+        for other, window in reads:
+            if isinstance(other, Stage):
+                _want(wanted, other, window)
+                other.remaining = max(other.remaining, stage.remaining + 1)
+            else:
+                _want(windows, other, window)
+        if not wanted:
+            return stages[::-1]
+        stage = max(wanted, key=_DEPTH)  # so all its readers have been seen
+        stage.keep(wanted.pop(stage))
 
 
-def scratch_pixels(stage: Stage, reader: Stage, address: int, frames: int) -> tuple[Pixels, Pixels]:
-    """The memory at `address`, as `stage` writes it and as `reader` reads it."""
-    y_stride, channel_stride, frame_bytes = stage.scratch_layout()
-    x_stride = stage.dtype.itemsize
-    written = Pixels(address, y_stride, x_stride, channel_stride, range(0, frames * frame_bytes, frame_bytes))
-    return written, written._replace(origin=address - reader.window[0] * y_stride - reader.window[1] * x_stride)
+def _want(windows: dict[Any, Window], image: Stage | Source, window: Window) -> None:
+    known = windows.get(image)
+    if known is not None:
+        window = min(known[0], window[0]), min(known[1], window[1]), max(known[2], window[2]), max(known[3], window[3])
+    windows[image] = window
+
+
+def window_of(source: Source, steps: Sequence[Step]) -> Window:
+    """The part of `source` that the chain reads."""
+    windows: dict[Source, Window] = {}
+    plan(source, steps, windows)
+    return (0, 0, 0, 0) if isinstance(source, Blank) else windows[source]
 
 
 def describe(source: Source, steps: Sequence[Step]) -> list[str]:
     """A line for each stage."""
-    stage = Stage(None, source.height, source.width, source.channels, source.dtype)
-    names: list[list[str]] = [[]]
+    stage = Stage(source, source.height, source.width, source.channels, source.dtype)
+    names: dict[Stage, list[str]] = {}
     for step in steps:
-        previous, stage = stage, step.fold(stage)
-        if stage is not previous:
-            names.append([])
-        names[-1].append(step.describe())
-    return [
-        f"stage {number} ({stage.kernel}): {', '.join(done) or 'copy'} "
-        f"-> {stage.y.length}x{stage.x.length}x{stage.channels} {stage.dtype}"
-        for number, (stage, done) in enumerate(zip(plan(source, steps), names, strict=True), 1)
-    ]
+        stage = step.fold(stage)
+        names.setdefault(stage, []).append(step.describe())
+    lines = []
+    for number, each in enumerate(_walk_back(stage, {}), 1):
+        if each.statistic:
+            work = "a statistic of the whole image"
+        else:
+            done = ", ".join(names.get(each, ["part of a later step" if steps else "copy"]))
+            work = f"{done} -> {each.y.length}x{each.x.length}x{each.channels} {each.dtype}"
+        lines.append(f"stage {number} ({each.kernel}): {work}")
+    return lines

@@ -10,7 +10,7 @@ from ..interop._dtypes import BOOL, FLOATS, is_bfloat16
 from ..raw_kernels._table import Op
 
 
-def instruction(op: Op, *floats: float, integers: Sequence[int] = ()) -> bytes:
+def instruction(op: int, *floats: float, integers: Sequence[int] = ()) -> bytes:
     return struct.pack(f"={2 + len(integers)}i{len(floats)}f", op, len(integers) + len(floats), *integers, *floats)
 
 
@@ -27,16 +27,28 @@ def quantize(dtype: np.dtype, rounding: Op = Op.TRUNCATE) -> bytes:
         return instruction(Op.TO_BOOL)
     if dtype in FLOATS:
         return b"" if dtype.itemsize > 2 else instruction(Op.TO_BFLOAT16 if is_bfloat16(dtype) else Op.TO_FLOAT16)
-    limits = np.iinfo(dtype)
-    highest = np.float32(limits.max)
-    if int(highest) > limits.max:
-        highest = np.nextafter(highest, np.float32(0))
-    return instruction(rounding, limits.min, float(highest))
+    return instruction(rounding, np.iinfo(dtype).min, _highest(dtype))
+
+
+def _highest(dtype: np.dtype) -> float:
+    """The largest float32 that an integer type holds."""
+    highest = np.float32(np.iinfo(dtype).max)
+    return float(np.nextafter(highest, np.float32(0)) if int(highest) > np.iinfo(dtype).max else highest)
+
+
+@cache
+def clip(dtype: np.dtype) -> bytes:
+    """Store as `dtype`, between black and white."""
+    if dtype in FLOATS or dtype == BOOL:
+        return instruction(Op.CLAMP, 0, 1) + quantize(dtype)
+    return instruction(Op.TRUNCATE, 0, _highest(dtype))
 
 
 @cache
 def rescale(source: np.dtype, target: np.dtype) -> bytes:
     """Cast so that white stays white."""
+    if source == target:
+        return b""
     if source in FLOATS:
         # Just under max + 1, so that each level gets an equal share of [0, 1] and 1.0 does not overflow.
         factor = brightest(target) + 0.999 if target not in FLOATS else 1.0

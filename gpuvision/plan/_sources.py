@@ -57,6 +57,20 @@ class Source:
         raise NotImplementedError
 
 
+class Blank(Source):
+    """An image of no pixels, which padding turns into a canvas on any device."""
+
+    height = width = 0
+    device = None
+    pixels = Pixels(0, 0, 0, 0)
+
+    def __init__(self, channels: int, dtype: np.dtype) -> None:
+        self.channels, self.dtype = channels, dtype
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
+
+
 class ArraySource(Source):
     def __init__(self, array: Any, view: View, layout: str) -> None:
         shape, strides = view.shape, view.strides
@@ -70,7 +84,7 @@ class ArraySource(Source):
         else:
             self.height, self.width, self.channels = shape[-3:]
             y_stride, x_stride, channel_stride = strides[-3:]
-        self.array, self.layout = array, layout
+        self.array, self.layout, self.array_shape = array, layout, shape
         self.dtype, self.device, self.lead = view.dtype, view.device, shape[:-3]
         self.queue: Queue | None = view.queue
         self.picked: tuple[int, ...] = ()
@@ -89,6 +103,13 @@ class ArraySource(Source):
         source, count = copy.copy(self), len(self.pixels.frames) // self.lead[0]
         source.lead, source.picked, source.given_form = self.lead[1:], (*self.picked, index), None
         source.pixels = self.pixels._replace(frames=self.pixels.frames[index * count : (index + 1) * count])
+        return source
+
+    def rolled(self) -> ArraySource:
+        """With each entry of the first leading dimension moved one place on, and the last to the front."""
+        source, frames = copy.copy(self), list(self.pixels.frames)
+        count = len(frames) // self.lead[0]
+        source.pixels, source.given_form = self.pixels._replace(frames=frames[-count:] + frames[:-count]), None
         return source
 
 
@@ -186,6 +207,22 @@ class FileSource(Source):
                 error.path = self.path
                 raise
         return self.displayed(address_of(array), array.strides, stored, array)
+
+
+class Recompressed(Source):
+    """Gray or RGB pixels after a trip through JPEG, which is made when they are read, on the reader's thread."""
+
+    def __init__(self, pixels: np.ndarray, quality: int, on_host: bool) -> None:
+        self.pixels, self.quality = pixels, quality
+        self.height, self.width, self.channels = pixels.shape[-3:]
+        self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
+
+    def read(self, window: Window) -> Pixels:
+        from .._codecs._pillow import encode_jpeg
+
+        files = (encode_jpeg(self.pixels[index], self.quality) for index in np.ndindex(self.lead))
+        frames = [FileSource(data, None, None, False).read(window) for data in files]
+        return frames[0]._replace(frames=[frame.origin - frames[0].origin for frame in frames], owner=frames)
 
 
 _UPSIDE_DOWN, _MIRRORED = (3, 4, 6, 7), (2, 3, 7, 8)

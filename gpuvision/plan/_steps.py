@@ -1,6 +1,7 @@
 """The steps that transforms record. Each joins the current stage if the pixels stay the same, or starts the next.
 
-A new op that is pointwise needs only a `Pointwise` with its instructions. Any other gets a step here.
+A new op that is pointwise needs only a `Pointwise` with its instructions. Steps that read a statistic or another image
+are in `_linked.py`, and blurs and warps in `_spatial.py`.
 """
 
 from typing import NamedTuple, Protocol
@@ -55,8 +56,7 @@ class Resize(NamedTuple):
     filter: int
 
     def fold(self, stage: Stage) -> Stage:
-        if stage.filter or stage.border or stage.program or stage.dtype is not stage.source_dtype:
-            stage = stage.next()
+        stage = stage.plain()
         height, width, stage.filter = self
         stage.y.resize(height)
         stage.x.resize(width)
@@ -83,7 +83,8 @@ class Pad(NamedTuple):
         if stage.exact or stage.dtype in WIDE:
             fits = stage.exact and not stage.border and stage.dtype == stage.source_dtype
         else:
-            fits = constant or not stage.border  # A fill is an instruction, so it can lie over any earlier border.
+            # A fill is an instruction, so it can lie over any earlier border.
+            fits = constant or not (stage.border or stage.positional or stage.footprint)
         stage = stage if fits else stage.next()
         y, x = stage.y, stage.x
         if stage.border <= Border.CONSTANT:
@@ -104,19 +105,18 @@ class Pad(NamedTuple):
 
 
 class Pointwise(NamedTuple):
-    """Instructions that leave `channels` values of `dtype`."""
+    """Instructions that leave `channels` values of `dtype`. With `in_place` they may overwrite their input."""
 
     name: str
     program: bytes
     dtype: np.dtype
     channels: int
+    in_place: bool = False
 
     def fold(self, stage: Stage) -> Stage:
         if stage.exact:
-            if stage.border or stage.dtype != stage.source_dtype:
-                stage = stage.next()
-            stage.exact = False
-        _, program, stage.dtype, stage.channels = self
+            stage = stage.for_program()
+        _, program, stage.dtype, stage.channels, _ = self
         stage.program += program
         return stage
 
@@ -124,8 +124,47 @@ class Pointwise(NamedTuple):
         return self.name
 
 
-class InPlace(Pointwise):
-    """A pointwise step that may overwrite its input."""
+class Erase(NamedTuple):
+    """A rectangle inside the image becomes `fill`, which is as for `Pad`."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    fill: tuple[float, ...]
+    in_place: bool = False
+
+    def fold(self, stage: Stage) -> Stage:
+        stage = stage.for_program()
+        box = stage.y.on_canvas(self.top, self.height) + stage.x.on_canvas(self.left, self.width)
+        stage.program += instruction(Op.FILL_INSIDE, *self.fill, integers=box)
+        stage.positional = True
+        return stage
+
+    def describe(self) -> str:
+        return f"erase {self.height}x{self.width} at ({self.top}, {self.left})"
+
+
+class Pattern(NamedTuple):
+    """An instruction that takes a corner, these arguments and, if it has one, `first_frame` as its last integer."""
+
+    name: str
+    op: int
+    integers: tuple[int, ...]
+    floats: tuple[float, ...]
+    rounding: bytes = b""
+    first_frame: int | None = None
+
+    def fold(self, stage: Stage) -> Stage:
+        stage = stage.for_program()
+        integers = (stage.y.origin, stage.y.step, stage.x.origin, stage.x.step, *self.integers)
+        integers += () if self.first_frame is None else (self.first_frame,)
+        stage.program += instruction(self.op, *self.floats, integers=integers) + self.rounding
+        stage.positional = True
+        return stage
+
+    def describe(self) -> str:
+        return self.name
 
 
 class Cast(NamedTuple):

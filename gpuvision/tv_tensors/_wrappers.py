@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+import types
 from functools import cache
 from typing import Any, ClassVar
 
@@ -39,6 +40,15 @@ def parse_layout(layout: str) -> str:
 
 
 class _IncludesTorchTwin(type):
+    def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], torch: bool | None = None) -> Any:
+        """With torch imported, users' subclasses derive from the `Tensor` twins, as code for torchvision needs."""
+        ours = [base for base in bases if isinstance(base, mcs)]
+        is_direct = namespace.get("__module__") != __name__ and all(base.__module__ == __name__ for base in ours)
+        if is_direct and ("torch" in sys.modules if torch is None else torch):
+            bases = tuple(torch_class(base.__name__) if base in ours else base for base in bases)
+            return types.new_class(name, bases, exec_body=lambda body: body.update(namespace))
+        return super().__new__(mcs, name, bases, namespace)
+
     def __subclasscheck__(cls, subclass: type) -> bool:
         twins = loaded_torch_classes(cls.__name__) if cls.__module__ == __name__ else ()
         return super().__subclasscheck__(subclass) or issubclass(subclass, twins)
@@ -50,9 +60,18 @@ class _IncludesTorchTwin(type):
 
 
 class TVTensor(metaclass=_IncludesTorchTwin):
-    """An array with a meaning. `data` is the array itself."""
+    """An array with a meaning. `data` is the array itself.
+
+    If torch is imported, a subclass of yours is a `Tensor`, as in torchvision. `class Mine(TVTensor, torch=False)` is
+    always a light wrapper, made as `Mine(array)`.
+    """
 
     data: Any
+
+    def __new__(cls, data: Any, *args: Any, **kwargs: Any) -> Any:
+        wrapper = object.__new__(cls)
+        wrapper.data = data
+        return wrapper
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -118,8 +137,8 @@ class _Pixels(TVTensor):
             return _as_torch(data, dtype, device, requires_grad, layout).as_subclass(torch_class(name))
         if requires_grad:
             raise ValueError("requires_grad applies only to torch data")
-        wrapper = super().__new__(cls)
-        wrapper.data, wrapper.layout = _cast_and_move(data, dtype, device), layout or "HWC"
+        wrapper = super().__new__(cls, _cast_and_move(data, dtype, device))
+        wrapper.layout = layout or "HWC"
         return wrapper
 
 

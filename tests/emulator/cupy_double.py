@@ -125,6 +125,12 @@ class MemoryPointer:
     def __init__(self, mem, offset):
         self.mem, self.ptr = mem, mem.ptr + offset
 
+    def memset_async(self, value, size, stream=None):
+        history = machine.current.history_at(self.ptr)
+        assert self.ptr + size <= history.address + history.size
+        machine.current.access((stream or get_current_stream()).timeline, writes=[history])
+        ctypes.memset(self.ptr, value, size)
+
 
 class Capsule:
     """What `__dlpack__` returns."""

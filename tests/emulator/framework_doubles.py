@@ -26,7 +26,7 @@ class Tensor:
     stream = None  # where the framework computes
 
     def __init__(self, array):
-        self.array, self.shape = array, array.shape
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     @classmethod
     def computed(cls, values):

@@ -187,6 +187,8 @@ template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *a
 template <typename T> T atomicMin(T* at, T value) { return std::exchange(*at, std::min(*at, value)); }
 template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, std::max(*at, value)); }
 
+inline void __threadfence() {}  // Blocks run one after another.
+
 template <typename T> T __ldg(const T* at) {
     emulator::check_read(reinterpret_cast<uint64_t>(at), sizeof(T));
     return *at;

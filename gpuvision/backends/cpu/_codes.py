@@ -13,4 +13,7 @@ def _constants(enum: type[IntEnum]) -> Any:
     return module
 
 
-Element, Filter, Border, Op = map(_constants, (_table.Element, _table.Filter, _table.Border, _table.Op))
+Element, Statistic, Filter, Rim, Border, Op = map(_constants, _table.ENUMS)
+
+LINK_WORDS = _table.LINK.size // 4
+BINS = _table.HISTOGRAM_BINS

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
-
 from ._codes import Element
 from ._intrinsics import bits_float, float_bits, pointer
 from ._jit import helper
+from ._scalars import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 
 @helper

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from numpy import float32, float64, int32, int64
-
 from ._codes import Filter
 from ._intrinsics import WEIGHT_BITS, pointer
 from ._jit import helper
+from ._scalars import float32, float64, int32, int64
 
 
 @helper

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from numpy import float32, float64, int32, int64
-
 from ._codes import Border, Filter
 from ._intrinsics import pointer
 from ._jit import helper
+from ._scalars import float32, float64, int32, int64
 
 OUTSIDE = -1
 
@@ -72,3 +71,11 @@ def map_axis(axis: Any, border: int, kind: int, memory: int) -> Any:
             if indices[i] != OUTSIDE:
                 indices[i] = picks[indices[i]]
     return indices
+
+
+@helper
+def reflect(at: int, size: int) -> int:
+    """Any index, mirrored into [0, size) without repeating the edge."""
+    while size > 1 and (at < 0 or at >= size):
+        at = -at if at < 0 else 2 * (size - 1) - at
+    return at if size > 1 else 0

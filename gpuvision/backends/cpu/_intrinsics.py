@@ -82,7 +82,7 @@ def bits_float(typing: Any, value: Any) -> Any:
     return types.float32(types.int64), build
 
 
-def _rounding(name: str) -> Any:
+def _unary(name: str) -> Any:
     @_intrinsic
     def function(typing: Any, value: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -93,7 +93,28 @@ def _rounding(name: str) -> Any:
     return function
 
 
-trunc, floor, rint = _rounding("llvm.trunc"), _rounding("llvm.floor"), _rounding("llvm.rint")
+trunc, floor, rint = _unary("llvm.trunc"), _unary("llvm.floor"), _unary("llvm.rint")
+sqrt, fabs = _unary("llvm.sqrt"), _unary("llvm.fabs")
+
+
+@_intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in float32, rounded once."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float32(types.float32, types.float32, types.float32), build
+
+
+@_intrinsic
+def wide_at(typing: Any, address: Any) -> Any:
+    """An int64 among 32-bit words, which need not be aligned."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], _I64.as_pointer()), align=4)
+
+    return types.int64(types.int64), build
 
 
 def _vector_at(builder: Any, base: Any, index: Any, stride: Any, lane: Any) -> Any:

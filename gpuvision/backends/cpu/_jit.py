@@ -26,6 +26,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that is called for every pixel, so that a call would keep the loop from vectorising."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It is compiled on first use and cached on disk."""
     return _cached(

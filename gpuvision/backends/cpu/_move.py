@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from numpy import float64, int64, uint8, uint16, uint32, uint64
-
 from ._codes import Element
 from ._elements import load_integer, size_of
 from ._indices import OUTSIDE, map_axis, map_bytes
 from ._intrinsics import address_of, free, malloc, pointer, row_at
 from ._jit import helper, kernel
 from ._pointwise import clamp
+from ._scalars import float64, int64, uint8, uint16, uint32, uint64
 
 
 @helper

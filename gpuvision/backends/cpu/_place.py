@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from numpy import float32, int32, int64
-
-from ._codes import Border, Element
+from ._codes import LINK_WORDS, Border, Element, Filter, Op, Statistic
 from ._indices import OUTSIDE, index_range, map_axis, map_bytes, picks_pixels
 from ._intrinsics import address_of, call, calloc, free, pointer, row_at
 from ._jit import helper, kernel
+from ._scalars import float32, int32, int64
 
 # Pixels worked on at a time. Their float planes stay in the L1 cache through the whole program.
 BLOCK = 1024
@@ -15,8 +14,8 @@ BLOCK = 1024
 
 DONE, OUT_OF_MEMORY = -1, -2
 
-# The table of routines has a loader and a storer for each element type, one gatherer, and each instruction.
-LOAD, STORE, GATHER, OP = 0, 16, 32, 33
+# The table of routines has a loader and a storer for each element type, five others, and the instructions.
+LOAD, STORE, GATHER, BLUR, PICK, BLEND, EQUALIZE, OP = 0, 16, 32, 33, 34, 35, 36, 37
 
 
 @helper
@@ -26,9 +25,25 @@ def _mirror(source: int, target: int, n: int) -> None:
         backwards[i] = forwards[n - 1 - i]
 
 
+@helper
+def _missing_instruction(row: Any, words: Any, routines: Any) -> int:
+    """The slot of a routine that the program needs and that is not compiled, or DONE."""
+    at = int64(row.program_start)
+    while at < row.program_end:
+        if not routines[OP + words[at]]:
+            return OP + words[at]
+        if words[at] >= Op.PASTE and not routines[LOAD + words[at + 1 + LINK_WORDS]]:
+            return LOAD + words[at + 1 + LINK_WORDS]
+        at += 2 + words[at + 1]
+    return DONE
+
+
 @kernel
 def place(table: bytes, programs: bytes, blended: int, blended_width: int, routines_address: int) -> Any:
-    """Run one row. If its filter blends, `blended` holds what `resample` made.
+    """Run one row. If its filter resamples, `blended` holds what `resample` made.
+
+    A blur or a warp has a maker, which computes a run of one canvas line in place of loading it. Given no state,
+    a maker returns the bytes of zeroed state that it needs. It may write 63 values past the run.
 
     Returns DONE, OUT_OF_MEMORY or, before it has written anything, the slot of a routine that must be compiled first.
     """
@@ -54,19 +69,29 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
     load, store, gather = routines[LOAD + element], routines[STORE + row.target_element], routines[GATHER]
     if not load or not store or (gathers and not gather):
         return LOAD + element if not load else STORE + row.target_element if not store else GATHER
-    words, at = pointer(address_of(programs), int32), int64(row.program_start)
-    while at < row.program_end:
-        if not routines[OP + words[at]]:
-            return OP + words[at]
-        at += 2 + words[at + 1]
+    words, settings, maker = pointer(address_of(programs), int32), address_of(programs) + 4 * row.settings, 0
+    if kind >= Filter.BLUR:
+        slot = BLUR if kind == Filter.BLUR else PICK if words[row.settings + LINK_WORDS] == 1 else BLEND
+        maker, x_stride = routines[slot], 1
+        if not maker:
+            return slot
+    if row.target_element == Statistic.HISTOGRAM and not routines[EQUALIZE]:
+        return EQUALIZE
+    missing = _missing_instruction(row, words, routines)
+    if missing != DONE:
+        return missing
 
     lines = 1 if width >= BLOCK else BLOCK // width if BLOCK // width < height else height
-    pitch = 4 * (lines * width + 15 & -16)
+    pitch = 4 * (lines * width + 15 & -16) + (256 if maker else 0)
     planes_size = pitch * (4 if row.target_channels < 4 else row.target_channels)
-    memory = calloc(64 + 2 * planes_size + map_bytes(row.x, kind) + map_bytes(row.y, kind), 1)
+    state_size = 0
+    if maker:
+        state_size = call(maker, (address_of(table), settings, 0, 0, 0, 0, end - first, 0, pitch)) + 63 & -64
+    memory = calloc(64 + state_size + 2 * planes_size + map_bytes(row.x, kind) + map_bytes(row.y, kind), 1)
     if not memory:
         return OUT_OF_MEMORY
-    planes = memory + 63 & -64
+    state = memory + 63 & -64
+    planes = state + state_size
     spare = planes + planes_size
     columns = map_axis(row.x, border, kind, spare + planes_size)
     source_lines = map_axis(row.y, border, kind, spare + planes_size + map_bytes(row.x, kind))
@@ -82,9 +107,13 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
                 continue
             line, loaded = source + source_lines[top + k] * y_stride, planes + 4 * k * width
             if first < end:
-                start = line + columns[end - 1 if backwards else first] * x_stride
-                into = spare if backwards else loaded + 4 * first
-                call(load, (start, run_stride, channel_stride, element, channels, end - first, into, pitch))
+                left, into = columns[end - 1 if backwards else first], spare if backwards else loaded + 4 * first
+                if maker:
+                    y = source_lines[top + k]
+                    call(maker, (address_of(table), settings, state, load, y, left, end - first, into, pitch))
+                else:
+                    start = line + left * x_stride
+                    call(load, (start, run_stride, channel_stride, element, channels, end - first, into, pitch))
                 for c in range(channels if backwards else 0):
                     _mirror(spare + c * pitch, loaded + c * pitch + 4 * first, end - first)
             if gathers:
@@ -93,8 +122,12 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
 
         at, live = int64(row.program_start), channels
         while at < row.program_end:
-            arguments = address_of(programs) + 4 * at + 8
-            live = call(routines[OP + words[at]], (address_of(table), arguments, planes, pitch, live, top, count))
+            routine, arguments = routines[OP + words[at]], address_of(programs) + 4 * at + 8
+            if words[at] < Op.PASTE:
+                live = call(routine, (address_of(table), arguments, planes, pitch, live, top, count))
+            else:
+                load_other = routines[LOAD + words[at + 1 + LINK_WORDS]]
+                call(routine, (address_of(table), arguments, planes, pitch, live, top, count, spare, load_other))
             at += 2 + words[at + 1]
 
         for k in range(1 if packed else count):
@@ -103,4 +136,6 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
             call(store, (target, *strides, row.target_element, live, n, planes + 4 * k * width, pitch))
         top += count
     free(memory)
+    if row.target_element == Statistic.HISTOGRAM:
+        call(routines[EQUALIZE], (row.target, row.target_channel_stride, row.target_channels))
     return DONE

@@ -7,15 +7,13 @@ plane per channel, `pitch` bytes apart. It returns the number of channels that i
 from collections.abc import Callable
 from typing import Any
 
-from numpy import float32, int32, int64
-
 from ._codes import Op
 from ._elements import float16_bits, float16_value
-from ._indices import index_range
 from ._intrinsics import bits_float, float_bits, floor, pointer, rint, row_at, trunc
 from ._jit import helper
+from ._scalars import float32, int32, int64
 
-ZERO, FULL = float32(0), float32(255)
+ZERO, ONE, FULL = float32(0), float32(1), float32(255)
 
 
 @helper
@@ -56,6 +54,12 @@ def _mapping(op: int) -> Callable[..., int]:
                 elif op == Op.TO_BFLOAT16:
                     bits = float_bits(value)
                     value = bits_float(bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000 if value == value else 0x7FC00000)
+                elif op == Op.CLAMP:
+                    value = lowest if value < lowest else highest if value > highest else value
+                elif op == Op.WRAP:
+                    value = value - float32(256) * floor(value * float32(2.0**-8))
+                elif op == Op.SOLARIZE:
+                    value = highest - value if value >= lowest else value
                 else:
                     value = float32(value != 0)
                 plane[i] = value
@@ -63,21 +67,6 @@ def _mapping(op: int) -> Callable[..., int]:
 
     instruction.__name__ = f"map_{op}"
     return instruction
-
-
-def fill_outside(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
-    edges, width = pointer(arguments, int32), int64(row_at(row).x.length)
-    first_line, end_line = index_range(row_at(row).y, int64(edges[0]), int64(edges[1]))
-    first, end = index_range(row_at(row).x, int64(edges[2]), int64(edges[3]))
-    for c in range(channels):
-        value = per_channel(arguments, 4 + c)
-        for k in range(lines):
-            inside = first_line <= top + k < end_line
-            for start, stop in ((int64(0), first if inside else width), (end if inside else width, width)):
-                values = pointer(planes + c * pitch + 4 * (k * width + start), float32)
-                for i in range(stop - start):
-                    values[i] = value
-    return channels
 
 
 def add_channels(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
@@ -115,8 +104,7 @@ def unpremultiply(row: int, arguments: int, planes: int, pitch: int, channels: i
 
 
 INSTRUCTIONS = {
-    **{op: _mapping(op) for op in range(Op.TO_BOOL + 1)},
-    Op.FILL_OUTSIDE: fill_outside,
+    **{op: _mapping(op) for op in (*range(Op.TO_BOOL + 1), Op.CLAMP, Op.WRAP, Op.SOLARIZE)},
     Op.ADD_CHANNELS: add_channels,
     Op.REPEAT_CHANNEL: repeat_channel,
     Op.PREMULTIPLY: premultiply,

@@ -7,8 +7,6 @@ the vertical pass makes each output line as soon as its taps are there.
 
 from typing import Any
 
-from numpy import int32, int64
-
 from ._codes import Element
 from ._elements import load_float
 from ._filters import most_taps, weigh, weights_bytes
@@ -27,6 +25,7 @@ from ._intrinsics import (
     transpose,
 )
 from ._jit import helper, kernel
+from ._scalars import int32, int64
 
 
 @helper

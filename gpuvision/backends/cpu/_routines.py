@@ -9,15 +9,24 @@ from functools import cache
 import numpy as np
 
 from ...raw_kernels._table import Element
-from . import _pointwise, _runs
+from . import _blur, _colour, _pointwise, _positions, _runs, _statistics, _warp
 from ._jit import routine
-from ._place import GATHER, LOAD, OP, STORE
+from ._place import BLEND, BLUR, EQUALIZE, GATHER, LOAD, OP, PICK, STORE
 
 _FUNCTIONS: dict[int, Callable[..., int]] = {
     **{LOAD + element: _runs.LOADERS.get(element, _runs.load_any) for element in Element},
     **{STORE + element: _runs.STORERS.get(element, _runs.store_wide) for element in Element},
     GATHER: _runs.gather,
-    **{OP + op: function for op, function in _pointwise.INSTRUCTIONS.items()},
+    BLUR: _blur.blur_line,
+    PICK: _warp.pick_line,
+    BLEND: _warp.blend_line,
+    EQUALIZE: _statistics.equalize,
+    **{STORE + statistic: function for statistic, function in _statistics.STORERS.items()},
+    **{
+        OP + op: function
+        for module in (_pointwise, _colour, _positions, _statistics)
+        for op, function in module.INSTRUCTIONS.items()
+    },
 }
 _addresses = np.zeros(max(_FUNCTIONS) + 1, np.int64)
 ADDRESS = _addresses.ctypes.data

@@ -1,7 +1,6 @@
 """Running jobs on the CPU. A thread decodes a sample and runs all its stages while it is in cache."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 from numba import int64, typeof
@@ -9,10 +8,10 @@ from numba import int64, typeof
 from ..._errors import DecodeError
 from ..._threads import for_each
 from ...interop._dtypes import UINT8
-from ...interop._host_memory import address_of, aligned_empty
-from ...plan._planner import Job, plan, scratch_pixels, union
-from ...plan._sources import Pixels, Source
-from ...plan._stage import Stage
+from ...interop._host_memory import address_of
+from ...plan._planner import Job, plan
+from ...plan._sources import Pixels, Source, Window
+from ...plan._stage import Memory, Stage
 from ...plan._steps import Step
 from . import _routines
 from ._move import move
@@ -27,18 +26,15 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
     errors: dict[int, DecodeError] = {}
 
     def run_source(positions: Sequence[int]) -> None:
-        source = jobs[positions[0]].source
-        plans = [plan(source, jobs[position].steps) for position in positions]
-        window = plans[0][0].window
-        for stages in plans[1:]:
-            window = union(window, stages[0].window)
+        windows: dict[Source, Window] = {}
+        plans = [plan(jobs[position].source, jobs[position].steps, windows) for position in positions]
         try:
-            pixels = source.read(window)
+            memory: Memory = {source: source.read(window) for source, window in windows.items()}
         except DecodeError as error:
             errors[positions[0]] = error
             return
         for position, stages in zip(positions, plans, strict=True):
-            _run_frames(stages, pixels, jobs[position].target, threaded=len(jobs) == 1)
+            _run_frames(stages, memory, jobs[position].target, threaded=len(jobs) == 1)
 
     by_source: dict[int, list[int]] = {}
     for position, job in enumerate(jobs):
@@ -48,44 +44,56 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
 
 
 def run_one(source: Source, steps: Sequence[Step], target: Pixels) -> None:
-    stages = plan(source, steps)
-    pixels = source.read(stages[0].window)
-    if len(stages) == 1 and len(target.frames) == 1:
-        _run_stage(stages[0], stages[0].row(pixels, pixels.frames[0], target, 0, 0))
-    else:
-        _run_frames(stages, pixels, target, threaded=True)
+    windows: dict[Source, Window] = {}
+    stages = plan(source, steps, windows)
+    _run_frames(stages, {source: source.read(window) for source, window in windows.items()}, target, threaded=True)
 
 
-def _run_frames(stages: list[Stage], source: Pixels, target: Pixels, threaded: bool) -> None:
+def _run_frames(stages: list[Stage], sources: Memory, target: Pixels, threaded: bool) -> None:
+    *inner, last = stages
+    count = len(target.frames)
+    if count == 1:
+        _run_stage(last, _run_inner(inner, sources, 0) if inner else sources, target, 0)
+        return
+    shared = _run_inner([stage for stage in inner if stage.frames == 1], sources, 0)
+    inner = [stage for stage in inner if stage not in shared]
+
     def run_frame(frame: int) -> None:
-        reading, offset = source, source.frames[frame]
-        for stage, reader in pairwise(stages):
-            scratch, address = aligned_empty((stage.scratch_layout()[2],), UINT8)
-            written, read = scratch_pixels(stage, reader, address, 1)
-            _run_stage(stage, stage.row(reading, offset, written, 0, 0))
-            reading, offset = read._replace(owner=scratch), 0
-        _run_stage(stages[-1], stages[-1].row(reading, offset, target, target.frames[frame], 0))
+        _run_stage(last, _run_inner(inner, shared, frame), target, frame)
 
-    frames = range(len(target.frames))
     if threaded:
-        for_each(run_frame, frames)
+        for_each(run_frame, range(count))
     else:
-        for frame in frames:
+        for frame in range(count):
             run_frame(frame)
 
 
-def _run_stage(stage: Stage, row: bytes) -> None:
+def _run_inner(stages: list[Stage], inputs: Memory, frame: int) -> Memory:
+    """`inputs`, and this frame of each stage's output."""
+    memory = inputs.copy()
+    for stage in stages:
+        scratch = (np.zeros if stage.statistic else np.empty)(stage.scratch_layout()[3] + 64, UINT8)
+        written, read = stage.scratch_at(address_of(scratch) + 63 & -64, 1)
+        _run_stage(stage, memory, written, frame)
+        memory[stage] = Pixels(*read[:5], scratch)
+    return memory
+
+
+def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None:
+    source, program = memory[stage.input], stage.linked_program(memory, frame) if stage.links else stage.program
+    source_offset = source.frames[frame if len(source.frames) > 1 else 0]
+    row = stage.row(source, source_offset, target, target.frames[frame if len(target.frames) > 1 else 0], 0, frame)
     height, width = stage.y.used_high - stage.y.used_low, stage.x.used_high - stage.x.used_low
     if stage.exact:
-        done = move(row, stage.program)
-    elif stage.blends and height and width:
+        done = move(row, program)
+    elif stage.blends and stage.footprint is None and height and width:
         like = _BYTE if stage.source_dtype == UINT8 else _FLOAT
         width = width + 15 & -16
         blended = np.empty(height * (stage.source_channels * width + 63 & -64) * like.itemsize + 64, UINT8)
         address = address_of(blended) + 63 & -64
-        done = resample(row, like, address, width) and _place(row, stage.program, address, width)
+        done = resample(row, like, address, width) and _place(row, program, address, width)
     else:
-        done = _place(row, stage.program, 0, 0)
+        done = _place(row, program, 0, 0)
     if not done:
         raise MemoryError(f"out of memory for a {stage.y.length}x{stage.x.length} image")
 

@@ -1,38 +1,100 @@
 """torchvision v2's transforms, fused, for every framework's arrays and for encoded files."""
 
 from . import functional
-from ._container import Compose
+from ._augment import JPEG, GaussianBlur, GaussianNoise, GridMask, RandomErasing
+from ._colour import (
+    RGB,
+    ColorJitter,
+    Grayscale,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomChannelPermutation,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPhotometricDistort,
+    RandomPosterize,
+    RandomSolarize,
+)
+from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrder
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
 from ._crop_mirror_normalize import CropMirrorNormalize
 from ._from_torchvision import from_torchvision
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
+from ._learned_policies import AutoAugmentPolicy
+from ._misc import Identity, Lambda, LinearTransformation
+from ._mixing import CutMix, MixUp
+from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
+from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
 from ._tf_data import tf_map
 from ._transform import PartialBatch, Transform
 from ._utils import check_type, has_all, has_any, query_chw, query_size
 from ._values import ConvertImageDtype, Normalize, ToDtype
+from ._warp import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
 from .functional import InterpolationMode
 
 __all__ = [
+    "JPEG",
+    "RGB",
+    "AugMix",
+    "AutoAugment",
+    "AutoAugmentPolicy",
     "CenterCrop",
+    "ColorJitter",
     "Compose",
     "ConvertImageDtype",
     "CropMirrorNormalize",
+    "CutMix",
+    "ElasticTransform",
+    "FiveCrop",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "GridMask",
+    "Identity",
     "InterpolationMode",
+    "Lambda",
+    "LinearTransformation",
+    "MixUp",
+    "MultiView",
     "Normalize",
     "PILToTensor",
     "Pad",
     "PartialBatch",
+    "RandAugment",
+    "RandomAdjustSharpness",
+    "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChannelPermutation",
+    "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomOrder",
+    "RandomPerspective",
+    "RandomPhotometricDistort",
+    "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "ScaleJitter",
+    "TenCrop",
     "ToDtype",
     "ToImage",
     "ToPILImage",
     "ToPureTensor",
     "ToTensor",
     "Transform",
+    "TrivialAugmentWide",
     "check_type",
     "from_torchvision",
     "functional",

@@ -1,6 +1,8 @@
 """Transforms made of other transforms."""
 
+import bisect
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +13,9 @@ from ..._engine._force import stack_now
 from ..._engine._sample import Sample
 from ..._random import Stream, current
 from ...tv_tensors import Video
+from ._ranges import probability
 from ._transform import Transform, record
+from ._user_code import for_each_sample
 
 
 class _Container(Transform):
@@ -33,6 +37,7 @@ class _Container(Transform):
 
     def extra_repr(self) -> str:
         lines = [line for step in self.transforms for line in repr(step).splitlines()]
+        lines += [f"p={self.p}"] if hasattr(self, "p") else []
         return "".join(f"\n    {line}" for line in lines) + "\n"
 
 
@@ -90,3 +95,90 @@ class Compose(_Container):
         for i in first.images or ():
             first.leaves[i] = stack_now([part.leaves[i] for part in parts], inner)
         sample.replace(first.tree)
+
+
+class RandomApply(_Container):
+    """With probability `p`, run all of `transforms` in order."""
+
+    def __init__(self, transforms: Sequence[Callable[..., Any]], p: float = 0.5, *, device: Any = None) -> None:
+        super().__init__(transforms, device)
+        self.p = probability(p)
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        chosen = [sample for sample in samples if sample.stream.chance() < self.p]
+        for step in self.transforms if chosen else ():
+            record(step, chosen, call)
+
+
+def _record_choices(steps: Sequence[Any], choices: Sequence[int], samples: Sequence[Sample], call: Call) -> None:
+    """Take each sample through its own choice of step. Those that chose alike go together."""
+    groups: dict[int, list[Sample]] = {}
+    for choice, sample in zip(choices, samples, strict=True):
+        groups.setdefault(choice, []).append(sample)
+    for choice, group in groups.items():
+        record(steps[choice], group, call)
+
+
+class RandomChoice(_Container):
+    """Run one of `transforms`, with chances in proportion to `p`, or else equal."""
+
+    def __init__(
+        self, transforms: Sequence[Callable[..., Any]], p: Sequence[float] | None = None, *, device: Any = None
+    ) -> None:
+        super().__init__(transforms, device)
+        weights = [1] * len(transforms) if p is None else p
+        if len(weights) != len(transforms) or min(weights) < 0 or not sum(weights) > 0:
+            raise ValueError(f"p must have {len(transforms)} weights, none negative and not all zero; got {p}")
+        self.p = [weight / sum(weights) for weight in weights]
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        ends = list(itertools.accumulate(self.p))
+        choices = [bisect.bisect(ends, sample.stream.chance() * ends[-1], hi=len(ends) - 1) for sample in samples]
+        _record_choices(self.transforms, choices, samples, call)
+
+
+class RandomOrder(_Container):
+    """Run all of `transforms`, in a random order."""
+
+    def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
+        super().__init__(transforms, device)
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        orders = [sample.stream.shuffled(len(self.transforms)) for sample in samples]
+        for choices in zip(*orders, strict=True):
+            _record_choices(self.transforms, choices, samples, call)
+
+
+class MultiView(_Container):
+    """Replace each image by a list of views, one from each of `transforms`, each with its own draws.
+
+    A file is decoded once, for the union of the views' windows. Labels stay single. Later steps apply to every view.
+    """
+
+    def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
+        super().__init__(transforms, device)
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        for_each_sample(lambda sample: sample.images or sample.lift(layout=self._input_layout), samples, call)
+        views = [[sample.branch() for sample in samples] for _ in self.transforms]
+        for step, branches in zip(self.transforms, views, strict=True):
+            record(step, branches, call)
+        by_sample = dict(zip(samples, zip(*views, strict=True), strict=True))
+        for sample, own in by_sample.items():
+            sample.error = next((branch.error for branch in own if branch.error is not None), None)
+        for_each_sample(lambda sample: _join_views(sample, by_sample[sample]), samples, call)
+
+
+def _join_views(sample: Sample, branches: Sequence[Sample]) -> None:
+    structure, rows = sample.structure, []
+    for branch in branches:
+        if branch.images is None and branch.earlier:  # Users' code has made real arrays, which must stay images.
+            branch.lift(required=False)
+        if branch.structure == structure:
+            rows.append(branch.leaves)
+        else:
+            rows.append([branch.tree] if structure is None else structure.flatten_up_to(branch.tree))
+    for i in (*(sample.images or ()), *sample.targets):
+        sample.leaves[i] = [row[i] for row in rows]
+    sample.replace(sample.tree)
+    sample.has_views = True

@@ -30,7 +30,8 @@ class ToImage(_Conversion):
     """Make each image a `tv_tensors.Image` over `to`'s arrays, with the same values."""
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return inpt if type(inpt) is Pending and _is_typed(inpt, self.to) else F.to_image(inpt, to=self.to)
+        stays = _is_typed(inpt, self.to) if type(inpt) is Pending else kind_of(inpt) is Kind.TARGET
+        return inpt if stays else F.to_image(inpt, to=self.to)
 
 
 class PILToTensor(_Conversion):
@@ -46,7 +47,7 @@ class ToTensor(_Conversion):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_torch = inpt.form.framework.name == "torch" if type(inpt) is Pending else hasattr(inpt, "as_subclass")
-        return inpt if is_torch else F.to_tensor(inpt, to=self.to)
+        return inpt if is_torch or kind_of(inpt) is Kind.TARGET else F.to_tensor(inpt, to=self.to)
 
 
 class ToPILImage(Transform):
@@ -60,7 +61,7 @@ class ToPILImage(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_pil = inpt.form.pil_mode is not None if type(inpt) is Pending else hasattr(inpt, "getbands")
-        return inpt if is_pil else F.to_pil_image(inpt, self.mode)
+        return inpt if is_pil or kind_of(inpt) is Kind.TARGET else F.to_pil_image(inpt, self.mode)
 
 
 class ToPureTensor(Transform):
@@ -85,6 +86,7 @@ class ToPureTensor(Transform):
                     leaf if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else self.transform(leaf, {})
                     for leaf in sample.leaves
                 ]
+                sample.targets = ()
                 sample.drop_extra_images()
 
 

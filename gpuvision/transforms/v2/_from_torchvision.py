@@ -31,6 +31,12 @@ def _convert(step: Any) -> Any:
     ours = getattr(sys.modules[__package__], cls.__name__, None)
     if not cls.__module__.startswith("torchvision.transforms.") or not isinstance(ours, type):
         return step
+    if cls.__name__ == "Lambda":  # v1's takes the whole sample, and both run as well as ours would.
+        return step
+    if cls.__name__ in ("MixUp", "CutMix"):
+        getter = step._labels_getter
+        getter = "default" if getter.__module__.startswith("torchvision.") else getter
+        return ours(alpha=step.alpha, num_classes=step.num_classes, labels_getter=getter)
     parameters = inspect.signature(ours).parameters.values()
     arguments = {p.name: getattr(step, p.name) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
     if "transforms" in arguments:
@@ -40,6 +46,8 @@ def _convert(step: Any) -> Any:
     if cls.__name__ == "RandomCrop" and ".v2." in cls.__module__ and step.padding:
         left, right, top, bottom = step.padding  # It keeps them in another order than it takes them.
         arguments["padding"] = [left, top, right, bottom]
+    if cls.__name__ == "RandomErasing" and step.value is None:
+        arguments["value"] = "random"
     return ours(**arguments)
 
 

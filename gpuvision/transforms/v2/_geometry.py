@@ -55,7 +55,7 @@ class Resize(Transform):
         self.antialias = antialias
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.resize(inpt, self.size, self.interpolation, self.max_size, self.antialias)
+        return self._call_kernel(F.resize, inpt, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class CenterCrop(Transform):
@@ -68,7 +68,7 @@ class CenterCrop(Transform):
         self.size = parse_size(size)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.center_crop(inpt, self.size)
+        return self._call_kernel(F.center_crop, inpt, self.size)
 
 
 class RandomResizedCrop(Transform):
@@ -114,7 +114,9 @@ class RandomResizedCrop(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         top, left, height, width = params["top"], params["left"], params["height"], params["width"]
-        return F.resized_crop(inpt, top, left, height, width, self.size, self.interpolation, self.antialias)
+        return self._call_kernel(
+            F.resized_crop, inpt, top, left, height, width, self.size, self.interpolation, self.antialias
+        )
 
 
 class RandomHorizontalFlip(_RandomApplyTransform):
@@ -123,7 +125,7 @@ class RandomHorizontalFlip(_RandomApplyTransform):
     fusable = True
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.horizontal_flip(inpt)
+        return self._call_kernel(F.horizontal_flip, inpt)
 
 
 class RandomVerticalFlip(_RandomApplyTransform):
@@ -132,7 +134,7 @@ class RandomVerticalFlip(_RandomApplyTransform):
     fusable = True
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.vertical_flip(inpt)
+        return self._call_kernel(F.vertical_flip, inpt)
 
 
 class Pad(Transform):
@@ -151,7 +153,9 @@ class Pad(Transform):
         self.padding_mode = padding_mode
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.pad(inpt, self.padding, for_type_of(inpt, self.fill, "fill", None), self.padding_mode)
+        return self._call_kernel(
+            F.pad, inpt, self.padding, for_type_of(inpt, self.fill, "fill", None), self.padding_mode
+        )
 
 
 class RandomCrop(Transform):
@@ -209,5 +213,7 @@ class RandomCrop(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if params["needs_pad"]:
-            inpt = F.pad(inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None), self.padding_mode)
-        return F.crop(inpt, params["top"], params["left"], params["height"], params["width"])
+            inpt = self._call_kernel(
+                F.pad, inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None), self.padding_mode
+            )
+        return self._call_kernel(F.crop, inpt, params["top"], params["left"], params["height"], params["width"])

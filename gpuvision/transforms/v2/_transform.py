@@ -18,10 +18,12 @@ from ..._engine._warmup import compile_kernels, example_image
 from ..._random import Stream, current, derive, rng, sample_streams
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
+from ._ranges import probability
 from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
 from ._utils import check_type
+from .functional._dispatch import call_kernel
 
-_HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform")
+_HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel", "_needs_transform_list")
 
 
 class PartialBatch(NamedTuple):
@@ -49,6 +51,7 @@ class Transform:
     _is_container = False
     _overrides_call = False
     _draws_nothing = False
+    _chooses_leaves = False
     _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
 
     def __init__(self, *, device: Any = None) -> None:
@@ -58,7 +61,8 @@ class Transform:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         is_ours = cls.__module__.startswith("gpuvision.")
-        cls._draws_nothing = is_ours and cls.make_params is Transform.make_params
+        cls._draws_nothing = is_ours and vars(cls).get("_draws_nothing", cls.make_params is Transform.make_params)
+        cls._chooses_leaves = cls._transformed_types is not Transform._transformed_types
         if is_ours:
             return
         # Behaviour can also come from a mixin, so look at who defines each hook.
@@ -207,7 +211,7 @@ class Transform:
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         """Draw for each sample and append the steps to its pending images."""
-        probability, check_inputs = self._probability, self.check_inputs
+        chance, check_inputs = self._probability, self.check_inputs
         make_params = self.make_params
         transform = _remembering(self.transform) if len(samples) > 1 and self._draws_nothing else self.transform
         for sample in samples:
@@ -215,14 +219,19 @@ class Transform:
                 continue
             current.stream = sample.stream
             try:
-                images, leaves = sample.images or sample.lift(), sample.leaves
+                chosen, leaves = sample.images or sample.lift(), sample.leaves
                 check_inputs(leaves)
-                if probability is not None and sample.stream.chance() >= probability:
+                if chance is not None and sample.stream.chance() >= chance:
                     continue
-                params = make_params([leaves[i] for i in images] if len(leaves) > 1 else leaves[:])
-                for i in images:
-                    leaves[i] = result = transform(leaves[i], params)
-                    if type(result) is not Pending:
+                if sample.targets:
+                    chosen = sorted([*chosen, *sample.targets])
+                if self._chooses_leaves:
+                    chosen = [i for i in chosen if check_type(leaves[i], self._transformed_types)]
+                params = make_params(leaves[:] if len(leaves) == len(chosen) else [leaves[i] for i in chosen])
+                for i in chosen:
+                    leaf = leaves[i]
+                    leaves[i] = result = transform(leaf, params)
+                    if type(result) is not type(leaf):
                         sample.images = None
                 if sample.images is None:
                     sample.replace(sample.tree)
@@ -232,23 +241,35 @@ class Transform:
     def _apply_to_arrays(self, sample: Sample) -> None:
         """The route of a subclass that is not fusable, once the sample's images are computed."""
         leaves = sample.leaves
-        chosen = find_images(leaves, sample.earlier)
         self.check_inputs(leaves)
         if self._probability is not None and sample.stream.chance() >= self._probability:
             return
-        wanted = [
-            i
-            for i, leaf in enumerate(leaves)
-            if check_type(leaf, self._transformed_types) and (i in chosen or kind_of(leaf) is not Kind.ARRAY)
-        ]
+        if type(self)._needs_transform_list is Transform._needs_transform_list:
+            needs = self._choose(leaves, sample.earlier, sample.has_views)
+        else:
+            needs = self._needs_transform_list(leaves)
+        wanted = [i for i, needed in enumerate(needs) if needed]
         params = self.make_params([leaves[i] for i in wanted])
         for i in wanted:
             leaves[i] = self.transform(leaves[i], params)
         sample.replace(sample.tree)
 
+    def _needs_transform_list(self, flat_inputs: list[Any]) -> list[bool]:
+        """For each leaf, whether `transform` gets it."""
+        return self._choose(flat_inputs, {}, False)
+
+    def _choose(self, leaves: list[Any], earlier: dict[int, Pending], has_views: bool) -> list[bool]:
+        images = find_images(leaves, earlier, has_views)
+        return [
+            check_type(leaf, self._transformed_types) and (i in images or kind_of(leaf) is not Kind.ARRAY)
+            for i, leaf in enumerate(leaves)
+        ]
+
     def _call_kernel(self, functional: Callable[..., Any], inpt: Any, *args: Any, **kwargs: Any) -> Any:
-        """Apply a functional to a leaf, or pass the leaf through if it is no array."""
-        return inpt if kind_of(inpt) is Kind.OTHER else functional(inpt, *args, **kwargs)
+        """Apply a functional to a leaf, or pass the leaf through if the functional does not take its type."""
+        if type(inpt) is Pending:
+            return functional(inpt, *args, **kwargs)
+        return call_kernel(functional, inpt, *args, **kwargs)
 
     def extra_repr(self) -> str:
         """The arguments that `repr` shows."""
@@ -265,10 +286,8 @@ class _RandomApplyTransform(Transform):
     """A transform that happens with probability `p`."""
 
     def __init__(self, p: float = 0.5, *, device: Any = None) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"p is a probability between 0 and 1, got {p}")
         super().__init__(device=device)
-        self.p = p
+        self.p = probability(p)
 
     @property
     def _probability(self) -> float:  # type: ignore[override]
@@ -280,6 +299,8 @@ def _remembering(transform: Callable[[Pending, Any], Any]) -> Callable[[Pending,
     known: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def remembered(image: Pending, params: Any) -> Any:
+        if type(image) is not Pending:
+            return transform(image, params)
         source, steps, form = image.source, image.steps, image.form
         key = (image.height, image.width, image.channels, image.dtype, id(form), source.lead)
         if key in known:

@@ -43,7 +43,7 @@ def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, l
     for_each_sample(run, samples, call)
 
 
-def for_each_sample(work: Callable[[Sample], None], samples: Sequence[Sample], call: Call) -> None:
+def for_each_sample(work: Callable[[Sample], object], samples: Sequence[Sample], call: Call) -> None:
     for sample in samples:
         if sample.error is None:
             current.stream = sample.stream

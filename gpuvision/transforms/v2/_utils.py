@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._codecs._encoded import EncodedImage
-from ..._engine._pending import Kind, Pending, is_pil, kind_of
+from ..._engine._call import Call
+from ..._engine._force import finish
+from ..._engine._pending import Form, Kind, Pending, is_pil, kind_of
+from ...interop._framework import framework_named
 from ...tv_tensors import Image, Video
 from ...tv_tensors._wrappers import loaded_torch_classes
 from .functional import get_dimensions, get_size
+from .functional._dispatch import kernel_for
 
 TypeOrCheck = type | Callable[[Any], bool]
 
@@ -33,15 +37,24 @@ def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
     """The (height, width) that all the images share."""
     if len(flat_inputs) == 1 and type(flat_inputs[0]) is Pending:
         return flat_inputs[0].height, flat_inputs[0].width
-    height, width = _agreed({tuple(get_size(leaf)) for leaf in flat_inputs if kind_of(leaf) is not Kind.OTHER})
+    height, width = _agreed({tuple(get_size(leaf)) for leaf in flat_inputs if _answers(get_size, leaf)})
     return height, width
 
 
 def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
     """The (channels, height, width) that all the images share."""
-    images = [leaf for leaf in flat_inputs if kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY)]
-    channels, height, width = _agreed({tuple(get_dimensions(image)) for image in images})
+    if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending:
+        return image.channels, image.height, image.width
+    sizes = {tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)}
+    channels, height, width = _agreed(sizes)
     return channels, height, width
+
+
+def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
+    kind = kind_of(leaf)
+    if kind is Kind.TARGET:
+        return isinstance(leaf, Image | Video) or kernel_for(question, leaf) is not None
+    return kind is not Kind.OTHER
 
 
 def _agreed(sizes: set[tuple[int, ...]]) -> tuple[int, ...]:
@@ -53,6 +66,17 @@ def _agreed(sizes: set[tuple[int, ...]]) -> tuple[int, ...]:
             "to transform them independently, use transform.batch(images)"
         )
     return sizes.pop()
+
+
+def drawn_array(image: Pending, flat_inputs: list[Any] | None, layout: str | None = None) -> Any:
+    """Drawn pixels as a parameter: pending in a fused chain, and else a real array for the caller's code."""
+    if flat_inputs and all(type(leaf) is Pending for leaf in flat_inputs):
+        return image
+    wants_torch = not flat_inputs or any(hasattr(leaf, "as_subclass") or is_pil(leaf) for leaf in flat_inputs)
+    is_torch = wants_torch and "torch" in sys.modules
+    framework = framework_named("torch" if is_torch else "numpy")
+    array = finish(image.but(form=Form(framework, layout or framework.layout)), Call())
+    return array if is_torch or layout else Image(array)
 
 
 def for_type_of(leaf: Any, choices: Any, name: str, *default: Any) -> Any:

@@ -30,7 +30,7 @@ class ToDtype(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         dtype = for_type_of(inpt, self.dtype, "dtype")
         if dtype is not None:
-            return F.to_dtype(inpt, dtype, self.scale)
+            return self._call_kernel(F.to_dtype, inpt, dtype, self.scale)
         if self.scale:
             warnings.warn("scale=True does nothing here: the dtype for this image is None", stacklevel=5)
         return inpt
@@ -60,4 +60,4 @@ class Normalize(Transform):
         self.inplace = inplace
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return F.normalize(inpt, self.mean, self.std, self.inplace)
+        return self._call_kernel(F.normalize, inpt, self.mean, self.std, self.inplace)

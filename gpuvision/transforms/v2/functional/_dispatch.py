@@ -1,17 +1,28 @@
 """How a functional takes any kind of input, though it is written only for pending images."""
 
 import functools
+import importlib
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, cast
 
 from ...._devices import merge_devices
 from ...._engine._call import Call
-from ...._engine._force import finish
-from ...._engine._pending import Pending, lift
+from ...._engine._force import finish, force
+from ...._engine._pending import Kind, Pending, kind_of, lift, plain_array, treat_as_target
+from ...._engine._sample import Sample
+from ...._random import Stream
+from ....tv_tensors import Image, TVTensor, Video
 
 Arguments = ParamSpec("Arguments")
+Kernel = Callable[..., Any]
 
 _PLAIN_CALL = Call()
+_TARGET = Kind.TARGET
+
+# For each functional, users' kernels by the type that they take.
+_kernels: dict[Kernel, dict[type, Kernel]] = {}
 
 
 def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -19,23 +30,126 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
 
     `record` declares `device` for the signature's sake; it is applied here.
     """
+    first_name = next(iter(inspect.signature(record).parameters))
 
     @functools.wraps(record)
-    def run(inpt: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
-        image = inpt if type(inpt) is Pending else lift(inpt)
+    def run(inpt: Any = None, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        if type(inpt) is Pending:
+            image = inpt
+        else:
+            inpt = kwargs.pop(first_name, None) if inpt is None else inpt
+            if kind_of(inpt) is _TARGET and (kernel := required_kernel(run, inpt)) is not None:
+                return kernel(inpt, **_by_name(record, args, kwargs))
+            image = lift(inpt)
         if not (image.height and image.width and image.channels) or image.form.rank < 2:
             _refuse_unless_elementwise(record, image)
         if device is not None:
             image = image.but(device=merge_devices(image.device, device))
         result = record(image, *args, **kwargs)  # type: ignore[arg-type]
-        return result if type(inpt) is Pending else finish(result, _PLAIN_CALL)
+        if type(inpt) is Pending:
+            return result
+        return finish(result, _PLAIN_CALL) if type(result) is Pending else _finish_all(result)
 
+    _kernels[run] = {}
     return cast(Callable[Arguments, Any], run)
 
 
-def _refuse_unless_elementwise(record: Callable[..., Any], image: Pending) -> None:
+def question(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A functional that needs no pixels."""
+
+    @functools.wraps(answer)
+    def ask(inpt: Any) -> Any:
+        kernel = kernel_for(ask, inpt) if kind_of(inpt) is _TARGET else None
+        return (kernel or answer)(inpt)
+
+    _kernels[ask] = {}
+    return ask
+
+
+def _finish_all(images: Any) -> Any:
+    sample = Sample(images, Stream())
+    force((sample,), _PLAIN_CALL)
+    return sample.tree
+
+
+def _by_name(record: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(record).bind(None, *args, **kwargs)
+    bound.apply_defaults()
+    return {name: value for name, value in list(bound.arguments.items())[1:] if name != "device"}
+
+
+def _refuse_unless_elementwise(record: Kernel, image: Pending) -> None:
     if record.__name__ != "to_dtype":
         raise ValueError(
             f"{record.__name__} needs an image with a height, a width and pixels, got shape {image.shape}. "
             "If this is not the sample's image, wrap the one that is in tv_tensors.Image"
         )
+
+
+def kernel_for(function: Kernel, leaf: Any) -> Kernel | None:
+    """The kernel of the leaf's type or of its nearest base that has one."""
+    kernels = _kernels[function]
+    return next((kernels[cls] for cls in type(leaf).__mro__ if cls in kernels), None)
+
+
+def required_kernel(function: Kernel, leaf: Any) -> Kernel | None:
+    """As `kernel_for`, but None only for a kind of image, which needs no kernel."""
+    kernel = kernel_for(function, leaf)
+    if kernel is None and not isinstance(leaf, Image | Video):
+        name = type(leaf).__name__
+        raise TypeError(f"{function.__name__} does not take a {name}; for a type of your own, see register_kernel")
+    return kernel
+
+
+def call_kernel(function: Kernel, leaf: Any, *args: Any, **kwargs: Any) -> Any:
+    """`function` of a leaf that is not a pending image, or the leaf itself if the function does not take it."""
+    kind = kind_of(leaf)
+    if kind is _TARGET and function in _kernels:
+        if kernel_for(function, leaf) is None and not isinstance(leaf, Image | Video):
+            return leaf
+    elif kind is _TARGET and getattr(function, "__module__", "").startswith("torchvision."):
+        theirs = importlib.import_module("torchvision.transforms.v2").Transform()
+        return theirs._call_kernel(function, leaf, *args, **kwargs)
+    return leaf if kind is Kind.OTHER else function(leaf, *args, **kwargs)
+
+
+def register_kernel(functional: Kernel | str, tv_tensor_cls: type) -> Callable[[Kernel], Kernel]:
+    """A decorator for the function that `functional` runs on your own subclass of `tv_tensors.TVTensor`.
+
+    The kernel gets the leaf, and the functional's other arguments by name. Every transform that uses the functional
+    then uses the kernel, and the others pass the leaf through.
+    """
+    function = getattr(sys.modules[__package__], functional, None) if isinstance(functional, str) else functional
+    if not callable(function) or function not in _kernels:
+        raise ValueError(f"{functional!r} is not one of gpuvision's functionals that take kernels, such as F.resize")
+    is_subclass = isinstance(tv_tensor_cls, type) and issubclass(tv_tensor_cls, TVTensor)
+    if not is_subclass or tv_tensor_cls.__module__.startswith(("gpuvision.", "torchvision.")):
+        raise ValueError(f"kernels are for your own subclasses of tv_tensors.TVTensor, got {tv_tensor_cls!r}")
+    kernels = _kernels[function]
+    if tv_tensor_cls in kernels:
+        raise ValueError(f"{function.__name__} already has a kernel for {tv_tensor_cls.__name__}")
+
+    def register(kernel: Kernel) -> Kernel:
+        kernels[tv_tensor_cls] = kernel
+        treat_as_target(tv_tensor_cls)
+        return kernel
+
+    return register
+
+
+def for_pixels(function: Kernel, suffix: str) -> Kernel:
+    """`function` under a name such as `resize_image`, which takes a user's tv_tensor as the array that it holds."""
+
+    def run(inpt: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        inpt = kwargs.pop(suffix, None) if inpt is None else inpt
+        return function(plain_array(inpt) if kind_of(inpt) is _TARGET else inpt, *args, **kwargs)
+
+    signature = inspect.signature(function)
+    first, *others = signature.parameters.values()
+    return published(run, function, suffix, signature.replace(parameters=[first.replace(name=suffix), *others]))
+
+
+def published(run: Any, function: Kernel, suffix: str, signature: inspect.Signature) -> Kernel:
+    run.__name__ = run.__qualname__ = f"{function.__name__}_{suffix}"
+    run.__module__, run.__doc__, run.__signature__ = __package__, function.__doc__, signature
+    return run

@@ -106,3 +106,21 @@ def pad(
             )
     padded = _record_pad(inpt, max(top, 0), max(left, 0), max(bottom, 0), max(right, 0), border, fill)
     return record_crop(padded, max(-top, 0), max(-left, 0), height, width)
+
+
+@functional
+def five_crop(inpt: Any, size: int | Sequence[int], *, device: Any = None) -> Any:
+    """The top left, top right, bottom left and bottom right corners, and the middle, from one decode."""
+    height, width = parse_size(size)
+    if height > inpt.height or width > inpt.width:
+        raise ValueError(f"cannot crop {height}x{width} from {inpt.height}x{inpt.width} pixels; resize first")
+    tops, lefts = (0, inpt.height - height), (0, inpt.width - width)
+    corners = [record_crop(inpt, top, left, height, width) for top in tops for left in lefts]
+    return (*corners, center_crop(inpt, (height, width)))
+
+
+@functional
+def ten_crop(inpt: Any, size: int | Sequence[int], vertical_flip: bool = False, *, device: Any = None) -> Any:
+    """`five_crop` of the image, then of its mirror image."""
+    mirrored = inpt.moved(_VERTICAL if vertical_flip else _HORIZONTAL, inpt.height, inpt.width)
+    return five_crop(inpt, size) + five_crop(mirrored, size)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...._engine._pending import Kind, Pending, kind_of, lift
 from ....interop._framework import framework_of
-from ....tv_tensors import TVTensor
+from ._dispatch import question
 
 
 def _described(inpt: Any) -> Pending:
@@ -16,10 +16,9 @@ def _described(inpt: Any) -> Pending:
     return image
 
 
+@question
 def get_size(inpt: Any) -> list[int]:
     """[height, width]."""
-    if kind_of(inpt) is Kind.TARGET and isinstance(inpt, TVTensor):
-        return list(getattr(inpt, "canvas_size", inpt.shape[-2:]))
     image = _described(inpt)
     return [image.height, image.width]
 
@@ -29,15 +28,26 @@ def get_image_size(inpt: Any) -> list[int]:
     return get_size(inpt)[::-1]
 
 
+@question
 def get_dimensions(inpt: Any) -> list[int]:
     """[channels, height, width], whatever the layout."""
     image = _described(inpt)
     return [image.channels, image.height, image.width]
 
 
+@question
 def get_num_channels(inpt: Any) -> int:
     """The number of channels."""
     return _described(inpt).channels
+
+
+@question
+def get_num_frames(inpt: Any) -> int:
+    """The length of the last leading dimension."""
+    image = _described(inpt)
+    if not image.source.lead:
+        raise TypeError(f"a video has at least four dimensions, got shape {image.shape}")
+    return image.source.lead[-1]
 
 
 def is_pure_tensor(inpt: Any) -> bool:

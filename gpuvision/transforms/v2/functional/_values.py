@@ -10,7 +10,7 @@ from ...._engine._pending import Pending
 from ....interop._dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, as_dtype
 from ....plan import _program
 from ....plan._stage import WIDE
-from ....plan._steps import Cast, InPlace, Pointwise, Step
+from ....plan._steps import Cast, Pointwise, Step
 from ....raw_kernels._table import Op
 from ._arguments import check_per_channel, numbers_in
 from ._dispatch import functional
@@ -60,7 +60,7 @@ def _normalization(mean: Any, std: Any, channels: int, dtype: np.dtype, inplace:
         program = _program.instruction(Op.REPEAT_CHANNEL, integers=[channels]) + program
     check_per_channel(mean, channels, "mean")
     check_per_channel(std, channels, "std")
-    return (InPlace if inplace else Pointwise)("normalize", program, dtype, channels)
+    return Pointwise("normalize", program, dtype, channels, bool(inplace))
 
 
 @functional

@@ -1,0 +1,93 @@
+"""Gathering the stages of a whole batch into few launches, and writing their rows."""
+
+import struct
+from operator import attrgetter
+
+import numpy as np
+
+from ..plan._sources import Pixels
+from ..plan._stage import Memory, Stage
+from ..raw_kernels._kernel import MAX_BLOCKS, THREADS
+from ..raw_kernels._table import Op
+
+# These only size the grid: a row's blocks loop until the row is done, however many there are.
+_PIXELS_PER_BLOCK = {"gather": 16 * THREADS, "move": 8 * THREADS, "measure": 32 * THREADS, "warp": 4 * THREADS}
+_TILE = 32
+
+_GATHERERS = ("gather", "resample")  # `resample` also runs rows that need no resize
+_REMAINING = attrgetter("remaining")
+
+
+class Launch:
+    """Rows that one kernel runs together."""
+
+    def __init__(self, kernel: str) -> None:
+        self.kernel = kernel
+        self.all_ops = kernel not in (*_GATHERERS, "move")
+        self.stages: list[Stage] = []
+        self.rows: list[bytes] = []
+
+    def blocks_per_row(self) -> int:
+        sizes = [(stage.y.length, stage.x.length, stage.channels) for stage in self.stages]
+        height, width, channels = np.array(sizes, np.int64).T
+        if self.kernel in _PIXELS_PER_BLOCK:
+            blocks = -(-height * width // _PIXELS_PER_BLOCK[self.kernel])
+        else:
+            blocks = -(-height // _TILE) * -(-width // _TILE) * -(-channels // 4)
+        # One huge image among small ones must not give every row a huge share of idle blocks.
+        return int(min(blocks.max(), 4 * blocks.mean() + 1, MAX_BLOCKS // len(self.rows), 2**20))
+
+
+def _schedule(stages: list[Stage]) -> list[Launch]:
+    """Each stage joins the first launch that can run it after its inputs.
+
+    Those with the most still to come choose first, so the longest chain sets the launches and the others fit in. There
+    is at most one launch for each kernel and each stage of that chain, whatever the size of the batch.
+    """
+    launches: list[Launch] = []
+    places: dict[object, int] = {}
+    for stage in sorted(stages, key=_REMAINING, reverse=True):
+        kernel, place = stage.kernel, 0
+        if stage.depth:
+            place = places.get(stage.input, -1) + 1
+            for link in stage.links:
+                place = max(place, places.get(link.input, -1) + 1)
+        while place < len(launches) and launches[place].kernel != kernel:
+            if kernel in _GATHERERS and launches[place].kernel in _GATHERERS:
+                launches[place].kernel = "resample"
+                break
+            place += 1
+        if place == len(launches):
+            launches.append(Launch(kernel))
+        launches[place].stages.append(stage)
+        places[stage] = place
+    return launches
+
+
+def build_table(targets: dict[Stage, Pixels], memory: Memory) -> tuple[list[Launch], bytes]:
+    """The launches in running order, and the programs that their rows point into."""
+    launches, programs = _schedule(list(targets)), bytearray()
+    for launch in launches:
+        starts: dict[bytes, int] = {}
+        for stage in launch.stages:
+            source, target, program = memory[stage.input], targets[stage], stage.program
+            for frame, target_offset in enumerate(target.frames):
+                if stage.links:
+                    program = stage.linked_program(memory, frame)
+                start = starts.get(program)
+                if start is None:
+                    start = starts[program] = len(programs) >> 2
+                    programs += program + bytes(len(program) % 8)  # `move` reads 8-byte fills
+                    launch.all_ops = launch.all_ops or (not stage.exact and _needs_all_ops(program))
+                launch.rows.append(stage.row(source, source.frames[frame], target, target_offset, start, frame))
+    return launches, bytes(programs)
+
+
+def _needs_all_ops(program: bytes) -> bool:
+    at = 0
+    while at < len(program):
+        op, count = struct.unpack_from("=2i", program, at)
+        if op >= Op.CLAMP:
+            return True
+        at += 8 + 4 * count
+    return False

@@ -1,0 +1,103 @@
+"""The chains that people train with, ready to use, and short enough to copy and change.
+
+Each takes files, PIL images or uint8 arrays of any framework, and gives float32.
+"""
+
+from collections.abc import Sequence
+
+from .transforms import v2
+
+__all__ = [
+    "CLIP_MEAN",
+    "CLIP_STD",
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "big_vision_vit",
+    "clip",
+    "dino",
+    "imagenet_eval",
+    "imagenet_modern",
+    "imagenet_train",
+    "modern_mixing",
+    "simclr",
+]
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+def _normalized(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> list[v2.Transform]:
+    return [v2.ToDtype("float32", scale=True), v2.Normalize(mean, std)]
+
+
+def imagenet_train(size: int = 224) -> v2.Compose:
+    """Inception's crop and a flip."""
+    return v2.Compose([v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *_normalized()])
+
+
+def imagenet_eval(size: int = 224, resize: int | None = None) -> v2.Compose:
+    """The middle, once the shorter side is `resize`; by default the crop is 7/8 of that."""
+    return v2.Compose([v2.Resize(resize or size * 8 // 7), v2.CenterCrop(size), *_normalized()])
+
+
+def imagenet_modern(size: int = 176) -> v2.Compose:
+    """torchvision's recipe for its V2 weights. Follow it with `modern_mixing`; evaluate with `resize=232`."""
+    geometry = [v2.RandomResizedCrop(size), v2.RandomHorizontalFlip()]
+    return v2.Compose(
+        [*geometry, v2.TrivialAugmentWide(interpolation="bilinear"), *_normalized(), v2.RandomErasing(0.1)]
+    )
+
+
+def modern_mixing(num_classes: int, label_smoothing: float = 0.0) -> v2.RandomChoice:
+    """MixUp or CutMix, for a batch's (images, labels)."""
+    mixup = v2.MixUp(alpha=0.2, num_classes=num_classes, label_smoothing=label_smoothing)
+    return v2.RandomChoice([mixup, v2.CutMix(alpha=1.0, num_classes=num_classes, label_smoothing=label_smoothing)])
+
+
+def big_vision_vit(size: int = 224) -> v2.Compose:
+    """big_vision's plain ViT, from -1 to 1. Its RandAugment is v2's, whose ops differ a little."""
+    crop = v2.RandomResizedCrop(size, (0.05, 1.0), (0.75, 1.33), antialias=False)
+    augment = v2.RandAugment(2, magnitude=10, num_magnitude_bins=11, fill=128)
+    return v2.Compose([crop, v2.RandomHorizontalFlip(), augment, *_normalized([0.5], [0.5])])
+
+
+def simclr(size: int = 224, views: int = 2) -> v2.MultiView:
+    """SimCLR's views, in uint8 until the last step, and with ImageNet's statistics, as PyTorch's ports have them."""
+    view = v2.Compose(
+        [
+            v2.RandomResizedCrop(size, interpolation="bicubic"),
+            v2.RandomHorizontalFlip(),
+            v2.RandomApply([v2.ColorJitter(0.8, 0.8, 0.8, 0.2)], p=0.8),
+            v2.RandomGrayscale(0.2),
+            v2.RandomApply([v2.GaussianBlur(size // 10 | 1)], p=0.5),
+            *_normalized(),
+        ]
+    )
+    return v2.MultiView([view] * views)
+
+
+def dino(global_size: int = 224, local_size: int = 96, local_views: int = 8) -> v2.MultiView:
+    """DINOv2's two global views, then its local ones, with the paper's rates of blur."""
+
+    def view(size: int, area: tuple[float, float], blur: float, solarize: float = 0.0) -> v2.Compose:
+        return v2.Compose(
+            [
+                v2.RandomResizedCrop(size, area, interpolation="bicubic"),
+                v2.RandomHorizontalFlip(),
+                v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8),
+                v2.RandomGrayscale(0.2),
+                v2.RandomApply([v2.GaussianBlur(9)], p=blur),
+                v2.RandomSolarize(128, p=solarize),
+                *_normalized(),
+            ]
+        )
+
+    wide = [view(global_size, (0.32, 1.0), blur=1.0), view(global_size, (0.32, 1.0), blur=0.1, solarize=0.2)]
+    return v2.MultiView(wide + [view(local_size, (0.05, 0.32), blur=0.5)] * local_views)
+
+
+def clip(size: int = 224, train: bool = False) -> v2.Compose:
+    """CLIP's preprocessing, or with `train` open_clip's mild crop."""
+    crop = v2.RandomResizedCrop(size, (0.9, 1.0), interpolation="bicubic")
+    geometry = [crop] if train else [v2.Resize(size, "bicubic"), v2.CenterCrop(size)]
+    return v2.Compose([v2.RGB(), *geometry, *_normalized(CLIP_MEAN, CLIP_STD)])

@@ -1,0 +1,193 @@
+"""Spoiling images on purpose: blur, noise, erasing, grids and JPEG."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._pending import Pending
+from ..._engine._sample import Sample
+from ..._random import rng
+from ...interop._dtypes import FLOAT32
+from . import functional as F
+from ._ranges import one_or_two, ordered, sequence_of
+from ._transform import Transform, _RandomApplyTransform
+from ._user_code import cut_chain
+from ._utils import drawn_array, query_chw
+from .functional._arguments import numbers_in, parse_size
+from .functional._augment import checked_quality, checked_sigma, record_noise
+from .functional._blur import checked_kernel_size
+
+
+class GaussianBlur(Transform):
+    """Blur with a sigma that is drawn from (low, high). `kernel_size` is one odd number or (x, y)."""
+
+    fusable = True
+
+    def __init__(
+        self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0), *, device: Any = None
+    ) -> None:
+        super().__init__(device=device)
+        self.kernel_size = checked_kernel_size(parse_size(kernel_size, "kernel_size"))
+        self.sigma = one_or_two(sigma, "sigma")
+        if not 0 < self.sigma[0] <= self.sigma[1]:
+            raise ValueError(f"sigma must be positive, or (low, high) of positive numbers; got {sigma!r}")
+
+    @staticmethod
+    def get_params(sigma_min: float, sigma_max: float) -> float:
+        """Draw a sigma."""
+        return rng().uniform(sigma_min, sigma_max)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        return {"sigma": [rng().uniform(*self.sigma)] * 2}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.gaussian_blur, inpt, self.kernel_size, params["sigma"])
+
+
+class GaussianNoise(Transform):
+    """Add normal noise, on a scale where white is 1. For a seed it is the same on every device."""
+
+    fusable = True
+    _draws_nothing = False  # Its functional draws.
+
+    def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.mean = float(mean)
+        self.sigma = checked_sigma(sigma)
+        self.clip = clip
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.gaussian_noise, inpt, self.mean, self.sigma, self.clip)
+
+
+def _draw_erasure(flat_inputs: list[Any], scale: Any, ratio: Any, value: Sequence[float] | None) -> dict[str, Any]:
+    (channels, height, width), stream = query_chw(flat_inputs), rng()
+    if value is not None and len(value) not in (1, channels):
+        raise ValueError(f"value has {len(value)} numbers but the image has {channels} channels; give 1 or {channels}")
+    for _ in range(10):
+        area = height * width * stream.uniform(scale[0], scale[1])
+        tallness = ratio[0] * (ratio[1] / ratio[0]) ** stream.chance()
+        rows, columns = round(math.sqrt(area * tallness)), round(math.sqrt(area / tallness))
+        if rows < height and columns < width:
+            top, left = stream.integers(height - rows + 1), stream.integers(width - columns + 1)
+            return {
+                "i": top,
+                "j": left,
+                "h": rows,
+                "w": columns,
+                "v": _filler(flat_inputs, rows, columns, channels, value),
+            }
+    return {"i": 0, "j": 0, "h": height, "w": width, "v": None}
+
+
+def _filler(flat_inputs: list[Any], rows: int, columns: int, channels: int, value: Sequence[float] | None) -> Any:
+    if value is None:
+        return drawn_array(record_noise(Pending.canvas(rows, columns, channels, FLOAT32), 0, 1, b""), flat_inputs)
+    if all(type(leaf) is Pending for leaf in flat_inputs):
+        return value
+    return drawn_array(Pending.canvas(1, 1, len(value), FLOAT32, tuple(value)), flat_inputs)
+
+
+class RandomErasing(_RandomApplyTransform):
+    """With probability `p`, overwrite a rectangle of a share `scale` of the area, with a height-to-width `ratio`.
+
+    `value` is a number, one for each channel, or "random" for standard normal noise.
+    """
+
+    fusable = True
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | str | Sequence[float] = 0.0,
+        inplace: bool = False,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(p, device=device)
+        if not isinstance(value, numbers.Number | str | tuple | list):
+            raise TypeError(f"value must be a number, one for each channel, or 'random'; got {value!r}")
+        if isinstance(value, str) and value != "random":
+            raise ValueError(f"the only string that value can be is 'random', got {value!r}")
+        for name, bounds in (("scale", scale), ("ratio", ratio)):
+            if sequence_of(bounds, name, 2)[0] > bounds[1]:
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=2)
+        if min(scale) < 0 or max(scale) > 1 or min(ratio) <= 0:
+            raise ValueError(f"scale must be within 0 to 1 and ratio positive, got {scale} and {ratio}")
+        self.scale = scale
+        self.ratio = ratio
+        self.value = None if isinstance(value, str) else [float(number) for number in numbers_in(value, "value")]
+        self.inplace = inplace
+
+    @staticmethod
+    def get_params(img: Any, scale: Any, ratio: Any, value: Sequence[float] | None = None) -> tuple[Any, ...]:
+        """Draw (i, j, h, w, v), to give to `erase` yourself. A `value` of None is noise."""
+        *box, filler = _draw_erasure([img], scale, ratio, value).values()
+        return *box, img if filler is None else filler
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        return _draw_erasure(flat_inputs, self.scale, self.ratio, self.value)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return inpt if params["v"] is None else self._call_kernel(F.erase, inpt, **params, inplace=self.inplace)
+
+
+class GridMask(_RandomApplyTransform):
+    """With probability `p`, `functional.grid_mask`. Each of its arguments may be a (low, high) to draw from."""
+
+    fusable = True
+
+    def __init__(
+        self,
+        tile: int | Sequence[int] = 100,
+        ratio: float | Sequence[float] = 0.5,
+        angle: float | Sequence[float] = 0.0,
+        shift_x: float | Sequence[float] = 0.0,
+        shift_y: float | Sequence[float] = 0.0,
+        p: float = 1.0,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(p, device=device)
+        self.tile = [round(side) for side in ordered(one_or_two(tile, "tile"), "tile", 1)]
+        self.ratio = ordered(one_or_two(ratio, "ratio"), "ratio", 0, 1)
+        self.angle = ordered(one_or_two(angle, "angle"), "angle")
+        self.shift_x = ordered(one_or_two(shift_x, "shift_x"), "shift_x")
+        self.shift_y = ordered(one_or_two(shift_y, "shift_y"), "shift_y")
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        stream = rng()
+        drawn = {name: stream.uniform(*getattr(self, name)) for name in ("ratio", "angle", "shift_x", "shift_y")}
+        return {"tile": stream.integers(self.tile[0], self.tile[1] + 1), **drawn}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.grid_mask, inpt, **params)
+
+
+class JPEG(Transform):
+    """Compress as a JPEG and decode again, at one `quality` from 1 to 100, or one drawn from (low, high)."""
+
+    fusable = True
+
+    def __init__(self, quality: int | Sequence[int], *, device: Any = None) -> None:
+        super().__init__(device=device)
+        if isinstance(quality, bool):
+            raise TypeError(f"quality must be an integer or (low, high), got {quality}")
+        self.quality = ordered([quality] * 2 if isinstance(quality, numbers.Integral) else quality, "quality")
+        for end in self.quality:
+            checked_quality(end)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        return {"quality": rng().integers(int(self.quality[0]), int(self.quality[1]) + 1)}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.jpeg, inpt, params["quality"])
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        cut_chain(self, samples, call)  # The codec needs real pixels, and this way the samples share their launches.
+        super()._record(samples, call)

@@ -1,0 +1,100 @@
+"""Doing nothing, running a function, and a linear map."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._pending import Kind, is_pil, kind_of, plain_array
+from ..._engine._sample import Sample
+from ...interop._convert import place
+from ...interop._dtypes import as_dtype
+from ...interop._framework import framework_named, framework_of
+from ...interop._gpu import HOST
+from ...tv_tensors import TVTensor, wrap
+from ._transform import Transform
+
+
+class Identity(Transform):
+    """Change nothing."""
+
+    fusable = True
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return inpt
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        if type(self) is not Identity:
+            super()._record(samples, call)
+
+
+class Lambda(Transform):
+    """Call `lambd` on each leaf, or on those of `types`. It gets real arrays, so a fused chain is cut here."""
+
+    _transformed_types = (object,)
+
+    def __init__(self, lambd: Callable[[Any], Any], *types: type, device: Any = None) -> None:
+        super().__init__(device=device)
+        if not callable(lambd):
+            raise TypeError(f"lambd must be a function, got {lambd!r}")
+        self.lambd = lambd
+        self.types = types or (object,)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self.lambd(inpt) if isinstance(inpt, self.types) else inpt
+
+    def extra_repr(self) -> str:
+        return f"{getattr(self.lambd, '__name__', self.lambd)}, types={[cls.__name__ for cls in self.types]}"
+
+
+class LinearTransformation(Transform):
+    """(x - mean_vector) @ transformation_matrix, where x is an image flattened in its own order, CHW or HWC.
+
+    The image's library computes the product, so a fused chain is cut here. The result has the vector's dtype, or the
+    image's if that is a wider float.
+    """
+
+    _transformed_types = (lambda leaf: kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY),)
+
+    def __init__(self, transformation_matrix: Any, mean_vector: Any, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        matrix, vector = framework_of(transformation_matrix), framework_of(mean_vector)
+        if matrix is None or vector is None:
+            raise TypeError("transformation_matrix and mean_vector must be arrays")
+        shapes = tuple(transformation_matrix.shape), tuple(mean_vector.shape)
+        if len(shapes[1]) != 1 or shapes[0] != shapes[1] * 2:
+            raise ValueError(f"the matrix must be (D, D) and the vector (D,), got {shapes[0]} and {shapes[1]}")
+        if matrix.device_of(transformation_matrix) != vector.device_of(mean_vector):
+            raise ValueError("transformation_matrix and mean_vector must be on one device")
+        if as_dtype(transformation_matrix.dtype) != as_dtype(mean_vector.dtype):
+            raise ValueError(f"the matrix is {transformation_matrix.dtype} but the vector is {mean_vector.dtype}")
+        self.transformation_matrix = transformation_matrix
+        self.mean_vector = mean_vector
+        self._copies: dict[Any, tuple[Any, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_copies": {}}
+
+    def check_inputs(self, flat_inputs: list[Any]) -> None:
+        if any(map(is_pil, flat_inputs)):
+            raise TypeError("LinearTransformation cannot take a PIL image; put ToImage() and ToDtype before it")
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        array, size = plain_array(inpt), self.mean_vector.shape[0]
+        framework, shape = framework_of(array), tuple(array.shape)
+        assert framework is not None
+        if math.prod(shape[-3:]) != size:
+            raise ValueError(
+                f"the matrix is for {size} values, but an image of shape {shape} has {math.prod(shape[-3:])}"
+            )
+        device = framework.device_of(array)
+        if framework.name == "dlpack":
+            framework = framework_named("numpy" if device == HOST else "cupy")
+            array = place(array, framework, device)
+        if (key := (framework.name, device)) not in self._copies:
+            self._copies[key] = (
+                place(self.mean_vector, framework, device),
+                place(self.transformation_matrix, framework, device),
+            )
+        result = framework.linear_map(array, *self._copies[key])
+        return wrap(result, like=inpt) if isinstance(inpt, TVTensor) else result

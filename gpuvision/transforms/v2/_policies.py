@@ -1,0 +1,286 @@
+"""AutoAugment and its descendants: a few ops from one list, each with a drawn strength."""
+
+import math
+import numbers
+import operator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine._call import Call
+from ..._engine._force import finish, stack_now
+from ..._engine._pending import Kind, Pending, kind_of, lift
+from ..._engine._sample import find_images
+from ..._random import Stream, rng
+from ...interop._dtypes import FLOAT32, as_dtype
+from ...plan._linked import Fork, Operand, Overlay
+from ...plan._program import brightest, instruction, quantize
+from ...plan._steps import Pointwise
+from ...raw_kernels._table import Op
+from ...tv_tensors import Video
+from . import functional as F
+from ._geometry import FillByType
+from ._learned_policies import AutoAugmentPolicy, sub_policies
+from ._utils import query_size
+from ._warp import _Warp
+from .functional._resize import Interpolation
+
+
+class _Magnitudes(NamedTuple):
+    """An op's weakest and strongest setting. A shift may be a share of a side."""
+
+    weakest: float
+    strongest: float
+    signed: bool = True
+    side: int | None = None
+
+
+_Space = dict[str, _Magnitudes | None]
+
+_ENHANCERS = {
+    "brightness": F.adjust_brightness,
+    "color": F.adjust_saturation,
+    "contrast": F.adjust_contrast,
+    "sharpness": F.adjust_sharpness,
+}
+_PLAIN = {"autocontrast": F.autocontrast, "equalize": F.equalize, "invert": F.invert}
+
+
+def _make_space(shear: float, shift: float, degrees: float, enhance: float | None, bits: tuple[int, int]) -> _Space:
+    return {
+        "shear_x": _Magnitudes(0, shear),
+        "shear_y": _Magnitudes(0, shear),
+        "translate_x": _Magnitudes(0, shift, side=1 if shift < 1 else None),
+        "translate_y": _Magnitudes(0, shift, side=0 if shift < 1 else None),
+        "rotate": _Magnitudes(0, degrees),
+        **({} if enhance is None else dict.fromkeys(_ENHANCERS, _Magnitudes(0, enhance))),
+        "posterize": _Magnitudes(*bits, signed=False),
+        "solarize": _Magnitudes(1, 0, signed=False),
+        "autocontrast": None,
+        "equalize": None,
+    }
+
+
+_LEARNED_SPACE = _make_space(0.3, 150 / 331, 30, 0.9, (8, 4))
+
+
+@lru_cache(maxsize=4096)
+def _level(first: float, last: float, index: int, bins: int) -> float:
+    """One of `bins` even steps, in float32 and from the nearer end, since thresholds and shifts fall on ties."""
+    first, last = np.float32(first).item(), np.float32(last).item()
+    step = np.float32(np.float32(last - first) / max(bins - 1, 1)).item()
+    return np.float32(first + step * index if index < max(bins // 2, 1) else last - step * (bins - 1 - index)).item()
+
+
+def _checked_count(value: Any, name: str, lowest: int, highest: float = math.inf) -> int:
+    if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
+        raise ValueError(f"{name} must be an integer from {lowest} to {highest}, got {value!r}")
+    return int(value)
+
+
+class _Policy(_Warp):
+    """`make_params` gives "ops", a list of (name, magnitude)."""
+
+    _space: _Space
+
+    def check_inputs(self, flat_inputs: list[Any]) -> None:
+        if len(flat_inputs) > 1 and len(find_images(flat_inputs, {})) > 1:
+            raise TypeError(f"{type(self).__name__} takes one image in a sample; to transform several, use batch()")
+
+    def _draw(self, stream: Stream, name: str, index: int, bins: int, size: tuple[int, int]) -> tuple[str, float]:
+        magnitudes = self._space[name]
+        if magnitudes is None:
+            return name, 0.0
+        weakest, strongest, signed, side = magnitudes
+        magnitude = _level(weakest, strongest if side is None else strongest * size[side], index, bins)
+        return name, -magnitude if signed and stream.chance() < 0.5 else magnitude
+
+    def _any_op(self, stream: Stream) -> str:
+        return tuple(self._space)[stream.integers(len(self._space))]
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        for name, magnitude in params["ops"]:
+            inpt = self._apply(inpt, name, magnitude)
+        return inpt
+
+    def _apply(self, inpt: Any, name: str, magnitude: float) -> Any:
+        if name in _ENHANCERS:
+            return self._call_kernel(_ENHANCERS[name], inpt, 1 + magnitude)
+        if name in _PLAIN:
+            return self._call_kernel(_PLAIN[name], inpt)
+        if name == "posterize":
+            return self._call_kernel(F.posterize, inpt, round(magnitude))
+        if name == "solarize":
+            white = brightest(as_dtype(inpt.dtype)) if hasattr(inpt, "dtype") else 255
+            return self._call_kernel(F.solarize, inpt, white * magnitude)
+        if name == "rotate":
+            return self._warp(F.rotate, inpt, magnitude)
+        if name == "identity":
+            return inpt
+        x, y = (magnitude, 0.0) if name[-1] == "x" else (0.0, magnitude)
+        if name.startswith("translate"):
+            return self._warp(F.affine, inpt, 0.0, [int(x), int(y)], 1.0, [0.0, 0.0])
+        shear = [math.degrees(math.atan(x)), math.degrees(math.atan(y))]
+        return self._warp(F.affine, inpt, 0.0, [0, 0], 1.0, shear, center=[0, 0])
+
+
+class AutoAugment(_Policy):
+    """One of the 25 pairs of ops that were learned for a data set."""
+
+    _space = _LEARNED_SPACE | {"invert": None}
+
+    def __init__(
+        self,
+        policy: AutoAugmentPolicy | str = AutoAugmentPolicy.IMAGENET,
+        interpolation: Interpolation = "nearest",
+        fill: FillByType = None,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self._set_sampling(interpolation, fill)
+        try:
+            self.policy = AutoAugmentPolicy(getattr(policy, "value", policy))
+        except ValueError:
+            raise ValueError(f"unknown policy {policy!r}; use one of {[p.value for p in AutoAugmentPolicy]}") from None
+        self._sub_policies = sub_policies(self.policy)
+
+    @staticmethod
+    def get_params(transform_num: int) -> tuple[int, list[float], list[int]]:
+        """Draw which of so many sub-policies to use, and a chance and a sign for each of its two ops."""
+        stream = rng()
+        return (
+            stream.integers(transform_num),
+            [stream.chance(), stream.chance()],
+            [stream.integers(2), stream.integers(2)],
+        )
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        size, stream = query_size(flat_inputs), rng()
+        pair = self._sub_policies[stream.integers(len(self._sub_policies))]
+        return {"ops": [self._draw(stream, name, index, 10, size) for name, p, index in pair if stream.chance() < p]}
+
+
+class RandAugment(_Policy):
+    """`num_ops` random ops, all at step `magnitude` of `num_magnitude_bins`."""
+
+    _space = _LEARNED_SPACE | {"identity": None}
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: Interpolation = "nearest",
+        fill: FillByType = None,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self._set_sampling(interpolation, fill)
+        self.num_ops = _checked_count(num_ops, "num_ops", 0)
+        self.num_magnitude_bins = _checked_count(num_magnitude_bins, "num_magnitude_bins", 1)
+        self.magnitude = _checked_count(magnitude, "magnitude", 0, num_magnitude_bins - 1)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        size, stream, level = query_size(flat_inputs), rng(), (self.magnitude, self.num_magnitude_bins)
+        return {"ops": [self._draw(stream, self._any_op(stream), *level, size) for _ in range(self.num_ops)]}
+
+
+class TrivialAugmentWide(_Policy):
+    """One random op, at a random one of `num_magnitude_bins` strengths."""
+
+    _space = _make_space(0.99, 32, 135, 0.99, (8, 2)) | {"identity": None}
+
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        interpolation: Interpolation = "nearest",
+        fill: FillByType = None,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self._set_sampling(interpolation, fill)
+        self.num_magnitude_bins = _checked_count(num_magnitude_bins, "num_magnitude_bins", 1)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        size, stream, bins = query_size(flat_inputs), rng(), self.num_magnitude_bins
+        return {"ops": [self._draw(stream, self._any_op(stream), stream.integers(bins), bins, size)]}
+
+
+class AugMix(_Policy):
+    """A random mixture of the image and `mixture_width` chains of ops on it, each up to step `severity` of 10.
+
+    A chain has `chain_depth` ops, or 1 to 3 if that is not positive. A stack of images shares the chains, and each has
+    its own weights. `all_ops` includes brightness, colour, contrast and sharpness.
+    """
+
+    def __init__(
+        self,
+        severity: int = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: Interpolation = "bilinear",
+        fill: FillByType = None,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self._set_sampling(interpolation, fill)
+        self.severity = _checked_count(severity, "severity", 1, 10)
+        self.mixture_width = _checked_count(mixture_width, "mixture_width", 1)
+        self.chain_depth = operator.index(chain_depth)
+        if not alpha > 0:
+            raise ValueError(f"alpha must be positive, got {alpha}")
+        self.alpha = alpha
+        self.all_ops = all_ops
+        self._space = _make_space(0.3, 1 / 3, 30, 0.9 if all_ops else None, (4, 0))
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        size, stream = query_size(flat_inputs), rng()
+        depths = [
+            self.chain_depth if self.chain_depth > 0 else stream.integers(1, 4) for _ in range(self.mixture_width)
+        ]
+        return {
+            "chains": [
+                [
+                    self._draw(stream, self._any_op(stream), stream.integers(self.severity), 10, size)
+                    for _ in range(depth)
+                ]
+                for depth in depths
+            ]
+        }
+
+    def _draw_weights(self) -> list[float]:
+        """The image's own, then each chain's."""
+        generator = np.random.default_rng(rng().bits())
+        own = generator.beta(self.alpha, self.alpha)
+        return [own, *(generator.dirichlet([self.alpha] * self.mixture_width) * (1 - own))]
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if kind_of(inpt) is Kind.TARGET:
+            return inpt
+        image = lift(inpt)
+        if image.form.pil_mode not in (None, "L", "RGB"):
+            raise TypeError(f"AugMix cannot mix a PIL image of mode {image.form.pil_mode}; put v2.RGB() before it")
+        chains = [super(AugMix, self).transform(image.but(steps=()), {"ops": ops}).steps for ops in params["chains"]]
+        if len(image.source.lead) > isinstance(image, Video) and image.source.lead[0]:
+            mixed = stack_now([self._mix(entry, chains) for entry in image.entries()], Call())
+        else:
+            mixed = self._mix(image, chains)
+        return mixed if type(inpt) is Pending else finish(mixed, Call())
+
+    def _mix(self, image: Pending, chains: list[Any]) -> Pending:
+        (own, *weights), channels = self._draw_weights(), image.channels
+        first = Pointwise("scale", instruction(Op.MULTIPLY, own), FLOAT32, channels)
+        others = [
+            Overlay("add", Op.ADD_OTHER, Operand(None, steps), 0, channels, (weight,))
+            for steps, weight in zip(chains, weights, strict=True)
+        ]
+        return image.mapped(
+            Fork("mix", (first,), tuple(others), quantize(image.dtype), image.dtype), channels, image.dtype
+        )

@@ -1,0 +1,154 @@
+"""Random sizes, and several crops of one image."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ..._engine._call import Call
+from ..._engine._sample import Sample
+from ..._random import rng
+from . import functional as F
+from ._geometry import FillByType, check_fill
+from ._ranges import ordered, sequence_of
+from ._transform import Transform, _RandomApplyTransform
+from ._utils import for_type_of, query_size
+from .functional._arguments import parse_size
+from .functional._resize import Interpolation, filter_for
+
+
+class _RandomSize(Transform):
+    fusable = True
+
+    def __init__(self, interpolation: Interpolation, antialias: bool | None, device: Any) -> None:
+        super().__init__(device=device)
+        filter_for(interpolation, True)
+        self.interpolation = interpolation
+        self.antialias = antialias
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.resize, inpt, params["size"], self.interpolation, antialias=self.antialias)
+
+
+def _scaled(height: int, width: int, factor: float) -> dict[str, Any]:
+    return {"size": (max(int(height * factor), 1), max(int(width * factor), 1))}
+
+
+class RandomResize(_RandomSize):
+    """Bring the shorter side to a length drawn from `min_size` up to, but not including, `max_size`."""
+
+    def __init__(
+        self,
+        min_size: int,
+        max_size: int,
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(interpolation, antialias, device)
+        self.min_size, self.max_size = operator.index(min_size), operator.index(max_size)
+        if not 0 < min_size < max_size:
+            raise ValueError(f"min_size must be positive and below max_size, got {min_size} and {max_size}")
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        return {"size": [rng().integers(self.min_size, self.max_size)]}
+
+
+class RandomShortestSize(_RandomSize):
+    """Bring the shorter side to one of `min_size`, or to less if the longer would pass `max_size`."""
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(interpolation, antialias, device)
+        self.min_size = [min_size] if isinstance(min_size, int) else list(min_size)
+        if min(self.min_size, default=0) < 1 or (max_size is not None and max_size < 1):
+            raise ValueError(f"min_size must have a size, and all must be positive; got {min_size} and {max_size}")
+        self.max_size = max_size
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        height, width = query_size(flat_inputs)
+        factor = self.min_size[rng().integers(len(self.min_size))] / min(height, width)
+        return _scaled(height, width, min(factor, self.max_size / max(height, width)) if self.max_size else factor)
+
+
+class ScaleJitter(_RandomSize):
+    """Fit within `target_size`, which is (width, height), and scale that by a factor drawn from `scale_range`."""
+
+    def __init__(
+        self,
+        target_size: tuple[int, int],
+        scale_range: tuple[float, float] = (0.1, 2.0),
+        interpolation: Interpolation = "bilinear",
+        antialias: bool | None = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(interpolation, antialias, device)
+        parse_size(sequence_of(target_size, "target_size", 2), "target_size")
+        self.target_size = target_size
+        self.scale_range = ordered(scale_range, "scale_range", 0)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        height, width = query_size(flat_inputs)
+        fit = min(self.target_size[0] / width, self.target_size[1] / height)
+        return _scaled(height, width, fit * rng().uniform(*self.scale_range))
+
+
+class RandomZoomOut(_RandomApplyTransform):
+    """With probability `p`, put the image somewhere on a canvas that is larger by a factor from `side_range`."""
+
+    fusable = True
+
+    def __init__(
+        self, fill: FillByType = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5, *, device: Any = None
+    ) -> None:
+        super().__init__(p, device=device)
+        check_fill(fill)
+        self.fill = fill
+        self.side_range = ordered(side_range, "side_range", 1)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        (height, width), stream = query_size(flat_inputs), rng()
+        factor = stream.uniform(*self.side_range)
+        rows, columns = int(height * factor) - height, int(width * factor) - width
+        top, left = int(rows * stream.chance()), int(columns * stream.chance())
+        return {"padding": [left, top, columns - left, rows - top]}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.pad, inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None))
+
+
+class FiveCrop(Transform):
+    """Replace each image by a tuple of its four corners and its middle."""
+
+    fusable = True
+
+    def __init__(self, size: int | Sequence[int], *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.size = parse_size(size)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.five_crop, inpt, self.size)
+
+    def _record(self, samples: Sequence[Sample], call: Call) -> None:
+        super()._record(samples, call)
+        for sample in samples:
+            sample.has_views = True
+
+
+class TenCrop(FiveCrop):
+    """Replace each image by a tuple of `FiveCrop`'s five, then the five of its mirror image."""
+
+    def __init__(self, size: int | Sequence[int], vertical_flip: bool = False, *, device: Any = None) -> None:
+        super().__init__(size, device=device)
+        self.vertical_flip = vertical_flip
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.ten_crop, inpt, self.size, self.vertical_flip)

@@ -1,0 +1,79 @@
+"""Blurring and sharpening."""
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from ...._engine._pending import Pending
+from ....interop._dtypes import FLOAT32, FLOATS
+from ....plan._linked import Fork, Operand, Overlay
+from ....plan._program import clip, quantize
+from ....plan._spatial import Blur
+from ....raw_kernels._table import Op
+from ._colour import checked_factor, on_colours
+from ._dispatch import functional
+
+# Taps further out than this many sigmas weigh less than float32's rounding of the sum.
+_REACH = 5.4
+_ROUND = Op.ROUND
+_SUM_OF_NINE = Blur("sum", (1, 1, 1), (1, 1, 1), b"", FLOAT32)
+
+
+def checked_kernel_size(kernel_size: Any) -> tuple[int, int]:
+    sides = (kernel_size, kernel_size) if isinstance(kernel_size, numbers.Number) else tuple(kernel_size)
+    if len(sides) != 2 or any(side < 1 or side % 2 != 1 for side in sides):
+        raise ValueError(f"kernel_size must be one odd positive number or two, (x, y); got {kernel_size!r}")
+    return operator.index(sides[0]), operator.index(sides[1])
+
+
+@lru_cache(maxsize=16)
+def _gaussian(size: int, sigma: float) -> tuple[float, ...]:
+    if not sigma > 0:
+        raise ValueError(f"sigma must be positive, got {sigma}")
+    radius = int(min(size // 2, _REACH * sigma))
+    side = [math.exp(-0.5 * (k / sigma) ** 2) for k in range(1, radius + 1)]
+    total = 1 + 2 * sum(side)
+    side = [weight / total for weight in side]
+    return (*side[::-1], 1 / total, *side)
+
+
+def record_blur(image: Pending, sides: Sequence[int], sigmas: Sequence[float]) -> Pending:
+    across, down = _gaussian(sides[0], float(sigmas[0])), _gaussian(sides[1], float(sigmas[1]))
+    if len(across) == len(down) == 1:
+        return image
+    step = Blur("gaussian blur", across, down, quantize(image.dtype, _ROUND), image.dtype)
+    return image.mapped(step, image.channels, image.dtype)
+
+
+@functional
+def gaussian_blur(
+    inpt: Any, kernel_size: int | Sequence[int], sigma: float | Sequence[float] | None = None, *, device: Any = None
+) -> Any:
+    """Blur, with the edges mirrored. Both arguments are one number or (x, y); by default sigma grows with the size."""
+    sides = checked_kernel_size(kernel_size)
+    if sigma is None:
+        sigma = [0.15 * side + 0.35 for side in sides]
+    elif isinstance(sigma, numbers.Real):
+        sigma = [float(sigma)]
+    elif not isinstance(sigma, list | tuple):
+        raise TypeError(f"sigma must be a number, (x, y) or None, got {sigma!r}")
+    if len(sigma) not in (1, 2):
+        raise ValueError(f"sigma must be one number or (x, y), got {sigma!r}")
+    if inpt.form.pil_mode in ("P", "PA"):
+        raise TypeError("a palette image cannot be blurred; put v2.RGB() before it")
+    return record_blur(inpt, sides, (sigma[0], sigma[-1]))
+
+
+@functional
+@on_colours()
+def adjust_sharpness(inpt: Any, sharpness_factor: float, *, device: Any = None) -> Any:
+    """Scale each pixel's distance from a smoothed copy: 0 is that copy, and 1 changes nothing. The outermost stay."""
+    factor = checked_factor(sharpness_factor, "sharpness_factor")
+    if inpt.height <= 2 or inpt.width <= 2:
+        return inpt
+    sharpen = Overlay("sharpen", Op.SHARPEN, Operand(None), 0, inpt.channels, (1 - factor, inpt.dtype not in FLOATS))
+    step = Fork("sharpness", (_SUM_OF_NINE,), (sharpen,), clip(inpt.dtype), inpt.dtype)
+    return inpt.mapped(step, inpt.channels, inpt.dtype)

@@ -1,0 +1,147 @@
+"""Affine, perspective and elastic warps."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from ...._engine._geometry import checked_size
+from ...._engine._pending import Pending
+from ....interop._dtypes import FLOATS, UINT8
+from ....plan._linked import Operand
+from ....plan._program import brightest, quantize
+from ....plan._spatial import Warp
+from ....raw_kernels._table import Op, Rim
+from ._arguments import Fill, InterpolationMode, numbers_in, parse_fill, parse_interpolation
+from ._augment import as_operand
+from ._dispatch import functional
+from ._geometry import horizontal_flip, record_crop, vertical_flip
+from ._matrices import Matrix, inverse_affine, inverse_perspective, inverse_rotation, shifted
+from ._resize import Interpolation
+
+IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
+
+_TAPS = {"nearest": 1, "nearest-exact": 1, "bilinear": 2, "bicubic": 4}
+# The cubic's slope one pixel out: Pillow's, the only bicubic matrix warp that torchvision has, and torch's for elastic.
+_PILLOW_CUBIC, _TORCH_CUBIC = -1.0, -0.75
+_ZERO, _FADE, _CUT = map(int, Rim)
+_ROUND = Op.ROUND
+
+
+@lru_cache(maxsize=64, typed=True)
+def taps_for(interpolation: Any) -> int:
+    mode = parse_interpolation(interpolation)
+    if mode not in _TAPS:
+        raise ValueError(f"a warp's interpolation is 'nearest', 'bilinear' or 'bicubic', got {mode.value!r}")
+    return _TAPS[mode]
+
+
+def record_warp(
+    image: Pending,
+    name: str,
+    matrix: Matrix,
+    size: tuple[int, int],
+    interpolation: Any,
+    fill: Fill,
+    displacement: Operand | None = None,
+) -> Pending:
+    """`matrix` is from the output, whose (height, width) is `size`, to the input."""
+    taps, (height, width), dtype = taps_for(interpolation), size, image.dtype
+    if image.form.pil_mode in ("P", "PA", "1"):
+        taps = 1
+    values = parse_fill(fill, image.channels, dtype)
+    a, b, left, d, e, top, *last_row = matrix
+    if a == e == 1 and b == d == left % 1 == top % 1 == 0 and last_row == [0, 0, 1] and displacement is None:
+        if fill is not None and dtype not in FLOATS and image.form.pil_mode is None:
+            values = tuple(min(round(value), brightest(dtype)) for value in numbers_in(fill, "fill"))
+        return record_crop(image, int(top), int(left), height, width, values)  # A whole shift needs no stage.
+
+    checked_size(height, width)
+    if fill is not None and image.form.pil_mode is None:
+        values = numbers_in(fill, "fill")
+    middles = (width // 2 + 0.5, height // 2 + 0.5), (-(image.width // 2) - 0.5, -(image.height // 2) - 0.5)
+    centred = shifted(matrix, *middles)
+    if not max(map(abs, centred)) < 1e30:
+        raise ValueError(f"this {name} is too extreme to compute; check its scale, shear and points")
+    as_pillow = taps == 4 and displacement is None
+    rim, sharpness = (_CUT, _PILLOW_CUBIC) if as_pillow else (_ZERO if fill is None else _FADE, _TORCH_CUBIC)
+    is_held = taps == 1 and dtype == UINT8 and all(type(value) is int for value in values)
+    rounding = b"" if is_held else quantize(dtype, _ROUND)
+    fills = values if len(values) > 1 else values * image.channels
+    step = Warp(name, height, width, centred, taps, sharpness, rim, fills, rounding, displacement)
+    return image.moved(step, height, width)
+
+
+@functional
+def affine(
+    inpt: Any,
+    angle: float,
+    translate: Sequence[float],
+    scale: float,
+    shear: float | Sequence[float],
+    interpolation: Interpolation = InterpolationMode.NEAREST,
+    fill: Fill = None,
+    center: Sequence[float] | None = None,
+    *,
+    device: Any = None,
+) -> Any:
+    """Shear, turn clockwise and scale about `center`, by default the middle; then translate. Angles are in degrees."""
+    matrix = inverse_affine(inpt.height, inpt.width, angle, translate, scale, shear, center)
+    return record_warp(inpt, "affine warp", matrix, (inpt.height, inpt.width), interpolation, fill)
+
+
+@functional
+def rotate(
+    inpt: Any,
+    angle: float,
+    interpolation: Interpolation = InterpolationMode.NEAREST,
+    expand: bool = False,
+    center: Sequence[float] | None = None,
+    fill: Fill = None,
+    *,
+    device: Any = None,
+) -> Any:
+    """Turn counter-clockwise by `angle` degrees. `expand` makes room for an image that turns about its middle."""
+    matrix, height, width = inverse_rotation(inpt.height, inpt.width, angle, expand, center)
+    if center is None and angle % 90 == 0 and (expand or height == width or angle % 180 == 0):
+        taps_for(interpolation)
+        if angle % 360 == 180:
+            return vertical_flip(horizontal_flip(inpt))
+        matrix, interpolation = tuple(map(round, matrix)), "nearest"
+    return record_warp(inpt, "rotation", matrix, (height, width), interpolation, fill)
+
+
+@functional
+def perspective(
+    inpt: Any,
+    startpoints: Sequence[Sequence[int]] | None,
+    endpoints: Sequence[Sequence[int]] | None,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
+    fill: Fill = None,
+    coefficients: Sequence[float] | None = None,
+    *,
+    device: Any = None,
+) -> Any:
+    """Move four (x, y) `startpoints` to `endpoints`. Or give None for both, and the way back's 8 `coefficients`."""
+    matrix = inverse_perspective(startpoints, endpoints, coefficients)
+    return record_warp(inpt, "perspective warp", matrix, (inpt.height, inpt.width), interpolation, fill)
+
+
+@functional
+def elastic(
+    inpt: Any,
+    displacement: Any,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
+    fill: Fill = None,
+    *,
+    device: Any = None,
+) -> Any:
+    """Read each pixel from its place plus `displacement`: (1, H, W, 2), x first, in halves of the width and height."""
+    size = (inpt.height, inpt.width)
+    if type(displacement) is not Pending:
+        if tuple(getattr(displacement, "shape", (1, *size, 2))) != (1, *size, 2):
+            raise ValueError(f"displacement must have shape {(1, *size, 2)}, got {tuple(displacement.shape)}")
+        displacement = as_operand(displacement, inpt, (1, *size, 2), "HWC", "displacement")
+    elif (displacement.height, displacement.width, displacement.channels) != (*size, 2):
+        raise ValueError(f"the displacement is for {displacement.height}x{displacement.width} pixels, not for {size}")
+    operand = Operand(displacement.source, displacement.steps)
+    return record_warp(inpt, "elastic warp", IDENTITY, size, interpolation, fill, operand)
