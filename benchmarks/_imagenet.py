@@ -49,17 +49,23 @@ def window_decode(task: str, files: Sequence[bytes]) -> Work:
     return work
 
 
-def per_sample(make: Callable[[bytes], Any], files: Sequence[bytes], threads: int, size: int = 224) -> Work:
-    """Each thread writes its samples straight into the batch, which spares the peer a stacking copy."""
+def per_sample(
+    make: Callable[[bytes], Any], files: Sequence[bytes], threads: int, size: int = 224, views: int = 0
+) -> Work:
+    """Each thread writes its samples straight into the batch, which spares the peer a stacking copy.
+
+    With `views`, `make` gives a list of so many.
+    """
     pool = ThreadPoolExecutor(threads)
 
     def work() -> np.ndarray:
-        batch = np.empty((len(files), 3, size, size), np.float32)
+        batch = np.empty((views or 1, len(files), 3, size, size), np.float32)
         indices = iter(range(len(files)))
 
         def fill(_: int) -> None:
             for i in indices:
-                batch[i] = make(files[i])
+                for k, view in enumerate(make(files[i]) if views else [make(files[i])]):
+                    batch[k, i] = view
 
         list((map if threads == 1 else pool.map)(fill, range(threads)))
         return batch

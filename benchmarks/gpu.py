@@ -14,7 +14,7 @@ from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F
 
-from . import _imagenet
+from . import _augmentations, _imagenet
 from ._harness import MEAN, STD, Work, arguments, installed, interleave, load_jpegs, print_table, print_versions
 
 
@@ -94,6 +94,44 @@ def from_files(task: str, files: list[bytes], with_torch: bool) -> dict[str, Wor
     return contestants
 
 
+def augmenters(ours: Any, name: str, is_chain: bool, images: list[Any], with_torch: bool) -> dict[str, Work]:
+    """torchvision takes one sample at a time to draw for each; Kornia takes a float batch."""
+    contestants: dict[str, Work] = {"gpuvision": partial(ours.batch, images, layout="CHW")}
+    if not with_torch:
+        return contestants
+    import torch
+    from torchvision.transforms import v2 as theirs
+
+    tensors, views = (
+        [convert(image, "torch").permute(2, 0, 1).contiguous() for image in images],
+        _augmentations.VIEWS.get(name, 1),
+    )
+    finish = (
+        theirs.Compose([theirs.ToDtype(torch.float32, scale=True), theirs.Normalize(MEAN, STD)])
+        if is_chain
+        else theirs.Identity()
+    )
+    each = theirs.Compose(_augmentations.steps(theirs, name)) if is_chain else _augmentations.build_op(theirs, name)
+    if name != "JPEG":  # which it has only on the CPU
+        contestants["torchvision"] = lambda: [finish(torch.stack([each(x) for x in tensors])) for _ in range(views)]
+    kornia = installed("kornia") and (_augmentations.kornia_chain if is_chain else _augmentations.kornia_op)(name)
+    if kornia:
+        floats = torch.stack(tensors) / 255
+        contestants["Kornia"] = lambda: [kornia(floats) for _ in range(views)]
+    return contestants
+
+
+def augmentations(files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu) -> None:
+    crops = [F.center_crop(F.resize(image, 224), 224) for image in io.decode(files[:64])]
+    images, rows, sides = [convert(crop, "cupy") for crop in crops], [], ("gpuvision", "torchvision", "Kornia")
+    for name in (*_augmentations.VIEWS, *_augmentations.OPS):
+        is_chain = name in _augmentations.VIEWS
+        ours = _augmentations.our_chain(name) if is_chain else _augmentations.build_op(gv.transforms.v2, name)
+        timings = interleave(augmenters(ours, name, is_chain, images, with_torch), min(rounds, 3), wait=gpu.synchronize)
+        rows.append([name, *(timings.median(side) * 1e6 / len(images) if side in timings else "" for side in sides)])
+    print_table(f"us per 224x224 image, at batch {len(images)}", ["", *sides], rows)
+
+
 def decoder_distance(files: list[bytes]) -> None:
     pairs = zip(io.decode(files, device="gpu"), io.decode(files), strict=True)
     distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
@@ -108,10 +146,13 @@ def run(files: list[bytes], rounds: int) -> None:
     bandwidth(gpu, len(files), rounds)
     for task in ("train", "eval"):
         report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
+    augmentations(files, with_torch, rounds, gpu)
     if _nvimgcodec.library() is not None:
         decoder_distance(files)
         for task in ("train", "eval"):
             report(f"{task}, from JPEG bytes", from_files(task, files, with_torch), len(files), rounds, gpu)
+        chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}
+        report("gpuvision, from JPEG bytes", chains, len(files), rounds, gpu)
 
 
 def main() -> None:

@@ -27,23 +27,23 @@ step() {
 
 : >"$report"
 say "# gpuvision on a GPU" "" "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null)"
-for module in cupy numba optree ml_dtypes nvidia.nvimgcodec nvidia.dali torchvision jax tensorflow pytest; do
+for module in cupy numba optree ml_dtypes nvidia.nvimgcodec nvidia.dali torchvision kornia jax tensorflow pytest; do
     has "$module" || say "- not installed: $module"
 done
 
-step selfcheck 90 "$python" -m gpuvision selfcheck
+step selfcheck 110 "$python" -m gpuvision selfcheck
 [ $? -eq 2 ] && exit 2
 
-step benchmarks 130 "$python" -m benchmarks.gpu "${photos[@]}"
+step benchmarks 160 "$python" -m benchmarks.gpu "${photos[@]}"
 
 if has pytest; then
-    step tests 150 "$python" -m pytest -q --backend gpu --tb=short --continue-on-collection-errors
+    step tests 110 "$python" -m pytest -q --backend gpu --tb=short --continue-on-collection-errors
 fi
 
 if command -v compute-sanitizer >/dev/null; then
     for tool in memcheck racecheck; do
         step "compute-sanitizer, $tool" 40 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-            --kernel-name 'regex=^(gather|resample|move)$' "$python" -m gpuvision selfcheck
+            --kernel-name 'regex=^(gather|resample|move|measure|blur|warp)$' "$python" -m gpuvision selfcheck
     done
 else
     say "" "- not installed: compute-sanitizer"

@@ -55,9 +55,9 @@ def modern_mixing(num_classes: int, label_smoothing: float = 0.0) -> v2.RandomCh
 
 
 def big_vision_vit(size: int = 224) -> v2.Compose:
-    """big_vision's plain ViT, from -1 to 1. Its RandAugment is v2's, whose ops differ a little."""
+    """big_vision's plain ViT, from -1 to 1. Its RandAugment is v2's, whose magnitudes run to 30 and not to 10."""
     crop = v2.RandomResizedCrop(size, (0.05, 1.0), (0.75, 1.33), antialias=False)
-    augment = v2.RandAugment(2, magnitude=10, num_magnitude_bins=11, fill=128)
+    augment = v2.RandAugment(2, magnitude=10, fill=128)
     return v2.Compose([crop, v2.RandomHorizontalFlip(), augment, *_normalized([0.5], [0.5])])
 
 

@@ -7,10 +7,8 @@ gather(const Row* __restrict__ rows, const int* __restrict__ programs, int block
     __shared__ Row row;
     copy_to_shared(row, rows[share.row]);
     __syncthreads();
-    for (int group = 0; group < channel_groups(row); ++group) {
-        for_each_quad(row, share.first_tile, blocks_per_row, group, [&](Quad& quad) {
-            gather_quad(row, quad);
-            finish(row, programs, quad);
-        });
-    }
+    for_each_quad(row, share.first_tile, blocks_per_row, [&](Quad& quad) {
+        gather_quad(row, quad);
+        finish(row, programs, quad);
+    });
 }

@@ -59,7 +59,7 @@ DEVICE void equalize(u32* words, u32* counts) {
     __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 measure(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     __shared__ Shared shared;
     __shared__ Row row;
@@ -71,11 +71,12 @@ measure(const Row* __restrict__ rows, const int* __restrict__ programs, int bloc
         __syncthreads();
         if (group == channel_groups(row)) break;
         i64 sum = 0;
-        for_each_quad(row, share.first_tile, blocks_per_row, group, [&](Quad& quad) {
+        const auto count = [&](Quad& quad) {
             gather_quad(row, quad);
             run_program(row, programs, quad);
             count_quad(row, shared, quad, sum);
-        });
+        };
+        for_each_quad(row, share.first_tile, blocks_per_row, count, group);
         for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
         if (threadIdx.x % 32 == 0 && sum != 0) atomicAdd(&shared.sum, (u64)sum);
         __syncthreads();

@@ -10,7 +10,9 @@ DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Qu
             map_values(quad, channels, [=](float v) { return v < a[0] ? a[0] : v > a[1] ? a[1] : v; });
             break;
         case Op::WRAP: map_values(quad, channels, [](float v) { return v - 256.0f * floorf(v * 0x1p-8f); }); break;
-        case Op::SOLARIZE: map_values(quad, channels, [=](float v) { return v >= a[0] ? a[1] - v : v; }); break;
+        case Op::SOLARIZE:
+            map_values(quad, channels, [=](float v) { return (v >= a[0] ? a[1] - v : v) + 0.0f; });
+            break;
         case Op::POWER:
             map_pixels(quad, [=](Pixel& v, int) { FOR_CHANNELS(c, channels) v[c] = power(v[c], a[0], a[1]); });
             break;
@@ -92,15 +94,17 @@ DEVICE int channel_groups(const Row& row) { return ceil_div(row.target_channels,
 
 // Consecutive threads take consecutive quads, so a warp's accesses are contiguous whatever the width.
 template <typename Function>
-DEVICE void for_each_quad(const Row& row, int first_tile, int blocks_per_row, int group, Function function) {
+DEVICE void for_each_quad(const Row& row, int first_tile, int blocks_per_row, Function function, int only_group = -1) {
     const int across = ceil_div(row.x.length, QUAD), height = row.y.length;
     const int first = first_tile * THREADS + threadIdx.x, stride = blocks_per_row * THREADS;
     const int down = stride / across, right = stride % across;
-    for (int y = first / across, column = first % across; y < height;) {
-        Quad quad;
-        quad.y = y, quad.x = column * QUAD, quad.channel = group * GROUP;
-        function(quad);
-        y += down, column += right;
-        if (column >= across) ++y, column -= across;
+    for (int group = max(only_group, 0); group < (only_group < 0 ? channel_groups(row) : only_group + 1); ++group) {
+        for (int y = first / across, column = first % across; y < height;) {
+            Quad quad;
+            quad.y = y, quad.x = column * QUAD, quad.channel = group * GROUP;
+            function(quad);
+            y += down, column += right;
+            if (column >= across) ++y, column -= across;
+        }
     }
 }

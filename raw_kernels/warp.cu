@@ -77,16 +77,14 @@ warp(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_
     __shared__ Row row;
     copy_to_shared(row, rows[share.row]);
     __syncthreads();
-    for (int group = 0; group < channel_groups(row); ++group) {
-        for_each_quad(row, share.first_tile, blocks_per_row, group, [&](Quad& quad) {
-            FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = 0.0f;
-            const Arguments settings = {programs + row.settings, 0};
-            if (row.source_element == Element::UINT8) {
-                warp_quad(row, settings, quad, [](i64 at) { return (float)read<u8>(at); });
-            } else {
-                warp_quad(row, settings, quad, [&](i64 at) { return load_float(at, row.source_element); });
-            }
-            finish(row, programs, quad);
-        });
-    }
+    for_each_quad(row, share.first_tile, blocks_per_row, [&](Quad& quad) {
+        FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = 0.0f;
+        const Arguments settings = {programs + row.settings, 0};
+        if (row.source_element == Element::UINT8) {
+            warp_quad(row, settings, quad, [](i64 at) { return (float)read<u8>(at); });
+        } else {
+            warp_quad(row, settings, quad, [&](i64 at) { return load_float(at, row.source_element); });
+        }
+        finish(row, programs, quad);
+    });
 }

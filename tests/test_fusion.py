@@ -63,7 +63,7 @@ def random_augmentation(draw, image):
             draw.uniform(-30, 30),
             sampling,
         ),
-        (F.erase, top, left, rows, columns, draw.choice([1, noise(rows, columns, channels)])),
+        (F.erase, top, left, rows, columns, draw.choice([1, tv_tensors.Image(noise(rows, columns, channels))])),
         (F.grid_mask, draw.randint(2, 9), 0.5, draw.uniform(-1, 1)),
         (F.permute_channels, draw.sample(range(channels), channels)),
         (with_seed, v2.RandomPerspective(p=1), draw.randrange(99)),

@@ -15,6 +15,7 @@ from ..tv_tensors import Image, Video
 from ._pending import Kind, Pending, kind_of, lift, not_an_image
 
 NAMESPACE = "gpuvision"
+_MAY_BE_ALONE = (Kind.IMAGE, Kind.ARRAY)
 
 
 @cache
@@ -115,8 +116,8 @@ class Sample:
     def lift(self, required: bool = True, layout: str | None = None) -> list[int]:
         """Make the images pending, and return their positions. `layout` is for bare arrays."""
         leaves, earlier = self.leaves, self.earlier
-        if self.structure is None and type(leaves[0]) is EncodedImage:
-            images = [0]
+        if self.structure is None and kind_of(leaves[0]) in _MAY_BE_ALONE:
+            images, self.targets = [0], ()
         else:
             images = find_images(leaves, earlier, self.has_views)
             self.targets = [i for i, leaf in enumerate(leaves) if kind_of(leaf) is Kind.TARGET]

@@ -81,7 +81,27 @@ def _chains() -> Iterator[tuple[str, list[Any], float]]:
         yield f"pad, {border}", [v2.RandomCrop(30, 9, False, 7, border), v2.RandomVerticalFlip()], 0
     for dtype in ("uint8", "float16", "float32"):
         yield f"crop-mirror-normalize to {dtype}", [v2.CropMirrorNormalize(32, 9, 2, 0.5, "CHW", dtype)], 0
+    for dtype in ("uint8", "float32"):
+        for name, steps in _augmentations():
+            yield f"{name} in {dtype}", [v2.ToDtype(dtype, scale=True), *steps], 0
     yield "64-bit integers", [v2.ToDtype("int64"), v2.Pad(3, 2**40), v2.Resize(50, "nearest"), v2.ToDtype("int32")], 0
+
+
+def _augmentations() -> Iterator[tuple[str, list[Any]]]:
+    yield (
+        "colour",
+        [v2.Resize(50), v2.ColorJitter(0.5, 0.5, 0.5, 0.3), v2.RandomChannelPermutation(), v2.RandomGrayscale(0.5)],
+    )
+    yield "statistics", [v2.RandomPosterize(5, 1), v2.RandomAutocontrast(1), v2.RandomEqualize(1), v2.RandomInvert(1)]
+    yield "blur and sharpness", [v2.GaussianBlur((9, 71), (1, 9)), v2.RandomAdjustSharpness(3, 1)]
+    yield (
+        "noise and masks",
+        [v2.GaussianNoise(), v2.GridMask(9, 0.5, 0.3), v2.RandomErasing(1), v2.RandomErasing(1, value="random")],
+    )
+    for mode in ("nearest", "bilinear", "bicubic"):
+        warps = [v2.RandomAffine(40, shear=9, interpolation=mode), v2.RandomPerspective(0.5, 1, mode)]
+        yield f"{mode} warps", [v2.CenterCrop(60), *warps, v2.ElasticTransform(20, 2, mode)]
+    yield "AugMix", [v2.CenterCrop(60), v2.AugMix(9)]
 
 
 def _kernel_checks(device: str) -> Iterator[Check]:

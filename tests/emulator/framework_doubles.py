@@ -26,7 +26,7 @@ class Tensor:
     stream = None  # where the framework computes
 
     def __init__(self, array):
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array, self.shape = array, array.shape
 
     @classmethod
     def computed(cls, values):
@@ -109,6 +109,7 @@ def _jax(jax):
 def _tensorflow(tf):
     class TfTensor(Tensor):
         backing_device = "/job:localhost/replica:0/task:0/device:GPU:0"
+        dtype = property(lambda self: tf.as_dtype(self.array.dtype))
 
         def __dlpack__(self, *, stream=None):
             raise RuntimeError("TensorFlow takes no stream")

@@ -82,6 +82,21 @@ def bits_float(typing: Any, value: Any) -> Any:
     return types.float32(types.int64), build
 
 
+def _narrow(name: str) -> Any:
+    """An operation on 32-bit integers. Numba's own widen to 64 bits, which halves the lanes or worse."""
+
+    @_intrinsic
+    def function(typing: Any, a: Any, b: Any) -> Any:
+        return types.int32(types.int32, types.int32), lambda _, builder, __, values: getattr(builder, name)(*values)
+
+    return function
+
+
+add32, sub32, mul32, and32, or32, xor32, left32, right32, signed_right32 = map(
+    _narrow, ("add", "sub", "mul", "and_", "or_", "xor", "shl", "lshr", "ashr")
+)
+
+
 def _unary(name: str) -> Any:
     @_intrinsic
     def function(typing: Any, value: Any) -> Any:
@@ -107,14 +122,20 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float32(types.float32, types.float32, types.float32), build
 
 
-@_intrinsic
-def wide_at(typing: Any, address: Any) -> Any:
-    """An int64 among 32-bit words, which need not be aligned."""
+def _unaligned(bits: int) -> Any:
+    @_intrinsic
+    def load(typing: Any, address: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.zext(
+                builder.load(builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer()), align=1), _I64
+            )
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(builder.inttoptr(arguments[0], _I64.as_pointer()), align=4)
+        return types.int64(types.int64), build
 
-    return types.int64(types.int64), build
+    return load
+
+
+pair_at, wide_at = _unaligned(16), _unaligned(64)
 
 
 def _vector_at(builder: Any, base: Any, index: Any, stride: Any, lane: Any) -> Any:

@@ -59,7 +59,7 @@ def _mapping(op: int) -> Callable[..., int]:
                 elif op == Op.WRAP:
                     value = value - float32(256) * floor(value * float32(2.0**-8))
                 elif op == Op.SOLARIZE:
-                    value = highest - value if value >= lowest else value
+                    value = (highest - value if value >= lowest else value) + ZERO  # or it is a slow masked store
                 else:
                     value = float32(value != 0)
                 plane[i] = value

@@ -5,10 +5,27 @@ from typing import Any
 
 from ._codes import LINK_WORDS, Op
 from ._indices import index_range
-from ._intrinsics import call, floor, fma, pointer, rint, row_at, sqrt, trunc, wide_at
+from ._intrinsics import (
+    add32,
+    and32,
+    bits_float,
+    call,
+    float_bits,
+    floor,
+    fma,
+    mul32,
+    pointer,
+    right32,
+    rint,
+    row_at,
+    sqrt,
+    trunc,
+    wide_at,
+    xor32,
+)
 from ._jit import helper, inlined
 from ._pointwise import ZERO, per_channel
-from ._scalars import float32, int32, int64, uint32
+from ._scalars import float32, int32, int64
 from ._series import log_2
 
 
@@ -56,19 +73,19 @@ def grid_mask(row: int, arguments: int, planes: int, pitch: int, channels: int, 
         for c in range(channels):
             values = pointer(planes + c * pitch + 4 * k * width, float32)
             for i in range(width):
-                x = float32(int32(x_start + x_step * i))
+                x = float32(add32(x_start, mul32(x_step, i)))
                 u, v = x * cosine - u_offset, x * sine + v_offset
                 in_hole = (u - tile * floor(u / tile) < hole) & (v - tile * floor(v / tile) < hole)
-                values[i] = ZERO if in_hole else values[i]
+                values[i] = bits_float(and32(float_bits(values[i]), 0 if in_hole else -1))  # not a masked store
     return channels
 
 
 @inlined
 def _scramble(value: Any, first_key: Any, second_key: Any) -> Any:
-    bits = uint32(value + first_key)
-    bits = uint32(uint32(bits ^ bits >> 16) * uint32(0x85EBCA6B) ^ uint32(second_key))
-    bits = uint32(uint32(bits ^ bits >> 13) * uint32(0xC2B2AE35))
-    return int64(uint32(bits ^ bits >> 16))
+    bits = add32(value, first_key)
+    bits = xor32(mul32(xor32(bits, right32(bits, 16)), 0x85EBCA6B), second_key)
+    bits = mul32(xor32(bits, right32(bits, 13)), 0xC2B2AE35)
+    return xor32(bits, right32(bits, 16))
 
 
 def add_noise(row: int, arguments: int, planes: int, pitch: int, channels: int, top: int, lines: int) -> int:
@@ -86,14 +103,14 @@ def add_noise(row: int, arguments: int, planes: int, pitch: int, channels: int, 
                 pointer(planes + c * pitch + 4 * k * width, float32),
             )
             for i in range(width):
-                bits = _scramble(x_start + x_step * i, line_key, channel_key)
-                z = (float32(int32(bits & 0x7FFFFF)) + float32(0.5)) * float32(2.0**-23)
+                bits = _scramble(add32(x_start, mul32(x_step, i)), line_key, channel_key)
+                z = (float32(and32(bits, 0x7FFFFF)) + float32(0.5)) * float32(2.0**-23)
                 if is_normal:
                     square = -log_2(z)
                     square = square if square > 0 else ZERO
                     t = sqrt(square)
                     z = fma(fma(fma(fma(fma(fma(k6, t, k5), t, k4), t, k3), t, k2), t, k1), t, k0) * square
-                noise = fma(-z if int32(bits) < 0 else z, sigma, mean)
+                noise = fma(-z if bits < 0 else z, sigma, mean)
                 values[i] += trunc(noise) if truncates else noise
     return channels
 

@@ -25,7 +25,7 @@ from ._intrinsics import (
     transpose,
 )
 from ._jit import helper, kernel
-from ._scalars import int32, int64
+from ._scalars import float32, int32, int64, uint8
 
 
 @helper
@@ -66,8 +66,8 @@ def _load_band(like: Any, row: Any, corner: int, last_line: int, width: int, ban
     return band, vector, width * vector
 
 
-@kernel
-def resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
+@helper
+def _resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
     """Fill `target` with the used part of the resized image. False means out of memory.
 
     It is computed in the type of `like`, uint8 or float32. A target line holds each channel's `padded_width` values
@@ -129,3 +129,14 @@ def resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
             blend_four(like, source, line_bytes, first, ring_lines - 1, count, record + 8, vector, into, vector)
     free(memory)
     return True
+
+
+# One kernel for each type: when two processes cache two signatures of one function at once, Numba can mix them up.
+@kernel
+def resample_bytes(table: bytes, target: int, padded_width: int) -> bool:
+    return _resample(table, uint8(0), target, padded_width)
+
+
+@kernel
+def resample_floats(table: bytes, target: int, padded_width: int) -> bool:
+    return _resample(table, float32(0), target, padded_width)

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ...raw_kernels._table import Element
-from . import _blur, _colour, _pointwise, _positions, _runs, _statistics, _warp
+from . import _blur, _colour, _pointwise, _positions, _runs, _statistics, _warp, _warp_blend
 from ._jit import routine
 from ._place import BLEND, BLUR, EQUALIZE, GATHER, LOAD, OP, PICK, STORE
 
@@ -19,7 +19,7 @@ _FUNCTIONS: dict[int, Callable[..., int]] = {
     GATHER: _runs.gather,
     BLUR: _blur.blur_line,
     PICK: _warp.pick_line,
-    BLEND: _warp.blend_line,
+    BLEND: _warp_blend.blend_line,
     EQUALIZE: _statistics.equalize,
     **{STORE + statistic: function for statistic, function in _statistics.STORERS.items()},
     **{

@@ -14,11 +14,10 @@ from ...plan._sources import Pixels, Source, Window
 from ...plan._stage import Memory, Stage
 from ...plan._steps import Step
 from . import _routines
+from ._bytes import as_bit_operations, map_runs
 from ._move import move
 from ._place import DONE, place
-from ._resample import resample
-
-_BYTE, _FLOAT = np.uint8(0), np.float32(0)
+from ._resample import resample_bytes, resample_floats
 
 
 def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
@@ -46,7 +45,10 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
 def run_one(source: Source, steps: Sequence[Step], target: Pixels) -> None:
     windows: dict[Source, Window] = {}
     stages = plan(source, steps, windows)
-    _run_frames(stages, {source: source.read(window) for source, window in windows.items()}, target, threaded=True)
+    if len(stages) == len(windows) == len(target.frames) == 1:
+        _run_stage(stages[0], {source: source.read(windows[source])}, target, 0)
+    else:
+        _run_frames(stages, {source: source.read(window) for source, window in windows.items()}, target, threaded=True)
 
 
 def _run_frames(stages: list[Stage], sources: Memory, target: Pixels, threaded: bool) -> None:
@@ -83,15 +85,19 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
     source, program = memory[stage.input], stage.linked_program(memory, frame) if stage.links else stage.program
     source_offset = source.frames[frame if len(source.frames) > 1 else 0]
     row = stage.row(source, source_offset, target, target.frames[frame if len(target.frames) > 1 else 0], 0, frame)
+    if stage.dtype is stage.source_dtype is UINT8 and not (stage.filter or stage.border or stage.statistic):
+        operations = as_bit_operations(program)
+        if operations is not None and map_runs(row, *operations):
+            return
     height, width = stage.y.used_high - stage.y.used_low, stage.x.used_high - stage.x.used_low
     if stage.exact:
         done = move(row, program)
     elif stage.blends and stage.footprint is None and height and width:
-        like = _BYTE if stage.source_dtype == UINT8 else _FLOAT
+        resample, size = (resample_bytes, 1) if stage.source_dtype == UINT8 else (resample_floats, 4)
         width = width + 15 & -16
-        blended = np.empty(height * (stage.source_channels * width + 63 & -64) * like.itemsize + 64, UINT8)
+        blended = np.empty(height * (stage.source_channels * width + 63 & -64) * size + 64, UINT8)
         address = address_of(blended) + 63 & -64
-        done = resample(row, like, address, width) and _place(row, program, address, width)
+        done = resample(row, address, width) and _place(row, program, address, width)
     else:
         done = _place(row, program, 0, 0)
     if not done:
@@ -108,6 +114,7 @@ def compile_all() -> None:
     table = typeof(b"")
     place.compile((table, table, int64, int64, int64))
     move.compile((table, table))
-    for like in (_BYTE, _FLOAT):
-        resample.compile((table, typeof(like), int64, int64))
+    map_runs.compile((table, int64, int64))
+    for resample in (resample_bytes, resample_floats):
+        resample.compile((table, int64, int64))
     _routines.provide_all()

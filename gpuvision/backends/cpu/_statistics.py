@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._codes import BINS, LINK_WORDS, Op, Statistic
-from ._intrinsics import bits_float, float_bits, fma, pointer, row_at, wide_at
+from ._intrinsics import bits_float, float_bits, fma, or32, pointer, row_at, signed_right32, wide_at, xor32
 from ._jit import inlined
 from ._pointwise import FULL, ZERO, clamp
 from ._scalars import float32, int32, int64, uint32
@@ -12,7 +12,7 @@ from ._scalars import float32, int32, int64, uint32
 @inlined
 def _key_of(value: Any) -> Any:
     bits = float_bits(value)
-    return uint32(~bits if int32(bits) < 0 else bits | 0x80000000)
+    return uint32(xor32(bits, or32(signed_right32(bits, 31), 0x80000000)))
 
 
 @inlined
@@ -35,12 +35,11 @@ def add_to_range(
 ) -> int:
     for c in range(channels):
         plane, keys = pointer(planes + c * pitch, float32), pointer(at + c * c_stride, uint32)
-        least, most = keys[0], keys[1]
+        least, most = uint32(~keys[0]), keys[1]  # Negating a float inverts its key.
         for i in range(n):
-            value = plane[i]
-            least = max(least, _key_of(-value) if value == value else uint32(0))
-            most = max(most, _key_of(value) if value == value else uint32(0))
-        keys[0], keys[1] = least, most
+            key, is_number = _key_of(plane[i]), plane[i] == plane[i]
+            least, most = min(least, key if is_number else uint32(-1)), max(most, key if is_number else uint32(0))
+        keys[0], keys[1] = ~least, most
     return 0
 
 
@@ -51,9 +50,13 @@ def add_to_counts(
         plane, bins = pointer(planes + c * pitch, float32), pointer(planes + c * pitch, int32)
         for i in range(n):
             bins[i] = int32(clamp(plane[i], ZERO, FULL))
-        counts = pointer(at + c * c_stride, uint32)
+    # Neighbours often share a bin, and would wait for each other. Three channels do not.
+    for i in range(n if channels == 3 else 0):
+        for c in range(3):
+            pointer(at + c * c_stride, uint32)[pointer(planes + c * pitch, int32)[i]] += uint32(1)
+    for c in range(0 if channels == 3 else channels):
         for i in range(n):
-            counts[bins[i]] += uint32(1)
+            pointer(at + c * c_stride, uint32)[pointer(planes + c * pitch, int32)[i]] += uint32(1)
     return 0
 
 

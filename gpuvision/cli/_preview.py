@@ -1,0 +1,147 @@
+"""`gpuvision preview`: a contact sheet of what a chain does to a folder's pictures."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from .. import io, recipes
+from .._engine._call import Call
+from .._engine._force import finish
+from .._engine._pending import Form, Kind, kind_of, lift
+from .._engine._sample import flatten
+from ..transforms import v2
+from ..transforms.v2 import functional as F
+from ._sheet import Cell, draw_sheet
+
+_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
+_RECIPES = ("imagenet_train", "imagenet_eval", "imagenet_modern", "big_vision_vit", "simclr", "dino", "clip")
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("preview", help="write a contact sheet: originals beside several draws of a chain")
+    parser.add_argument("folder", type=Path, help="of pictures; subfolders are searched too")
+    parser.add_argument(
+        "--recipe",
+        default=_RECIPES[0],
+        metavar="NAME|module:attr",
+        help=f"one of {', '.join(_RECIPES)}; or your transform, or a function that makes one (default: %(default)s)",
+    )
+    parser.add_argument("--output", "-o", type=Path, default=Path("preview.jpg"), help="default: %(default)s")
+    parser.add_argument("--images", type=_count, default=6, help="rows, spread over the folder (default: %(default)s)")
+    parser.add_argument("--draws", type=_count, help="for each picture (default: enough to fill about 6 columns)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", help="cpu or gpu (default: the GPU, if one is usable)")
+    parser.set_defaults(run=_run)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 64:
+        raise argparse.ArgumentTypeError(f"must be a number from 1 to 64, got {text!r}")
+    return int(text)
+
+
+def _run(options: argparse.Namespace) -> int:
+    try:
+        chain, paths = _load_recipe(options.recipe), _find_pictures(options.folder)
+        if options.output.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp"):
+            raise ValueError(f"--output must end in .jpg, .png or .webp, got {str(options.output)!r}")
+        rows = list(_rows(chain, paths, options))
+        if not rows:
+            raise ValueError(f"no picture in {str(options.folder)!r} came through {options.recipe}")
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+        draw_sheet(f"{options.recipe}, seed {options.seed}", rows).save(options.output, quality=92)
+    except (ValueError, RuntimeError, OSError) as error:
+        print(f"gpuvision preview: {error}", file=sys.stderr)
+        return 2
+    print(f"wrote {options.output}")
+    return 0
+
+
+def _load_recipe(name: str) -> v2.Transform:
+    module, is_theirs, attribute = name.rpartition(":")
+    if not is_theirs:
+        if name.replace("-", "_") not in _RECIPES:
+            raise ValueError(f"unknown recipe {name!r}; use one of {', '.join(_RECIPES)}, or module:attr for your own")
+        return getattr(recipes, name.replace("-", "_"))()
+    sys.path.insert(0, os.getcwd())  # A script's path lacks it.
+    try:
+        found = getattr(importlib.import_module(module.removesuffix(".py").replace("/", ".")), attribute)
+        found = found() if isinstance(found, type) or type(found).__name__ == "function" else found
+    except (ImportError, AttributeError, TypeError) as error:
+        raise ValueError(f"cannot get a transform from {name!r}: {error}") from error
+    finally:
+        sys.path.remove(os.getcwd())
+    if not callable(found):
+        raise ValueError(f"{name!r} is a {type(found).__name__}; name a transform, or a function that makes one")
+    return v2.from_torchvision(found)
+
+
+def _find_pictures(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise ValueError(f"{str(folder)!r} is not a folder")
+    paths = [
+        p for p in folder.rglob("*") if p.suffix.lower() in _SUFFIXES and not p.name.startswith(".") and p.is_file()
+    ]
+    if not paths:
+        raise ValueError(f"found no pictures in {str(folder)!r}")
+    return sorted(paths)
+
+
+def _rows(chain: v2.Transform, paths: list[Path], options: argparse.Namespace) -> Iterator[list[Cell]]:
+    """Files that fail are reported, and the next ones take their places."""
+    stride, made, statistics = max(len(paths) // options.images, 1), 0, _last_normalization(chain)
+    for index in sorted(range(len(paths)), key=lambda i: i % stride)[: 10 * options.images]:
+        path, epoch = paths[index], 0
+        try:
+            row = [Cell(Image.fromarray(io.decode(path)), str(path.relative_to(options.folder)))]
+            while epoch < options.draws if options.draws else len(row) <= 6:
+                batch = chain.batch(
+                    [io.EncodedImage(path)], seed=options.seed, epoch=epoch, indices=[index], device=options.device
+                )
+                views, epoch = [leaf for leaf in flatten(batch)[0] if _is_image(leaf)], epoch + 1
+                if not views:
+                    raise ValueError("the chain gave no image")
+                for k, view in enumerate(views, 1):
+                    label = f"draw {epoch}" if len(views) == 1 else f"draw {epoch}, view {k}"
+                    row.append(Cell(_viewable(view, statistics), label))
+        except (ValueError, TypeError, OSError) as error:
+            print(f"skipping {path}: {getattr(error, 'cause', error)}", file=sys.stderr)
+            continue
+        yield row
+        if (made := made + 1) == options.images:
+            return
+
+
+def _is_image(leaf: Any) -> bool:
+    return kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY) and len(leaf.shape) >= 4
+
+
+def _last_normalization(step: Any) -> tuple[Any, Any] | None:
+    """The mean and std that it undoes, on a scale where white is 1."""
+    if type(step).__name__ == "Normalize":
+        return step.mean, step.std
+    if isinstance(step, v2.CropMirrorNormalize):
+        settings = step._settings
+        std = np.divide(settings.std, 255 * settings.scale)
+        return np.divide(settings.mean, 255) - settings.shift * std, std
+    return next(filter(None, map(_last_normalization, getattr(step, "transforms", ())[::-1])), None)
+
+
+def _viewable(batch: Any, statistics: tuple[Any, Any] | None) -> Image.Image:
+    is_bare = kind_of(batch) is Kind.ARRAY and not hasattr(batch, "as_subclass")
+    image = lift(batch, ("HWC" if batch.shape[-1] <= 4 else "CHW") if is_bare else None)
+    is_float = "float" in image.dtype.name
+    pixels = finish(F.to_dtype(image, "float32", scale=True).but(form=Form(on_host=True)), Call())
+    pixels = pixels.reshape(-1, *pixels.shape[-3:])[0, ..., : 3 if image.channels >= 3 else 1]
+    if statistics is not None and is_float:
+        pixels = pixels * np.ravel(statistics[1])[:3] + np.ravel(statistics[0])[:3]
+    return Image.fromarray(
+        np.broadcast_to((pixels * 255).round().clip(0, 255), (*pixels.shape[:2], 3)).astype(np.uint8)
+    )
