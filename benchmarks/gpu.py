@@ -10,6 +10,8 @@ import numpy as np
 import gpuvision as gv
 from gpuvision import io
 from gpuvision._codecs import _nvimgcodec
+from gpuvision._engine._sample import flatten
+from gpuvision._engines import AUTO, cvcuda_problem
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F
@@ -132,6 +134,38 @@ def augmentations(files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu) -
     print_table(f"us per 224x224 image, at batch {len(images)}", ["", *sides], rows)
 
 
+def engines(files: list[bytes], rounds: int, gpu: Gpu) -> None:
+    """The figures from which the table of engine="auto" is set."""
+    images, v2 = [convert(image, "cupy") for image in io.decode(files)], gv.transforms.v2
+    cases = {
+        "resize": v2.Resize((224, 224)),
+        "pad": v2.Pad(16),
+        "flip": v2.RandomHorizontalFlip(1),
+        "blur": v2.GaussianBlur(9),
+        "warp": v2.RandomRotation(30),
+        **{name: _augmentations.build_op(v2, name) for name in ("brightness", "contrast", "saturation")},
+        "hue": v2.ColorJitter(hue=(0.1, 0.1)),
+        "normalize": v2.CropMirrorNormalize(32, 120, 58, 0.5),
+        **{f"ImageNet {task}": _imagenet.our_chain(task) for task in ("train", "eval")},
+        **{task: _augmentations.our_chain(task) for task in _augmentations.VIEWS},
+    }
+    rows = []
+    for name, step in cases.items():
+        collate = "list" if name in AUTO and name not in ("resize", "normalize") else "stack"
+        both = {
+            e: partial(v2.Compose([step], engine=e).batch, images, seed=0, collate=collate) for e in ("fused", "cvcuda")
+        }
+        timings, results = (
+            interleave(both, min(rounds, 3), wait=gpu.synchronize),
+            [flatten(run())[0] for run in both.values()],
+        )
+        distance = max(
+            abs(convert(a, "numpy").astype(float) - convert(b, "numpy")).max() for a, b in zip(*results, strict=True)
+        )
+        rows.append([name, *(timings.median(engine) * 1e6 / len(images) for engine in both), f"{distance:.3g}"])
+    print_table("engines, us per image", ["", "fused kernels", "CV-CUDA", "largest difference"], rows)
+
+
 def decoder_distance(files: list[bytes]) -> None:
     pairs = zip(io.decode(files, device="gpu"), io.decode(files), strict=True)
     distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
@@ -147,6 +181,8 @@ def run(files: list[bytes], rounds: int) -> None:
     for task in ("train", "eval"):
         report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
     augmentations(files, with_torch, rounds, gpu)
+    if cvcuda_problem() is None:
+        engines(files[:64], rounds, gpu)
     if _nvimgcodec.library() is not None:
         decoder_distance(files)
         for task in ("train", "eval"):

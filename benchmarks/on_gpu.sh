@@ -27,7 +27,7 @@ step() {
 
 : >"$report"
 say "# gpuvision on a GPU" "" "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null)"
-for module in cupy numba optree ml_dtypes nvidia.nvimgcodec nvidia.dali torchvision kornia jax tensorflow pytest; do
+for module in cupy numba optree ml_dtypes nvidia.nvimgcodec cvcuda nvidia.dali torchvision kornia jax tensorflow pytest; do
     has "$module" || say "- not installed: $module"
 done
 

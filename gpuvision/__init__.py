@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from ._engines import get_engine, set_engine
 from ._errors import DecodeError, DeviceCopyWarning
 from ._random import manual_seed, rng
 from ._threads import get_num_threads, set_num_threads
@@ -14,12 +15,14 @@ __version__ = "0.1.0"
 __all__ = [
     "DecodeError",
     "DeviceCopyWarning",
+    "get_engine",
     "get_num_threads",
     "interop",
     "io",
     "manual_seed",
     "recipes",
     "rng",
+    "set_engine",
     "set_num_threads",
     "transforms",
     "tv_tensors",

@@ -11,6 +11,10 @@ from ._gpu import Driver, Queue
 class _Foreign(Framework):
     name = "dlpack"
 
+    def stated_layout(self, array: Any) -> str | None:
+        is_planar = getattr(getattr(array, "sample_format", None), "name", "").startswith("P_")  # nvImageCodec's
+        return "CHW" if is_planar else None
+
     def device_of(self, array: Any) -> int:
         if hasattr(array, "__dlpack_device__"):
             return device_from_dlpack(array)
@@ -33,4 +37,25 @@ class _Foreign(Framework):
         return cupy.from_dlpack(array) if hasattr(array, "__dlpack_device__") else cupy.asarray(array)
 
 
-FOREIGN = _Foreign()
+class _CvCuda(_Foreign):
+    """Its tensors and images export their memory through `.cuda()`."""
+
+    def stated_layout(self, array: Any) -> str | None:
+        layout = str(getattr(array, "layout", None) or "")[-3:]
+        return layout if layout in ("CHW", "HWC") else "CHW" if layout == "NHW" else None
+
+    def device_of(self, array: Any) -> int:
+        return super().device_of(_buffer_of(array))
+
+    def to_cupy(self, array: Any, queue: Queue) -> Any:
+        return super().to_cupy(_buffer_of(array), queue)
+
+
+def _buffer_of(array: Any) -> Any:
+    buffer = array.cuda()
+    if isinstance(buffer, list):
+        raise TypeError("this cvcuda.Image has several planes; convert it to an interleaved format first")
+    return buffer
+
+
+FOREIGN, CVCUDA = _Foreign(), _CvCuda()

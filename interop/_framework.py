@@ -44,6 +44,10 @@ class Framework:
         """This library, making its host arrays wherever `array` is, if it has several places."""
         return self
 
+    def stated_layout(self, array: Any) -> str | None:
+        """The array's own word on its layout, if it has one."""
+        return None
+
     def device_of(self, array: Any) -> int:
         raise NotImplementedError
 
@@ -173,6 +177,8 @@ def _recognise(value: Any) -> Framework | None:
         module = sys.modules.get(name)
         if module is not None and isinstance(value, tuple(getattr(module, cls, ()) for cls in classes)):
             return framework_named(name)
+    if isinstance(value, tuple(getattr(sys.modules.get("cvcuda"), cls, ()) for cls in ("Tensor", "Image"))):
+        return importlib.import_module("._foreign", __package__).CVCUDA
     if not isinstance(value, type | np.generic) and (
         hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     ):

@@ -60,3 +60,4 @@ def default_settings(monkeypatch):
     yield
     gv.set_num_threads(None)
     gv.manual_seed(None)
+    gv.set_engine("auto")

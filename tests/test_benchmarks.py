@@ -13,7 +13,7 @@ from .support import ROOT, jpeg
 def test_the_gpu_benchmark_runs(machine, monkeypatch, capsys):
     monkeypatch.setattr(gpu, "installed", lambda module: False)
     gpu.run([jpeg(40, 50)], rounds=1)
-    assert capsys.readouterr().out.count("###") == 8
+    assert capsys.readouterr().out.count("###") == 9
 
 
 def test_the_host_benchmark_runs_the_whole_gpu_path():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .._codecs import _nvimgcodec
 from .._codecs._gpu_decoder import DecoderOptions
 from .._devices import merge_devices, parse_device, resolve_device
+from .._engines import steps_for_cvcuda
 from .._errors import name_sample
 from .._threads import in_dataloader_worker
 from ..interop._framework import Framework
@@ -17,6 +18,7 @@ from ._sample import Sample
 
 class Call:
     device: object = None
+    engine: str | None = None
     to: Framework | None = None
     is_batch = False
     count = 1  # of samples
@@ -25,8 +27,11 @@ class Call:
     decoder: DecoderOptions | None = None
     log: list[str] | None = None  # for `explain`
 
-    def __init__(self, device: object = None) -> None:
+    def __init__(self, device: object = None, engine: str | None = None) -> None:
         self.device = device
+        if engine is not None:
+            self.engine = engine
+            steps_for_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
 
     def check_device(self) -> None:
         """Raise now if a GPU is asked for and not usable, so that it is never taken for one sample's fault."""

@@ -39,7 +39,7 @@ def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: 
         rows = _aligned_leaves(samples) if stacked else [sample.leaves for sample in samples]
         outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
         if call.log is not None:
-            call.log += describe(list(outputs.values()))
+            call.log += describe(list(outputs.values()), call.engine)
             return None
         errors = execute(list(outputs.values()), call)
         if not errors:

@@ -116,7 +116,7 @@ def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, 
         return cpu_backend().run(jobs)
     from ..backends import _cuda
 
-    return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default)
+    return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default, call.engine)
 
 
 def _allocate(

@@ -46,7 +46,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
         raise ValueError("the samples of this stacked batch came out in different shapes; end with a fixed size")
     output = Output(images, form, call.device_for(images), stacked=True)
     if call.log is not None:
-        call.log += describe([output])
+        call.log += describe([output], call.engine)
     execute([output], call)
     image = lift(output.result, form.layout)
     image.source.given_form = form = image.form._replace(layout_is_chosen=form.layout_is_chosen)
@@ -78,7 +78,7 @@ def force(samples: Sequence[Sample], call: Call) -> None:
     for _, _, output in work:
         output.device = call.device_for(output.images)
     if call.log is not None and work:
-        call.log += describe([output for _, _, output in work])
+        call.log += describe([output for _, _, output in work], call.engine)
     while work:
         work = [entry for entry in work if entry[0].error is None]
         errors = execute([output for _, _, output in work], call)

@@ -226,6 +226,7 @@ def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> 
     framework = framework_of(array)
     assert framework is not None
     view = framework.view(array)
+    stated_layout = stated_layout or framework.stated_layout(array)
     layout, rank = stated_layout or framework.layout, len(view.shape)
     source = ArraySource(array, view, layout)
     channels = source.channels

@@ -1,19 +1,24 @@
 """Running jobs on a GPU: one decode, one table upload, and one launch per stage for the whole ragged batch."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from .._codecs import _nvimgcodec
 from .._codecs._gpu_decoder import DecoderOptions, Request, decoded
+from .._engines import steps_for_cvcuda
 from .._errors import DecodeError
 from ..interop._gpu import Gpu, Queue
+from ..plan._operators import MeanStage, Operator
 from ..plan._planner import Job, plan
-from ..plan._sources import ArraySource, Blank, FileSource, Pixels, Source, Window
+from ..plan._sources import ArraySource, Blank, FileSource, Source, Window
 from ..plan._stage import Memory, Stage
+from ..plan._to_operators import is_hue, translate
 from ..raw_kernels._kernel import Kernel
-from ._launches import build_table
+from ._cvcuda import calls_for
+from ._launches import Launch, schedule, write_rows
 from ._upload import upload_windows
 
 # By name, and by whether the programs use the instructions that the first three lack.
@@ -23,8 +28,13 @@ KERNELS = {
 }
 
 
-def run(jobs: Sequence[Job], queue: Queue, options: DecoderOptions) -> dict[int, DecodeError]:
+def run(jobs: Sequence[Job], queue: Queue, options: DecoderOptions, engine: str | None) -> dict[int, DecodeError]:
     """Queue the work on `queue`, which is active. If any job cannot be decoded, returns the errors by position."""
+    if kinds := steps_for_cvcuda(engine):
+        one_hue = len({step.program for job in jobs for step in job.steps if is_hue(step)}) <= 1  # type: ignore[attr-defined]
+        jobs = [
+            Job(source, translate(source, steps, kinds, target, one_hue)[0], target) for source, steps, target in jobs
+        ]
     windows: dict[Source, Window] = {}
     plans = [plan(source, steps, windows) for source, steps, _ in jobs]
     files, requests = _decode_requests(windows)
@@ -81,28 +91,47 @@ def _by_position(errors: dict[Source, DecodeError], plans: list[list[Stage]]) ->
 
 
 def _launch(jobs: Sequence[Job], plans: list[list[Stage]], memory: Memory, queue: Queue) -> None:
-    targets = {stages[-1]: job.target for job, stages in zip(jobs, plans, strict=True)}
+    targets: Memory = {stages[-1]: job.target for job, stages in zip(jobs, plans, strict=True)}
+    launches = schedule([stage for stages in plans for stage in stages])
+    ours = [launch for launch in launches if not isinstance(launch.kernel, Operator)]
     inner = [stage for stages in plans if len(stages) > 1 for stage in stages[:-1]]
-    scratch = [
-        _allot([stage for stage in inner if not stage.statistic], queue.empty, targets, memory),
-        _allot([stage for stage in inner if stage.statistic], queue.zeros, targets, memory),
+    means: list[Any] = [
+        link.input for launch in launches if launch not in ours for stage in launch.stages for link in stage.links
     ]
-    launches, programs = build_table(targets, memory)
+    scratch = [
+        _allot(
+            [stage for stage in inner if not stage.statistic and type(stage) is not MeanStage],
+            queue.empty,
+            targets,
+            memory,
+        ),
+        _allot([stage for stage in inner if stage.statistic], queue.zeros, targets, memory),
+        _allot(means, queue.empty, targets, memory),
+    ]
+    programs = write_rows(ours, targets, memory)
+    work = [
+        each
+        for launch in launches
+        for each in ([launch] if launch in ours else calls_for(launch.kernel, launch.stages, targets, memory))
+    ]
 
-    parts = [b"".join(launch.rows) for launch in launches]
-    data = b"".join([*parts, programs, bytes(8)])
+    parts = [b"".join(each.rows) if isinstance(each, Launch) else each.data for each in work]
+    *starts, end = accumulate([len(part) + 15 & -16 for part in parts], initial=0)  # CV-CUDA reads 16-byte vectors.
+    data = b"".join([*(part + bytes(-len(part) % 16) for part in parts), programs, bytes(16)])
     staged = queue.staging((len(data),))
     staged[:] = np.frombuffer(data, np.uint8)
     table = queue.upload(staged)
-    words, start = table[sum(map(len, parts)) :].view(np.int32), 0
-    for launch, part in zip(launches, parts, strict=True):
-        share, rows = launch.blocks_per_row(), table[start : start + len(part)]
-        KERNELS[launch.kernel, launch.all_ops].launch(queue, share * len(launch.rows), rows, words, np.int32(share))
-        start += len(part)
+    words = table[end:].view(np.int32)
+    for each, part, start in zip(work, parts, starts, strict=True):
+        if isinstance(each, Launch):
+            share, rows = each.blocks_per_row(), table[start : start + len(part)]
+            KERNELS[each.kernel, each.all_ops].launch(queue, share * len(each.rows), rows, words, np.int32(share))
+        else:
+            each.run(queue, table.data.ptr + start)
     del scratch  # The stream's next allocation may reuse it, which is safe only now.
 
 
-def _allot(stages: list[Stage], allocate: Callable[..., Any], targets: dict[Stage, Pixels], memory: Memory) -> Any:
+def _allot(stages: list[Stage], allocate: Callable[..., Any], targets: Memory, memory: Memory) -> Any:
     """One block for the outputs of `stages`."""
     if not stages:
         return None

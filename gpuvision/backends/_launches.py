@@ -2,10 +2,10 @@
 
 import struct
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from ..plan._sources import Pixels
 from ..plan._stage import Memory, Stage
 from ..raw_kernels._kernel import MAX_BLOCKS, THREADS
 from ..raw_kernels._table import Op
@@ -19,9 +19,9 @@ _REMAINING = attrgetter("remaining")
 
 
 class Launch:
-    """Rows that one kernel runs together."""
+    """Stages that one kernel, or one of CV-CUDA's operators, runs together."""
 
-    def __init__(self, kernel: str) -> None:
+    def __init__(self, kernel: Any) -> None:
         self.kernel = kernel
         self.all_ops = kernel not in (*_GATHERERS, "move")
         self.stages: list[Stage] = []
@@ -38,7 +38,7 @@ class Launch:
         return int(min(blocks.max(), 4 * blocks.mean() + 1, MAX_BLOCKS // len(self.rows), 2**20))
 
 
-def _schedule(stages: list[Stage]) -> list[Launch]:
+def schedule(stages: list[Stage]) -> list[Launch]:
     """Each stage joins the first launch that can run it after its inputs.
 
     Those with the most still to come choose first, so the longest chain sets the launches and the others fit in. There
@@ -64,9 +64,9 @@ def _schedule(stages: list[Stage]) -> list[Launch]:
     return launches
 
 
-def build_table(targets: dict[Stage, Pixels], memory: Memory) -> tuple[list[Launch], bytes]:
-    """The launches in running order, and the programs that their rows point into."""
-    launches, programs = _schedule(list(targets)), bytearray()
+def write_rows(launches: list[Launch], targets: Memory, memory: Memory) -> bytes:
+    """Fill in the launches' rows. Returns the programs that those point into."""
+    programs = bytearray()
     for launch in launches:
         starts: dict[bytes, int] = {}
         for stage in launch.stages:
@@ -80,7 +80,7 @@ def build_table(targets: dict[Stage, Pixels], memory: Memory) -> tuple[list[Laun
                     programs += program + bytes(len(program) % 8)  # `move` reads 8-byte fills
                     launch.all_ops = launch.all_ops or (not stage.exact and _needs_all_ops(program))
                 launch.rows.append(stage.row(source, source.frames[frame], target, target_offset, start, frame))
-    return launches, bytes(programs)
+    return bytes(programs)
 
 
 def _needs_all_ops(program: bytes) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _made_up, io
 from .._codecs import _nvimgcodec
 from .._devices import parse_device, resolve_device
+from .._engines import cvcuda_problem
 from .._errors import DeviceCopyWarning
 from ..interop import convert
 from ..interop._gpu import HOST, Gpu
@@ -45,6 +46,10 @@ def _run(options: argparse.Namespace) -> int:
         print("nvImageCodec is not installed, so decoding is not checked")
     else:
         checks += _decoder_checks(device)
+    if (problem := cvcuda_problem()) is not None:
+        print(f"CV-CUDA is not checked: {problem}")
+    else:
+        checks += _cvcuda_checks(device)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeviceCopyWarning)
         passed = sum(_report(*check) for check in checks)
@@ -111,7 +116,35 @@ def _kernel_checks(device: str) -> Iterator[Check]:
         return _distances(*(chain.batch(images, seed=0, collate="list", device=where) for where in (device, "cpu")))
 
     for name, steps, allowed in _chains():
-        yield name, partial(measure, v2.Compose(steps)), allowed
+        yield name, partial(measure, v2.Compose(steps, engine="fused")), allowed
+
+
+def _cvcuda_checks(device: str) -> Iterator[Check]:
+    """One step each, since it is held to a level for each step."""
+    images = [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 110)])]
+
+    def measure(step: Any) -> np.ndarray:
+        results = v2.Compose([step], engine="cvcuda").batch(images, seed=0, collate="list", device=device)
+        return _distances(results, step.batch(images, seed=0, collate="list", device="cpu"))
+
+    steps = {
+        "tvresize": v2.Resize((61, 150)),
+        **{
+            f"copymakeborder, {mode}": v2.Pad((1, 2, 3, 4), 7, mode)
+            for mode in ("constant", "edge", "reflect", "symmetric")
+        },
+        "flip": v2.Compose([v2.RandomHorizontalFlip(), v2.RandomVerticalFlip(1)]),
+        "gaussian": v2.GaussianBlur((3, 9), (0.5, 3)),
+        "brightness": v2.ColorJitter(brightness=0.7),
+        "contrast": v2.ColorJitter(contrast=0.7),
+        "color_twist": v2.ColorJitter(saturation=0.7),
+        "adjust_hue": v2.ColorJitter(hue=(-0.2, -0.2)),
+        "warp_affine": v2.RandomAffine(40, shear=9, interpolation="bilinear", fill=None),
+        "warp_perspective": v2.RandomPerspective(0.5, 1, fill=None),
+        "crop_flip_normalize_reformat": v2.CropMirrorNormalize((20, 30), [9, 99, 199], 0.5, 0.5, crop_pos_x="random"),
+    }
+    for name, step in steps.items():
+        yield f"CV-CUDA {name}", partial(measure, step), 1
 
 
 def _decoder_checks(device: str) -> Iterator[Check]:

@@ -35,6 +35,9 @@ class Measured(NamedTuple):
         measure = stage.copy()
         measure.program += self.measuring
         measure.statistic, measure.channels = self.statistic, self.measured_channels
+        return self.apply(stage, measure)
+
+    def apply(self, stage: Stage, measure: Stage | Source) -> Stage:
         stage.program += self.before
         stage.link(Link(len(stage.program) + _FIRST_ARGUMENT, measure))
         stage.program += instruction(self.op, *self.floats, integers=EMPTY_LINK) + self.after

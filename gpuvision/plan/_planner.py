@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ._operators import OnOperator
 from ._sources import Blank, Pixels, Source, Window
 from ._stage import Stage
 from ._steps import Step
@@ -68,16 +69,18 @@ def window_of(source: Source, steps: Sequence[Step]) -> Window:
 def describe(source: Source, steps: Sequence[Step]) -> list[str]:
     """A line for each stage."""
     stage = Stage(source, source.height, source.width, source.channels, source.dtype)
-    names: dict[Stage, list[str]] = {}
+    names: dict[Stage | Source, list[str]] = {}
     for step in steps:
         stage = step.fold(stage)
-        names.setdefault(stage, []).append(step.describe())
+        if step.describe():
+            made = stage.input if isinstance(step, OnOperator) else stage
+            names.setdefault(made, []).append(step.describe())
     lines = []
     for number, each in enumerate(_walk_back(stage, {}), 1):
         if each.statistic:
             work = "a statistic of the whole image"
         else:
-            done = ", ".join(names.get(each, ["part of a later step" if steps else "copy"]))
+            done = ", ".join(names.get(each, ["copy" if each is stage or not each.program else "part of a later step"]))
             work = f"{done} -> {each.y.length}x{each.x.length}x{each.channels} {each.dtype}"
         lines.append(f"stage {number} ({each.kernel}): {work}")
     return lines

@@ -1,7 +1,7 @@
 """Pointwise programs: what casting and normalizing mean, as instructions that both back ends run."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -68,3 +68,12 @@ def normalize(mean: tuple[float, ...], std: tuple[float, ...], dtype: np.dtype) 
     if rounded:  # A 16-bit image is normalized with 16-bit statistics.
         mean, std = (tuple(np.array(values).astype(dtype).astype(float)) for values in (mean, std))
     return instruction(Op.SUBTRACT, *mean) + rounded + instruction(Op.DIVIDE, *std) + rounded
+
+
+def instructions_in(program: bytes) -> Iterator[tuple[int, tuple[float, ...]]]:
+    """Each instruction's code, and its arguments read as floats."""
+    at = 0
+    while at < len(program):
+        op, count = struct.unpack_from("=2i", program, at)
+        yield op, struct.unpack_from(f"={count}f", program, at + 8)
+        at += 8 + 4 * count

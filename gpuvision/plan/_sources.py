@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,10 +63,10 @@ class Blank(Source):
 
     height = width = 0
     device = None
-    pixels = Pixels(0, 0, 0, 0)
 
-    def __init__(self, channels: int, dtype: np.dtype) -> None:
-        self.channels, self.dtype = channels, dtype
+    def __init__(self, channels: int, dtype: np.dtype, lead: tuple[int, ...] = ()) -> None:
+        self.channels, self.dtype, self.lead = channels, dtype, lead
+        self.pixels = Pixels(0, 0, 0, 0, (0,) * math.prod(lead))
 
     def read(self, window: Window) -> Pixels:
         return self.pixels

@@ -30,6 +30,7 @@ class Blur(NamedTuple):
     y_weights: tuple[float, ...]
     rounding: bytes
     dtype: np.dtype
+    sigmas: tuple[float, ...] = ()  # x and y, if it is a Gaussian
 
     def fold(self, stage: Stage) -> Stage:
         across, down = self.x_weights, self.y_weights

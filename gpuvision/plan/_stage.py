@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -165,6 +166,7 @@ class Stage:
     positional = False  # whether the program would give a repeated pixel another value
     depth = 0  # the most stages before it
     remaining = 0  # the most stages after it
+    interleaved = False  # whether its scratch must be HWC
     corner = (0, 0)  # of the part of its output that is made, if that is not all
 
     def __init__(self, input: Stage | Source, height: int, width: int, channels: int, dtype: np.dtype) -> None:
@@ -209,7 +211,8 @@ class Stage:
         return self.filter >= _LINEAR
 
     @property
-    def kernel(self) -> str:
+    def kernel(self) -> Hashable:
+        """What runs it. Stages for which this is equal can share a launch."""
         if self.filter < _LINEAR:
             return "move" if self.exact else "measure" if self.statistic else "gather"
         return "resample" if self.filter < _BLUR else "blur" if self.filter == _BLUR else "warp"
@@ -245,6 +248,8 @@ class Stage:
         size = self.dtype.itemsize
         y_stride = (self.x.length + 3 & -4) * size  # whole quads, for wide stores
         channel_stride = y_stride * self.y.length
+        if self.interleaved:
+            return y_stride * self.channels, size * self.channels, size, channel_stride * self.channels + 63 & -64
         return y_stride, size, channel_stride, channel_stride * self.channels + 63 & -64
 
     def scratch_at(self, address: int, frames: int) -> tuple[Pixels, Pixels]:

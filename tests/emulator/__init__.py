@@ -1,7 +1,7 @@
 """A GPU for machines that have none. It proves logic and ordering, and says nothing about speed.
 
 `runtime.h` runs the real .cu files on fibers. `machine.py` records who touches which memory on which stream.
-`cupy_double.py` and `codec_double.py` put both behind the calls that gpuvision makes to CuPy and nvImageCodec.
+The doubles put both behind the calls that gpuvision makes to CuPy, nvImageCodec and CV-CUDA.
 """
 
 import contextlib
@@ -12,15 +12,15 @@ from unittest import mock
 from gpuvision._codecs import _nvimgcodec
 from gpuvision.interop._gpu import Driver, Gpu
 
-from . import codec_double, cupy_double, machine
+from . import codec_double, cupy_double, cvcuda_double, machine
 
 
 @contextlib.contextmanager
 def emulated_gpu(reverse=False, devices=2):
     """Yields the machine. On leaving, it fails if any access broke the rules."""
     state = machine.current = machine.Machine(reverse, devices)
-    real_cupy, codec = sys.modules.get("cupy"), _nvimgcodec.library()
-    sys.modules["cupy"] = cupy_double
+    real, codec = {name: sys.modules[name] for name in ("cupy", "cvcuda") if name in sys.modules}, _nvimgcodec.library()
+    sys.modules.update(cupy=cupy_double, cvcuda=cvcuda_double.module())
     double = codec and codec_double.Library(codec)
     try:
         with (
@@ -35,6 +35,5 @@ def emulated_gpu(reverse=False, devices=2):
             state.check()
     finally:
         state.faults = []
-        del sys.modules["cupy"]
-        if real_cupy is not None:
-            sys.modules["cupy"] = real_cupy
+        del sys.modules["cupy"], sys.modules["cvcuda"]
+        sys.modules.update(real)

@@ -11,6 +11,7 @@ from ..._devices import merge_devices
 from ..._engine._call import Call
 from ..._engine._force import stack_now
 from ..._engine._sample import Sample
+from ..._engines import checked_engine
 from ..._random import Stream, current
 from ...tv_tensors import Video
 from ._ranges import probability
@@ -22,7 +23,7 @@ class _Container(Transform):
     fusable = True
     _is_container = True
 
-    def __init__(self, transforms: Sequence[Callable[..., Any]], device: Any) -> None:
+    def __init__(self, transforms: Sequence[Callable[..., Any]], device: Any, engine: str | None = None) -> None:
         if not (isinstance(transforms, Sequence) or type(transforms).__name__ == "ModuleList"):
             raise TypeError(f"transforms must be a list of callables, got {type(transforms).__name__}")
         if len(transforms) == 0:
@@ -32,7 +33,12 @@ class _Container(Transform):
                 raise TypeError(f"each step must be a transform object or a function, got {step!r}")
         self.transforms = transforms
         self._input_layout = getattr(transforms[0], "_input_layout", None)
-        devices = [step._device for step in transforms if isinstance(step, Transform)]
+        ours = [step for step in transforms if isinstance(step, Transform)]
+        engines = {engine and checked_engine(engine), *(step._engine for step in ours)} - {None}
+        if len(engines) > 1:
+            raise ValueError(f"one chain runs on one engine, but this one names {sorted(map(str, engines))}")
+        self._engine = next(iter(engines), None)
+        devices = [step._device for step in ours] + (["gpu"] if self._engine == "cvcuda" else [])
         super().__init__(device=functools.reduce(merge_devices, devices, device))
 
     def extra_repr(self) -> str:
@@ -45,14 +51,20 @@ class Compose(_Container):
     """Run `transforms` in order, fused into as few passes over the pixels as give the same result.
 
     With `batch_size`, a 4-D input is a batch of independent samples, of any length, each with its own draw.
+    `engine` is "auto", "fused" or "cvcuda", which also asks for a GPU; by default it is what `set_engine` chose.
     """
 
     def __init__(
-        self, transforms: Sequence[Callable[..., Any]], *, batch_size: int | None = None, device: Any = None
+        self,
+        transforms: Sequence[Callable[..., Any]],
+        *,
+        batch_size: int | None = None,
+        device: Any = None,
+        engine: str | None = None,
     ) -> None:
         if batch_size is not None and operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        super().__init__(transforms, device)
+        super().__init__(transforms, device, engine)
         self.batch_size = batch_size
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
@@ -81,7 +93,7 @@ class Compose(_Container):
                 part.leaves[i] = entry
             part.images = positions
             parts.append(part)
-        inner = Call(call.device)
+        inner = Call(call.device, call.engine)
         inner.unpacks, inner.count, inner.log = call.unpacks, len(parts), call.log
         try:
             for step in self.transforms:

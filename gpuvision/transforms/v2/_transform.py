@@ -46,6 +46,7 @@ class Transform:
 
     fusable = False
     _device: Any = None
+    _engine: str | None = None
     _probability: float | None = None
     _input_layout: str | None = None  # of bare arrays, if the transform states it
     _is_container = False
@@ -100,7 +101,7 @@ class Transform:
         if not inputs:
             raise TypeError(f"{type(self).__name__} needs a sample to transform")
         sample = Sample(inputs if len(inputs) > 1 else inputs[0], rng())
-        call = Call(self._device)
+        call = Call(self._device, self._engine)
         call.unpacks = len(inputs) > 1
         leaves = sample.leaves
         is_nested = type(leaves[0]) is Pending if len(leaves) == 1 else Pending in map(type, leaves)
@@ -190,7 +191,7 @@ class Transform:
         compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
 
     def _batch_call(self, to: str | None, device: Any) -> Call:
-        call = Call(merge_devices(self._device, device))
+        call = Call(merge_devices(self._device, device), self._engine)
         call.to, call.is_batch = None if to is None else framework_named(to), True
         call.check_device()
         return call

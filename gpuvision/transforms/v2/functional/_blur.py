@@ -44,7 +44,7 @@ def record_blur(image: Pending, sides: Sequence[int], sigmas: Sequence[float]) -
     across, down = _gaussian(sides[0], float(sigmas[0])), _gaussian(sides[1], float(sigmas[1]))
     if len(across) == len(down) == 1:
         return image
-    step = Blur("gaussian blur", across, down, quantize(image.dtype, _ROUND), image.dtype)
+    step = Blur("gaussian blur", across, down, quantize(image.dtype, _ROUND), image.dtype, tuple(sigmas))
     return image.mapped(step, image.channels, image.dtype)
 
 

@@ -1,0 +1,82 @@
+"""Which engine runs a step on a GPU: our fused kernels, or CV-CUDA's operators."""
+
+import importlib
+from typing import Any
+
+# What "auto" does with each kind of step. One goes to "cvcuda" once `benchmarks/gpu.py` shows it faster there with the
+# same bits. No card has been measured yet.
+AUTO = {
+    "resize": "fused",
+    "pad": "fused",
+    "flip": "fused",
+    "blur": "fused",
+    "warp": "fused",
+    "brightness": "fused",
+    "contrast": "fused",
+    "saturation": "fused",
+    "hue": "fused",
+    "normalize": "fused",
+}
+
+_ENGINES = ("auto", "fused", "cvcuda")
+_INSTALL = "install gpuvision's cu12 or cu13 extra (Linux only), or use engine='auto'"
+_default = "auto"
+
+
+def checked_engine(engine: str) -> str:
+    if engine not in _ENGINES:
+        raise ValueError(f"unknown engine {engine!r}; use one of {', '.join(map(repr, _ENGINES))}")
+    return engine
+
+
+def set_engine(engine: str) -> None:
+    """Choose what runs GPU work, for functionals and for chains that name no engine: "auto", "fused" or "cvcuda".
+
+    Work on the CPU is not affected.
+    """
+    global _default
+    if checked_engine(engine) == "cvcuda":
+        cvcuda()
+    _default = engine
+
+
+def get_engine() -> str:
+    """What `set_engine` chose."""
+    return _default
+
+
+def steps_for_cvcuda(engine: str | None) -> frozenset[str]:
+    """The kinds of step that `engine`, or else the default, offers to CV-CUDA."""
+    engine = engine or _default
+    if engine == "cvcuda":
+        cvcuda()
+        return frozenset(AUTO)
+    if engine == "fused" or "cvcuda" not in AUTO.values() or cvcuda_problem():
+        return frozenset()
+    return frozenset(kind for kind, chosen in AUTO.items() if chosen == "cvcuda")
+
+
+def cvcuda_problem() -> str | None:
+    try:
+        cvcuda()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def cvcuda() -> Any:
+    """The module, once it is known to be usable."""
+    from .interop._gpu import Driver  # `import gpuvision` does not wait for NumPy.
+
+    try:
+        module = importlib.import_module("cvcuda")
+    except ImportError as error:
+        if "libcuda" in str(error):
+            raise RuntimeError(
+                f"engine='cvcuda' needs the NVIDIA driver ({error}); install that, or use engine='auto'"
+            ) from error
+        raise RuntimeError(f"engine='cvcuda' needs CV-CUDA, which cannot be imported ({error}); {_INSTALL}") from error
+    if not hasattr(module, "tvresize_into"):
+        raise RuntimeError(f"engine='cvcuda' needs CV-CUDA 0.19 or later; {_INSTALL}")
+    Driver.load()
+    return module
