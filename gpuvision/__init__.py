@@ -9,12 +9,13 @@ from ._random import manual_seed, rng
 from ._threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import interop, io, recipes, transforms, tv_tensors
+    from . import data, interop, io, recipes, transforms, tv_tensors
 
 __version__ = "0.1.0"
 __all__ = [
     "DecodeError",
     "DeviceCopyWarning",
+    "data",
     "get_engine",
     "get_num_threads",
     "interop",

@@ -6,7 +6,7 @@ import numpy as np
 
 from ._dtypes import as_dtype
 from ._framework import Framework
-from ._gpu import Gpu, Queue, current_gpu
+from ._gpu import Driver, Gpu, Queue, current_gpu
 
 
 class _CuPy(Framework):
@@ -19,6 +19,9 @@ class _CuPy(Framework):
         queue = self.queue(Gpu.get(current_gpu()))
         with queue.active():
             return upload(array, queue)
+
+    def library(self) -> Any:
+        return Driver.load()
 
     def to_cupy(self, array: Any, queue: Queue) -> Any:
         return array

@@ -105,6 +105,13 @@ class Framework:
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return self.from_numpy(buffer) if queue is None else self.from_cupy(buffer, queue)
 
+    def library(self) -> Any:
+        """The module with its `minimum`, `maximum` and `stack`."""
+        return importlib.import_module("jax.numpy" if self.name == "jax" else self.name)
+
+    def astype(self, array: Any, dtype: np.dtype) -> Any:
+        return array.astype(dtype, copy=False)
+
     def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
         """(x - offset) @ matrix at full precision, for each run x of `array` that is as long as `offset`."""
         centred = array.reshape(-1, len(offset)) - offset

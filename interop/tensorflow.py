@@ -69,6 +69,9 @@ class _TensorFlow(Framework):
         queue.record().synchronize()
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
 
+    def astype(self, array: Any, dtype: np.dtype) -> Any:
+        return tf.cast(array, dtype.name)
+
     def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
         dtype = array.dtype if array.dtype.is_floating and array.dtype.size > offset.dtype.size else offset.dtype
         centred = tf.cast(tf.reshape(array, (-1, len(offset))), dtype) - tf.cast(offset, dtype)

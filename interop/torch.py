@@ -122,6 +122,9 @@ class _Torch(Framework):
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return buffer
 
+    def astype(self, array: Any, dtype: np.dtype) -> Any:
+        return array.to(_torch_dtype(dtype))
+
     def linear_map(self, array: Any, offset: Any, matrix: Any) -> Any:
         centred = array.reshape(-1, len(offset)) - offset
         return (centred @ matrix.to(centred.dtype)).reshape(array.shape)

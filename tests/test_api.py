@@ -16,12 +16,9 @@ from .support import assert_close, noise, picture, require
 
 torch, theirs = require("torch"), require("torchvision.transforms.v2")
 
-FOR_TARGETS = ("bounding", "keypoints", "mask", "clamping", "iou", "temporal")
-
 
 def public(module):
-    names = [name for name, value in vars(module).items() if not name.startswith("_") and not inspect.ismodule(value)]
-    return [name for name in names if not any(word in name.lower() for word in FOR_TARGETS)]
+    return [name for name, value in vars(module).items() if not name.startswith("_") and not inspect.ismodule(value)]
 
 
 def plain(default):

@@ -109,11 +109,6 @@ def test_without_torchvision():
     """)
 
 
-def test_targets_are_refused_and_not_passed_through_unmoved():
-    with pytest.raises(TypeError, match="Mask"):
-        v2.RandomHorizontalFlip()(torch.ones(3, 4, 4), torchvision.tv_tensors.Mask(torch.ones(4, 4)))
-
-
 def test_only_the_first_plain_tensor_is_an_image():
     for sample in [
         (torch.rand(3, 4, 4), torch.rand(3, 4, 4)),

@@ -55,11 +55,18 @@ class EncodedImage:
         return (width, height) if self.apply_exif_orientation and orientation >= 5 else (height, width)
 
     def _read(self) -> bytes:
-        return read_bytes(self.path) if self.path is not None else self._data or b""
+        return read_bytes(self.path or "") if self._data is None else self._data
 
     def __repr__(self) -> str:
-        content = repr(self.path) if self._data is None else f"<{len(self._data)} bytes>"
+        content = f"<{len(self._read())} bytes>" if self.path is None else repr(self.path)
         return f"EncodedImage({content}, mode={self.mode.name!r})"
+
+
+def named_bytes(data: bytes, path: str, mode: str | ImageReadMode = "RGB") -> EncodedImage:
+    """Bytes that are already read, and the name that errors give them."""
+    image = EncodedImage(data, mode)
+    image.path = path
+    return image
 
 
 class _MissingFileError(DecodeError, FileNotFoundError):

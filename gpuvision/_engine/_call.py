@@ -24,6 +24,7 @@ class Call:
     count = 1  # of samples
     unpacks = False  # whether the caller gave the sample as several arguments
     skips_errors = False
+    traces = False  # whether the caller wants the geometry
     decoder: DecoderOptions | None = None
     log: list[str] | None = None  # for `explain`
 
@@ -35,9 +36,11 @@ class Call:
 
     def check_device(self) -> None:
         """Raise now if a GPU is asked for and not usable, so that it is never taken for one sample's fault."""
+        self.requested_device()
+
+    def requested_device(self) -> int | None:
         wanted = parse_device(self.device)
-        if wanted is not None:
-            resolve_device(wanted, None)
+        return None if wanted is None else resolve_device(wanted, None)
 
     def device_for(self, images: Sequence[Pending]) -> int:
         """The device on which to make `images`, which will be one array."""

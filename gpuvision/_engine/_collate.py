@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..interop._convert import place
-from ..interop._dtypes import is_bfloat16
-from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._framework import Framework
 from ..interop._gpu import HOST
-from ..tv_tensors import TVTensor, wrap
+from ._assemble import OTHER_CHOICES, as_lists, as_padded, as_stacked, cannot_stack
 from ._call import Call
 from ._execute import Output, execute
 from ._explain import describe
-from ._pending import NUMPY, Form, Pending, is_tensor_subclass, plain_array
-from ._sample import Sample, unflatten
+from ._padded import (
+    Padded,
+    check_limits,
+    common_size,
+    has_rows,
+    pad_pixels,
+    pixel_masks,
+)
+from ._pending import NUMPY, Form, Pending, is_tensor_subclass
+from ._sample import Sample
 
-_OTHER_CHOICES = "Bring them to one shape, or pass collate='list'; gv.data.Padded is the third choice, still to come."
 
-
-def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool) -> Any:
+def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded) -> Any:
     """The batch of the samples that have no error, or None if none is left."""
     for sample in samples:
         if sample.error is None and sample.images is None:
@@ -33,20 +34,29 @@ def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: 
                 if layout or call.to or not sample.earlier:
                     call.fail(sample, error)
     while True:
+        if isinstance(stacked, Padded):
+            check_limits(samples, stacked, call)
         samples = [sample for sample in samples if sample.error is None]
         if not samples:
             return None
         rows = _aligned_leaves(samples) if stacked else [sample.leaves for sample in samples]
-        outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
+        if isinstance(stacked, Padded):
+            outputs = _padded_outputs(samples, rows, stacked, call, layout)
+        else:
+            outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
+        _keep_masks_with_images(outputs, stacked)
         if call.log is not None:
             call.log += describe(list(outputs.values()), call.engine)
             return None
         errors = execute(list(outputs.values()), call)
         if not errors:
-            return (_stack if stacked else _list)(samples, rows, outputs, call)
+            if isinstance(stacked, Padded):
+                return as_padded(samples, rows, outputs, stacked, call)
+            return (as_stacked if stacked else as_lists)(samples, rows, outputs, call)
+        failed = {image.source: error for image, error in errors.items()}
         # Damage that only decoding finds is rare, so the survivors are simply made again, without the gaps.
         for sample in samples:
-            found = [errors[leaf] for leaf in sample.leaves if type(leaf) is Pending and leaf in errors]
+            found = [failed[leaf.source] for leaf in sample.leaves if type(leaf) is Pending and leaf.source in failed]
             if found:
                 call.fail(sample, found[0])
 
@@ -55,6 +65,8 @@ def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bo
     if to is None and layout is None:
         return form._replace(pil_mode=None) if stacked else form
     framework = to or form.framework
+    if form.is_mask:
+        return form._replace(framework=framework, wrapper=None if to else form.wrapper)
     chosen = layout or (form.layout if form.layout_is_chosen else framework.layout)
     wrapper = None if to or (chosen != "CHW" and form.wrapper and is_tensor_subclass(form.wrapper)) else form.wrapper
     channels_last = form.channels_last and framework is form.framework and chosen == "CHW"
@@ -77,7 +89,7 @@ def _aligned_leaves(samples: Sequence[Sample]) -> list[list[Any]]:
         if not matches:
             raise ValueError(
                 f"sample {sample.index} is not nested like sample {first.index}, so they cannot be stacked. "
-                + _OTHER_CHOICES
+                + OTHER_CHOICES
             )
     return rows
 
@@ -91,7 +103,7 @@ def _stacked_outputs(
         signature = _signature(first)
         for sample, leaf in zip(samples, column, strict=True):
             if _signature(leaf) != signature:
-                raise _cannot_stack(samples[0], first, sample, leaf)
+                raise cannot_stack(samples[0], first, sample, leaf)
         if signature is not None:
             form = batch_form(first.form, call.to, layout, stacked=True)
             outputs[position] = Output(column, form, call.device_for(column), stacked=True)
@@ -102,15 +114,6 @@ def _signature(leaf: Any) -> tuple[Any, ...] | None:
     return (leaf.height, leaf.width, leaf.channels, leaf.dtype, leaf.source.lead) if type(leaf) is Pending else None
 
 
-def _cannot_stack(first_sample: Sample, first: Any, sample: Sample, leaf: Any) -> ValueError:
-    def summary(owner: Sample, value: Any) -> str:
-        path = "" if owner.path is None else f" ({owner.path!r})"
-        kind = f"shape {tuple(value.shape)} and dtype {value.dtype}" if hasattr(value, "shape") else repr(value)
-        return f"sample {owner.index}{path} has {kind}"
-
-    return ValueError(f"cannot stack: {summary(sample, leaf)}, but {summary(first_sample, first)}. {_OTHER_CHOICES}")
-
-
 def _listed_outputs(rows: list[list[Any]], call: Call, layout: str | None) -> dict[Any, Output]:
     images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row) if type(leaf) is Pending}
     return {
@@ -119,72 +122,39 @@ def _listed_outputs(rows: list[list[Any]], call: Call, layout: str | None) -> di
     }
 
 
-def _home(outputs: dict[Any, Output], call: Call) -> tuple[Framework, int]:
-    """The framework and device that labels go to."""
-    first = next(iter(outputs.values()), None)
-    framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
-    if framework is not call.to and framework.name in ("numpy", "cupy", "dlpack"):
-        framework = NUMPY if device == HOST else framework_named("cupy")
-    return framework, HOST if framework is NUMPY else device
+def _keep_masks_with_images(outputs: dict[Any, Output], stacked: object) -> None:
+    """Masks on the host follow their sample's image to its GPU, if their framework can."""
+    devices: dict[Any, int] = {}
+    for key, output in sorted(outputs.items(), key=lambda item: item[1].form.is_mask):
+        sample, framework = None if stacked else key[0], output.form.framework
+        if not output.form.is_mask:
+            devices.setdefault(sample, output.device)
+        elif output.device == HOST != devices.get(sample, HOST) and (framework is NUMPY or not framework.gpu_problem()):
+            output.device = devices[sample]
 
 
-def _stack(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = _home(outputs, call)
-    leaves = []
+def _padded_outputs(
+    samples: Sequence[Sample], rows: list[list[Any]], padded: Padded, call: Call, layout: str | None
+) -> dict[Any, Output]:
+    """Each image and mask padded, and each image's mask of pixels, under the key (position, "mask")."""
+    outputs: dict[Any, Output] = {}
     for position, column in enumerate(zip(*rows, strict=True)):
-        if position in outputs:
-            leaves.append(outputs[position].result)
-        elif all(_is_numeric(leaf) for leaf in column):
-            leaves.append(_stack_numbers(samples, column, framework, device, call))
-        else:
-            leaves.append(list(column))
-    return unflatten(leaves, samples[0].structure)
+        for sample, leaf in zip(samples, column, strict=True):
+            if _apart_from_size(leaf) != _apart_from_size(column[0]):
+                raise cannot_stack(samples[0], column[0], sample, leaf)
+        if type(first := column[0]) is Pending:
+            size, form = common_size(column, padded), batch_form(first.form, call.to, layout, stacked=True)
+            device = call.device_for(column)
+            images, stack = pad_pixels(column, size, padded)
+            outputs[position] = Output(images, form._replace(wrapper=None), device, stack)
+            if not form.is_mask:
+                outputs[position, "mask"] = Output(
+                    pixel_masks(column, size), Form(form.framework, "CHW", 2), device, True
+                )
+    return outputs
 
 
-def _stack_numbers(samples: Sequence[Sample], column: Sequence[Any], home: Framework, device: int, call: Call) -> Any:
-    first = column[0]
-    own = framework_of(plain_array(first))
-    if own is None and all(isinstance(leaf, numbers.Number | np.bool_) for leaf in column):
-        return place(np.array(column), home, device)
-    arrays = [_on_host(leaf) for leaf in column]
-    for sample, array in zip(samples, arrays, strict=True):
-        if array.shape != arrays[0].shape:
-            raise _cannot_stack(samples[0], arrays[0], sample, array)
-    if call.to is not None or own is None or own.name == "dlpack":
-        return place(np.stack(arrays), home, device)
-    stacked = place(np.stack(arrays), own, own.device_of(plain_array(first)))
-    return wrap(stacked, like=first) if isinstance(first, TVTensor) else stacked
-
-
-def _list(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = _home(outputs, call)
-    trees = []
-    for r, (sample, row) in enumerate(zip(samples, rows, strict=True)):
-        leaves = list(row)
-        for p, leaf in enumerate(row):
-            if (r, p) in outputs:
-                leaves[p] = outputs[r, p].result
-            elif call.to is not None and _is_numeric(leaf):
-                array = plain_array(leaf)
-                leaves[p] = place(array if framework_of(array) else np.array(array), framework, device)
-        trees.append(unflatten(leaves, sample.structure))
-
-    first = trees[0]
-    if isinstance(first, dict) and all(isinstance(tree, dict) and tree.keys() == first.keys() for tree in trees):
-        return {key: [tree[key] for tree in trees] for key in first}
-    if isinstance(first, tuple | list) and all(type(t) is type(first) and len(t) == len(first) for t in trees):
-        columns = [list(column) for column in zip(*trees, strict=True)]
-        return first._make(columns) if hasattr(first, "_make") else type(first)(columns)
-    return trees
-
-
-def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind in "biuf" or is_bfloat16(leaf.dtype)
-    return isinstance(leaf, int | float) or framework_of(leaf) is not None
-
-
-def _on_host(leaf: Any) -> np.ndarray:
-    array = plain_array(leaf)
-    framework = framework_of(array)
-    return np.asarray(array) if framework is None else framework.download(array)
+def _apart_from_size(leaf: Any) -> Any:
+    if type(leaf) is Pending:
+        return leaf.channels, leaf.dtype, leaf.source.lead[leaf.form.is_mask :], len(leaf.source.lead)
+    return has_rows(leaf)

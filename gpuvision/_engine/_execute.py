@@ -18,19 +18,22 @@ from ..interop._framework import Framework, framework_named, framework_of, view_
 from ..interop._gpu import HOST, Gpu, Queue
 from ..plan._linked import Operand
 from ..plan._planner import Job
-from ..plan._sources import ArraySource, Pixels
+from ..plan._sources import ArraySource, Blank, Pixels
+from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
 from ._pending import NUMPY, Form, Pending, is_tensor_subclass
 
 
 class Output:
-    """One array to make: a single image, or several stacked along a new first axis."""
+    """One array to make: a single image, or several stacked along a new first axis, or along those of a shape."""
 
     __slots__ = ("device", "form", "images", "result", "stacked")
 
     result: Any
 
-    def __init__(self, images: Sequence[Pending], form: Form, device: int, stacked: bool = False) -> None:
+    def __init__(
+        self, images: Sequence[Pending], form: Form, device: int, stacked: bool | tuple[int, ...] = False
+    ) -> None:
         self.images = images
         self.form = form
         self.device = device
@@ -92,7 +95,8 @@ def _execute_group(
         for image, target in zip(output.images, targets, strict=True):
             source, steps = image.source, image.steps
             if source.device is not None and source.device != device:
-                warn_copy(source.device, device)
+                if not (image.form.is_mask and call.is_batch) and type(source) is not Blank:
+                    warn_copy(source.device, device)
                 if source.device != HOST:
                     source, steps = _on_host(source, steps, downloads)
             if target.frames:
@@ -120,7 +124,7 @@ def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, 
 
 
 def _allocate(
-    images: Sequence[Pending], form: Form, stacked: bool, framework: Framework, queue: Queue | None
+    images: Sequence[Pending], form: Form, stacked: bool | tuple[int, ...], framework: Framework, queue: Queue | None
 ) -> tuple[Any, list[Pixels]]:
     first = images[0]
     height, width, channels, size = first.height, first.width, first.channels, first.dtype.itemsize
@@ -133,9 +137,10 @@ def _allocate(
         channel_stride = size
     if form.rank < 3 and channels == 1:
         shape = (height, width)[2 - form.rank :]
-    buffer, address = framework.allocate((len(images), *lead, *shape) if stacked else lead + shape, first.dtype, queue)
+    stack = stacked if isinstance(stacked, tuple) else (len(images),) if stacked else ()
+    buffer, address = framework.allocate(stack + lead + shape, first.dtype, queue)
     frame_bytes = height * width * channels * size
-    frames = range(0, math.prod(lead) * frame_bytes, frame_bytes) if frame_bytes else ()
+    frames = range(0, math.prod(lead) * frame_bytes, frame_bytes) if frame_bytes and 0 not in stack else ()
     if not stacked:
         return buffer, [Pixels(address, y_stride, x_stride, channel_stride, frames)]
     step = len(frames) * frame_bytes
@@ -147,7 +152,9 @@ def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]
     if isinstance(source, ArraySource) and source.device != HOST:
         if id(source.array) not in downloads:
             downloads[id(source.array)] = convert(source.array, "numpy")
-        array = np.broadcast_to(downloads[id(source.array)], source.array_shape)[source.picked]
+        array = np.broadcast_to(downloads[id(source.array)], source.array_shape)
+        for indices, axis in source.picked:
+            array = array.take(np.asarray(indices, int), axis)
         source = ArraySource(array, view_of_numpy(array), source.layout)
     return source, tuple(
         step._replace(operand=Operand(*_on_host(step.operand.source, step.operand.steps, downloads)))
@@ -163,9 +170,7 @@ def _present(array: Any, form: Form) -> Any:
     if form.wrapper is not None:
         if is_tensor_subclass(form.wrapper):
             return array.as_subclass(form.wrapper)
-        wrapper = object.__new__(form.wrapper)
-        wrapper.data, wrapper.layout = array, form.layout
-        return wrapper
+        return with_metadata(array, form.wrapper, {} if form.is_mask else {"layout": form.layout})
     if form.pil_mode is not None and isinstance(array, np.ndarray):
         from .._codecs._pillow import image_from
 

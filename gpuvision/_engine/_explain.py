@@ -7,11 +7,13 @@ from .._engines import steps_for_cvcuda
 from .._threads import get_num_threads
 from ..interop._gpu import HOST, Gpu
 from ..plan import _planner
-from ..plan._sources import FileSource, PilSource, Pixels
+from ..plan._sources import Blank, FileSource, PilSource, Pixels, Recompressed
 from ..plan._steps import Step
 from ..plan._to_operators import translate
 from ._execute import Output
 from ._pending import Pending
+
+_NAMES = {PilSource: "PIL image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
 
 
 def describe(outputs: Sequence[Output], engine: str | None) -> list[str]:
@@ -37,7 +39,7 @@ def _describe_image(image: Pending, output: Output, engine: str | None) -> list[
         windowed = source.suits_nvimgcodec and _nvimgcodec.library()
         reading = f"decode {window} with {'nvImageCodec' if windowed else 'Pillow, which decodes it all first'}"
     else:
-        name, reading = "PIL image" if isinstance(source, PilSource) else "array", f"read {window}"
+        name, reading = _NAMES.get(type(source), "mask" if image.form.is_mask else "array"), f"read {window}"
     size = "x".join(map(str, (*source.lead, source.height, source.width, source.channels)))
     backend = (
         f"cpu (Numba, {get_num_threads()} threads)" if device == HOST else f"cuda:{device} ({Gpu.get(device).name})"

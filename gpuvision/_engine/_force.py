@@ -12,6 +12,7 @@ from ._execute import Output, compute, execute, overwrite
 from ._explain import describe
 from ._pending import Pending, lift
 from ._sample import Sample
+from ._targets import ON_HOST, restore
 
 
 def finish(image: Pending, call: Call) -> Any:
@@ -36,7 +37,9 @@ def computed(image: Pending, call: Call | None = None) -> Pending:
     """The same image as a chain of no steps, on an array that is computed now."""
     form = image.form
     array = finish(image.as_array(), call or Call())
-    return lift(array, form.layout).but(form=form, device=image.device)
+    result = lift(array, form.layout).but(form=form, device=image.device)
+    result.source.made_from = image
+    return result
 
 
 def stack_now(images: Sequence[Pending], call: Call) -> Pending:
@@ -49,6 +52,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
         call.log += describe([output], call.engine)
     execute([output], call)
     image = lift(output.result, form.layout)
+    image.source.made_from = images[0]
     image.source.given_form = form = image.form._replace(layout_is_chosen=form.layout_is_chosen)
     return image.but(form=form)
 
@@ -64,7 +68,9 @@ def force(samples: Sequence[Sample], call: Call) -> None:
                 if isinstance(leaf, EncodedImage):
                     sample.path = sample.path or leaf.path
                     leaf = lift(leaf)
-                if type(leaf) is Pending:
+                if type(leaf) in ON_HOST:
+                    sample.leaves[i] = restore(leaf, call.requested_device())
+                elif type(leaf) is Pending:
                     sample.earlier[i] = leaf
                     given = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
                     if given is None:

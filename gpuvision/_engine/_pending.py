@@ -16,7 +16,7 @@ from ..interop._framework import Framework, framework_named, framework_of
 from ..plan._sources import ArraySource, Blank, FileSource, PilSource, Source
 from ..plan._steps import Pad, Pattern, Step
 from ..raw_kernels._table import Border
-from ..tv_tensors import Image, TVTensor, Video
+from ..tv_tensors import Image, Mask, TVTensor, Video
 from ..tv_tensors._wrappers import loaded_torch_classes
 
 NUMPY = framework_named("numpy")
@@ -35,6 +35,7 @@ class Form(NamedTuple):
     channels_last: bool = False  # CHW to look at, HWC in memory
     layout_is_chosen: bool = False  # by a transform, so `batch` leaves it
     on_host: bool = False  # even if it is computed on a GPU
+    is_mask: bool = False  # then it has rank 2, and each plane is a frame
 
 
 _DECODED = Form(explicit=True)
@@ -113,7 +114,7 @@ class Pending:
     def shape(self) -> tuple[int, ...]:
         height, width, channels, form = self.height, self.width, self.channels, self.form
         if form.rank < 3 and channels == 1:
-            return (height, width)[2 - form.rank :]
+            return self.source.lead + (height, width)[2 - form.rank :]
         return self.source.lead + ((channels, height, width) if form.layout == "CHW" else (height, width, channels))
 
     @property
@@ -174,7 +175,7 @@ def treat_as_target(cls: type) -> None:
 
 
 def _classify(leaf: Any) -> Kind:
-    if _with_kernels.intersection(type(leaf).__mro__):
+    if has_kernels(leaf):
         return Kind.TARGET
     if isinstance(leaf, Pending | EncodedImage | Image | Video) or is_pil(leaf):
         return Kind.IMAGE
@@ -199,6 +200,8 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
     kind = kind_of(leaf)
     if kind is _ARRAY:
         image = _lift_array(leaf, layout, None)
+    elif kind is not Kind.IMAGE and isinstance(leaf, Mask):
+        image = _lift_mask(leaf)
     elif kind is not Kind.IMAGE and not isinstance(leaf, Image | Video):
         raise not_an_image(leaf)
     elif is_pil(leaf):
@@ -241,14 +244,39 @@ def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> 
     return Pending(source, (), source.height, source.width, channels, view.dtype, form)
 
 
+def _lift_mask(mask: Any) -> Pending:
+    cls: Any = type(mask)
+    array = mask if is_tensor_subclass(cls) else mask.data
+    framework = framework_of(array)
+    assert framework is not None
+    view = framework.view(array)
+    if len(view.shape) < 2:
+        raise ValueError(f"a mask must have shape (..., H, W), got {view.shape}")
+    return Pending.of(ArraySource(array, view, "HW"), _mask_form(framework.placing_like(array), cls))
+
+
+@cache
+def _mask_form(framework: Framework, wrapper: Any) -> Form:
+    return Form(framework, "CHW", 2, wrapper, is_mask=True)
+
+
+def role_of(leaf: Any) -> Kind:
+    """`kind_of`, but a pending mask is a target, or once unwrapped nothing that transforms apply to."""
+    if type(leaf) is Pending and leaf.form.is_mask:
+        return Kind.OTHER if leaf.form.wrapper is None else Kind.TARGET
+    return kind_of(leaf)
+
+
+def has_kernels(leaf: Any) -> bool:
+    return bool(_with_kernels) and not _with_kernels.isdisjoint(type(leaf).__mro__)
+
+
 @cache
 def _array_form(framework: Framework, layout: str, rank: int, wrapper: Any, channels_last: bool) -> Form:
     return Form(framework, layout, rank, wrapper, explicit=wrapper is not None, channels_last=channels_last)
 
 
 def not_an_image(leaf: Any) -> TypeError:
-    if kind_of(leaf) is Kind.TARGET:
-        return TypeError(f"gpuvision does not transform {type(leaf).__name__} yet; use torchvision for such samples")
     is_file = isinstance(leaf, str | bytes) or hasattr(leaf, "__fspath__")
     fix = "wrap a path or a file's bytes in io.EncodedImage" if is_file else "pass an array, PIL image or EncodedImage"
     return TypeError(f"expected an image, got {type(leaf).__name__}; {fix}")

@@ -11,8 +11,9 @@ from typing import Any
 from .._codecs._encoded import EncodedImage
 from .._random import Stream
 from ..interop._framework import framework_of
-from ..tv_tensors import Image, Video
-from ._pending import Kind, Pending, kind_of, lift, not_an_image
+from ..tv_tensors import Image, Mask, Video
+from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
+from ._targets import is_target, lower, size_of
 
 NAMESPACE = "gpuvision"
 _MAY_BE_ALONE = (Kind.IMAGE, Kind.ARRAY)
@@ -41,7 +42,7 @@ def unflatten(leaves: list[Any], structure: Any) -> Any:
 
 def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool = False) -> list[int]:
     """The images' positions. `earlier` has the images that were computed for users' code, by position."""
-    kinds = [kind_of(leaf) for leaf in leaves]
+    kinds = [role_of(leaf) for leaf in leaves]
     for i, image in earlier.items():
         # A file is still the sample's image once it is decoded into a bare array, and so is each of several views.
         if kinds[i] is Kind.ARRAY and (has_views or (image.form.explicit and not _is_torch(leaves[i]))):
@@ -78,6 +79,7 @@ class Sample:
     """
 
     targets: Sequence[int] = ()
+    is_traceable = True  # whether its images are still known to come from those that were given
     has_views = False  # whether several plain tensors may all be images
 
     def __init__(self, tree: Any, stream: Stream, index: int | None = None) -> None:
@@ -103,8 +105,8 @@ class Sample:
     def replace(self, tree: Any) -> None:
         """Go on with what a step returned."""
         self.leaves, structure = flatten(tree)
-        if structure != self.structure:
-            self.earlier = {}
+        if structure != self.structure and self.earlier:
+            self.earlier, self.is_traceable = {}, False
         self.structure, self.images = structure, None
 
     def branch(self) -> Sample:
@@ -116,14 +118,11 @@ class Sample:
     def lift(self, required: bool = True, layout: str | None = None) -> list[int]:
         """Make the images pending, and return their positions. `layout` is for bare arrays."""
         leaves, earlier = self.leaves, self.earlier
-        if self.structure is None and kind_of(leaves[0]) in _MAY_BE_ALONE:
+        if self.structure is None and role_of(leaves[0]) in _MAY_BE_ALONE:
             images, self.targets = [0], ()
         else:
             images = find_images(leaves, earlier, self.has_views)
-            self.targets = [i for i, leaf in enumerate(leaves) if kind_of(leaf) is Kind.TARGET]
-            for i in self.targets if required else ():
-                if type(leaves[i]).__module__.startswith("torchvision."):
-                    raise not_an_image(leaves[i])
+            self.targets = [i for i, leaf in enumerate(leaves) if role_of(leaf) is Kind.TARGET]
             if required and not images and not self.targets:
                 raise not_an_image(leaves[0] if leaves else self.tree)
         for i in images:
@@ -137,8 +136,34 @@ class Sample:
             else:
                 self.path = self.path or (leaf.path if isinstance(leaf, EncodedImage) else None)
                 leaves[i] = lift(leaf, layout)
+            if before is not None and type(leaf) is not Pending:
+                leaves[i].source.made_from = before
+        if self.targets:
+            self._lift_targets({size_of(leaves[i]) for i in images} if required else set())
         self.images = images
         return images
+
+    def _lift_targets(self, sizes: set[tuple[int, int]]) -> None:
+        """Each must have one of the images' `sizes`."""
+        for i in self.targets:
+            leaf: Any = self.leaves[i]
+            if not is_target(leaf) or has_kernels(leaf):
+                continue
+            try:
+                self.leaves[i] = lift(leaf) if isinstance(leaf, Mask) else lower(leaf)
+            except ValueError as error:
+                raise ValueError(f"{self.name_of(i)}: {error}") from None
+            leaf = self.leaves[i]
+            if sizes and size_of(leaf) not in sizes:
+                has = f"a mask of shape {leaf.shape}" if type(leaf) is Pending else f"canvas_size={leaf.canvas_size}"
+                raise ValueError(
+                    f"{self.name_of(i)} has {has}, but the image's (height, width) is {min(sizes)}. Give both in that "
+                    "order; if a file's EXIF turns it and the annotations do not, pass apply_exif_orientation=False"
+                )
+
+    def name_of(self, position: int) -> str:
+        path = () if self.structure is None else self.structure.paths()[position]
+        return f"leaf {''.join(f'[{key!r}]' for key in path)}".strip()
 
     def drop_extra_images(self) -> None:
         """After a conversion to plain tensors: as in torchvision, only the first of those is still an image."""

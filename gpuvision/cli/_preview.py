@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,14 +16,19 @@ from PIL import Image
 from .. import io, recipes
 from .._engine._call import Call
 from .._engine._force import finish
-from .._engine._pending import Form, Kind, kind_of, lift
+from .._engine._pending import Form, Kind, is_pil, kind_of, lift
 from .._engine._sample import flatten
+from ..data import Coco
 from ..transforms import v2
 from ..transforms.v2 import functional as F
+from ..transforms.v2._mosaic import takes_four
+from ._overlay import with_targets
 from ._sheet import Cell, draw_sheet
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
 _RECIPES = ("imagenet_train", "imagenet_eval", "imagenet_modern", "big_vision_vit", "simclr", "dino", "clip")
+_DETECTION_RECIPES = ("ssd", "large_scale_jitter", "detr_multiscale", "yolo", "efficientdet")
+_ALL_RECIPES = (*_RECIPES, "yolo_eval", "segmentation", *_DETECTION_RECIPES)
 
 
 def add_to(commands: Any) -> None:
@@ -29,10 +36,11 @@ def add_to(commands: Any) -> None:
     parser.add_argument("folder", type=Path, help="of pictures; subfolders are searched too")
     parser.add_argument(
         "--recipe",
-        default=_RECIPES[0],
         metavar="NAME|module:attr",
-        help=f"one of {', '.join(_RECIPES)}; or your transform, or a function that makes one (default: %(default)s)",
+        help=f"one of {', '.join(_ALL_RECIPES)}; or your transform, or a function that makes one "
+        "(default: imagenet_train, or ssd with --annotations)",
     )
+    parser.add_argument("--annotations", type=Path, metavar="JSON", help="a COCO file, whose objects are drawn too")
     parser.add_argument("--output", "-o", type=Path, default=Path("preview.jpg"), help="default: %(default)s")
     parser.add_argument("--images", type=_count, default=6, help="rows, spread over the folder (default: %(default)s)")
     parser.add_argument("--draws", type=_count, help="for each picture (default: enough to fill about 6 columns)")
@@ -49,10 +57,12 @@ def _count(text: str) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     try:
-        chain, paths = _load_recipe(options.recipe), _find_pictures(options.folder)
+        options.recipe = options.recipe or ("ssd" if options.annotations else "imagenet_train")
+        chain = _load_recipe(options.recipe, options.annotations is not None)
+        samples = _annotated(options) if options.annotations else _find_pictures(options.folder)
         if options.output.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp"):
             raise ValueError(f"--output must end in .jpg, .png or .webp, got {str(options.output)!r}")
-        rows = list(_rows(chain, paths, options))
+        rows = list(_rows(_in_pixels(chain), samples, options))
         if not rows:
             raise ValueError(f"no picture in {str(options.folder)!r} came through {options.recipe}")
         options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -64,12 +74,18 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _load_recipe(name: str) -> v2.Transform:
+def _load_recipe(name: str, has_annotations: bool) -> v2.Transform:
     module, is_theirs, attribute = name.rpartition(":")
     if not is_theirs:
-        if name.replace("-", "_") not in _RECIPES:
-            raise ValueError(f"unknown recipe {name!r}; use one of {', '.join(_RECIPES)}, or module:attr for your own")
-        return getattr(recipes, name.replace("-", "_"))()
+        if (name := name.replace("-", "_")) not in _ALL_RECIPES:
+            raise ValueError(
+                f"unknown recipe {name!r}; use one of {', '.join(_ALL_RECIPES)}, or module:attr for your own"
+            )
+        if name not in _DETECTION_RECIPES:
+            return getattr(recipes, name)()
+        if not has_annotations:
+            raise ValueError(f"{name} needs boxes; give --annotations, a COCO file")
+        return getattr(recipes, name)(labels_getter=Coco.per_object)
     sys.path.insert(0, os.getcwd())  # A script's path lacks it.
     try:
         found = getattr(importlib.import_module(module.removesuffix(".py").replace("/", ".")), attribute)
@@ -83,7 +99,7 @@ def _load_recipe(name: str) -> v2.Transform:
     return v2.from_torchvision(found)
 
 
-def _find_pictures(folder: Path) -> list[Path]:
+def _find_pictures(folder: Path) -> list[io.EncodedImage]:
     if not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is not a folder")
     paths = [
@@ -91,36 +107,68 @@ def _find_pictures(folder: Path) -> list[Path]:
     ]
     if not paths:
         raise ValueError(f"found no pictures in {str(folder)!r}")
-    return sorted(paths)
+    return list(map(io.EncodedImage, sorted(paths)))
 
 
-def _rows(chain: v2.Transform, paths: list[Path], options: argparse.Namespace) -> Iterator[list[Cell]]:
+def _annotated(options: argparse.Namespace) -> Coco:
+    """With masks and keypoints, where the file has them."""
+    keys = ["boxes", "labels"]
+    text = options.annotations.read_bytes()
+    if re.search(rb'"keypoints"\s*:\s*\[\s*[\d-]', text):
+        keys += ["keypoints", "visibility"]
+    if re.search(rb'"segmentation"\s*:\s*(\{|\[\s*[^]\s])', text):
+        if importlib.util.find_spec("pycocotools"):
+            keys.append("masks")
+        else:
+            print("drawing no masks, since pycocotools is not installed", file=sys.stderr)
+    return Coco(options.folder, options.annotations, keys)
+
+
+def _in_pixels(chain: Any) -> Any:
+    """Without a last step that makes boxes bare shares of the image."""
+    if isinstance(chain, v2.Compose) and isinstance(chain.transforms[-1], v2.NormalizeBoundingBoxes):
+        return v2.Compose([*chain.transforms[:-1], v2.Identity()], device=chain._device, engine=chain._engine)
+    return chain
+
+
+def _rows(chain: v2.Transform, samples: Any, options: argparse.Namespace) -> Iterator[list[Cell]]:
     """Files that fail are reported, and the next ones take their places."""
-    stride, made, statistics = max(len(paths) // options.images, 1), 0, _last_normalization(chain)
-    for index in sorted(range(len(paths)), key=lambda i: i % stride)[: 10 * options.images]:
-        path, epoch = paths[index], 0
+    stride, made = max(len(samples) // options.images, 1), 0
+    for index in sorted(range(len(samples)), key=lambda i: i % stride)[: 10 * options.images]:
         try:
-            row = [Cell(Image.fromarray(io.decode(path)), str(path.relative_to(options.folder)))]
-            while epoch < options.draws if options.draws else len(row) <= 6:
-                batch = chain.batch(
-                    [io.EncodedImage(path)], seed=options.seed, epoch=epoch, indices=[index], device=options.device
-                )
-                views, epoch = [leaf for leaf in flatten(batch)[0] if _is_image(leaf)], epoch + 1
-                if not views:
-                    raise ValueError("the chain gave no image")
-                for k, view in enumerate(views, 1):
-                    label = f"draw {epoch}" if len(views) == 1 else f"draw {epoch}, view {k}"
-                    row.append(Cell(_viewable(view, statistics), label))
+            row = _row(chain, samples, index, options)
         except (ValueError, TypeError, OSError) as error:
-            print(f"skipping {path}: {getattr(error, 'cause', error)}", file=sys.stderr)
+            print(f"skipping a picture: {error}", file=sys.stderr)
             continue
         yield row
         if (made := made + 1) == options.images:
             return
 
 
+def _row(chain: v2.Transform, samples: Any, index: int, options: argparse.Namespace) -> list[Cell]:
+    sample, statistics, epoch = samples[index], _last_normalization(chain), 0
+    image = flatten(sample)[0][0]
+    row = [Cell(with_targets(Image.fromarray(io.decode(image)), sample), os.path.relpath(image.path, options.folder))]
+    if takes_four(chain):
+        sample = [samples[(index + k) % len(samples)] for k in range(4)]
+    while epoch < options.draws if options.draws else len(row) <= 6:
+        draw = {"seed": options.seed, "epoch": epoch, "indices": [index], "device": options.device}
+        batch, epoch = chain.batch([sample], collate="list", **draw), epoch + 1
+        result = tuple(column[0] for column in batch) if isinstance(batch, tuple) else batch
+        views = [leaf for leaf in flatten(result[:1] if options.annotations else result)[0] if _is_image(leaf)]
+        if not views:
+            raise ValueError(f"the chain gave no image for {image.path!r}")
+        for k, view in enumerate(views, 1):
+            picture = _viewable(view, statistics)
+            if len(views) == 1:
+                row.append(Cell(with_targets(picture, result), f"draw {epoch}"))
+            else:
+                row.append(Cell(picture, f"draw {epoch}, view {k}"))
+    return row
+
+
 def _is_image(leaf: Any) -> bool:
-    return kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY) and len(leaf.shape) >= 4
+    return kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY) and (is_pil(leaf) or len(leaf.shape) >= 3)
 
 
 def _last_normalization(step: Any) -> tuple[Any, Any] | None:

@@ -52,6 +52,7 @@ class Source:
     path: str | None = None
     given: Any = None  # the caller's object, which is the result of a chain that changes nothing
     given_form: object = None
+    made_from: Any = None  # the pending image that was computed into it, within this call
 
     def read(self, window: Window) -> Pixels:
         """At least `window`, on the source's own device; a file's on the host."""
@@ -75,10 +76,9 @@ class Blank(Source):
 class ArraySource(Source):
     def __init__(self, array: Any, view: View, layout: str) -> None:
         shape, strides = view.shape, view.strides
-        if len(shape) < 3:
-            missing = 2 - len(shape)
-            self.height, self.width, self.channels = (1,) * missing + shape + (1,)
-            y_stride, x_stride, channel_stride = (0,) * missing + strides + (view.dtype.itemsize,)
+        if len(shape) < 3 or layout == "HW":
+            self.height, self.width, self.channels = (1, 1, *shape, 1)[-3:]
+            y_stride, x_stride, channel_stride = (0, 0, *strides, view.dtype.itemsize)[-3:]
         elif layout == "CHW":
             self.channels, self.height, self.width = shape[-3:]
             channel_stride, y_stride, x_stride = strides[-3:]
@@ -86,9 +86,9 @@ class ArraySource(Source):
             self.height, self.width, self.channels = shape[-3:]
             y_stride, x_stride, channel_stride = strides[-3:]
         self.array, self.layout, self.array_shape = array, layout, shape
-        self.dtype, self.device, self.lead = view.dtype, view.device, shape[:-3]
+        self.dtype, self.device, self.lead = view.dtype, view.device, shape[: -2 if layout == "HW" else -3]
         self.queue: Queue | None = view.queue
-        self.picked: tuple[int, ...] = ()
+        self.picked: tuple[tuple[Any, int], ...] = ()  # what `take` was given, in turn
         frames = frame_offsets(self.lead, strides) if self.lead else (0,)
         self.pixels = Pixels(view.address, y_stride, x_stride, channel_stride, frames, view.owner)
 
@@ -101,16 +101,18 @@ class ArraySource(Source):
 
     def pick(self, index: int) -> ArraySource:
         """One entry of the first leading dimension."""
-        source, count = copy.copy(self), len(self.pixels.frames) // self.lead[0]
-        source.lead, source.picked, source.given_form = self.lead[1:], (*self.picked, index), None
-        source.pixels = self.pixels._replace(frames=self.pixels.frames[index * count : (index + 1) * count])
-        return source
+        count = len(self.pixels.frames) // self.lead[0]
+        return self._with_frames(self.pixels.frames[index * count : (index + 1) * count], self.lead[1:], index, 0)
 
-    def rolled(self) -> ArraySource:
-        """With each entry of the first leading dimension moved one place on, and the last to the front."""
-        source, frames = copy.copy(self), list(self.pixels.frames)
-        count = len(frames) // self.lead[0]
-        source.pixels, source.given_form = self.pixels._replace(frames=frames[-count:] + frames[:-count]), None
+    def take(self, indices: Sequence[int], axis: int = 0) -> ArraySource:
+        """These entries of a leading dimension, with nothing copied."""
+        frames = np.reshape(self.pixels.frames, self.lead).astype(np.int64).take(np.asarray(indices, int), axis)
+        return self._with_frames(frames.ravel().tolist(), frames.shape, indices, axis)
+
+    def _with_frames(self, frames: Sequence[int], lead: tuple[int, ...], indices: Any, axis: int) -> ArraySource:
+        source = copy.copy(self)
+        source.lead, source.picked, source.given_form = lead, (*self.picked, (indices, axis)), None
+        source.pixels = self.pixels._replace(frames=frames)
         return source
 
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..interop._dtypes import UINT16
 from ..raw_kernels._table import Filter
 from ._linked import EMPTY_LINK, Operand
-from ._sources import Window
-from ._stage import Link, Reach, Stage
+from ._sources import Pixels, Window
+from ._stage import WIDE, Link, Reach, Stage
 
 _BLUR, _WARP = int(Filter.BLUR), int(Filter.WARP)
 
@@ -47,6 +48,19 @@ class Blur(NamedTuple):
         return self.name
 
 
+class _InWords(Stage):
+    """It moves one wide channel as several of 16 bits, which float32 carries exactly. Masks hold such ids."""
+
+    def row(
+        self, source: Pixels, source_offset: int, target: Pixels, target_offset: int, start: int, frame: int
+    ) -> bytes:
+        words = self.copy()
+        words.channels = words.source_channels = self.dtype.itemsize // 2
+        words.dtype = words.source_dtype = UINT16
+        source, target = source._replace(channel_stride=2), target._replace(channel_stride=2)
+        return words.row(source, source_offset, target, target_offset, start, frame)
+
+
 class Warp(NamedTuple):
     """`matrix`, by rows, takes an output's (x, y, 1) to the input. Both count from pixel (width // 2, height // 2).
 
@@ -69,6 +83,14 @@ class Warp(NamedTuple):
         return self.matrix[6:] != (0, 0, 1)
 
     def fold(self, stage: Stage) -> Stage:
+        if self.taps > 1 or stage.channels > 1 or stage.dtype not in WIDE:
+            return self._start_in(stage)
+        fill = np.array(self.fill[:1] if stage.dtype.kind == "f" else [round(self.fill[0])], stage.dtype)
+        made = object.__new__(_InWords)
+        vars(made).update(vars(self._replace(fill=tuple(fill.view(UINT16).tolist()), rounding=b"")._start_in(stage)))
+        return made.next()
+
+    def _start_in(self, stage: Stage) -> Stage:
         integers, floats = (self.taps, self.rim, self.is_projective), (*self.matrix, self.sharpness, *self.fill)
         settings = struct.pack(f"={len(EMPTY_LINK) + 3}i{len(floats)}f", *EMPTY_LINK, *integers, *floats)
         stage = _start(stage, _WARP, self.height, self.width, settings, self.rounding)

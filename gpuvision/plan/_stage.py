@@ -166,6 +166,9 @@ class Stage:
     positional = False  # whether the program would give a repeated pixel another value
     depth = 0  # the most stages before it
     remaining = 0  # the most stages after it
+    padding: tuple[int, tuple[float, ...]] | None = (
+        None  # of its one constant pad: the program's end then, and the fill
+    )
     interleaved = False  # whether its scratch must be HWC
     corner = (0, 0)  # of the part of its output that is made, if that is not all
 

@@ -56,16 +56,32 @@ class Resize(NamedTuple):
     filter: int
 
     def fold(self, stage: Stage) -> Stage:
-        stage = stage.plain()
+        padded, stage = stage, stage.plain()
         height, width, stage.filter = self
         stage.y.resize(height)
         stage.x.resize(width)
         if stage.dtype is not UINT8 and stage.dtype != UINT8 and stage.blends:
             stage.exact, stage.program = False, quantize(stage.dtype, Op.ROUND)
+        elif padded.padding is not None and padded.padding[0] == len(padded.program) and not stage.exact:
+            _resize_only_content(padded, stage, padded.padding[1])
         return stage
 
     def describe(self) -> str:
         return f"resize to {self.height}x{self.width} ({Filter(self.filter).name.lower().replace('_', ' ')})"
+
+
+def _resize_only_content(padded: Stage, stage: Stage, fill: tuple[float, ...]) -> None:
+    """Padding stays its own value under a nearest or a uint8 resize, so most of it need never be made."""
+    scales = [axis.size / axis.resized for axis in (stage.y, stage.x)]
+    if max(scales) > 1000:  # So many weights might round to another level.
+        return
+    for before, axis, scale in zip((padded.y, padded.x), (stage.y, stage.x), scales, strict=True):
+        low = before.low - before.origin if before.step > 0 else before.origin - before.high + 1
+        reach = 3 * max(scale, 1) + 2 + axis.size * 2.0**-21
+        axis.low = min(max(int((low - reach) / scale), 0), axis.resized)
+        axis.high = min(max(int((low + before.high - before.low + reach) / scale) + 1, axis.low), axis.resized)
+    stage.border, box = Border.CONSTANT, (stage.y.low, stage.y.high, stage.x.low, stage.x.high)
+    stage.program = instruction(Op.FILL_OUTSIDE, *fill, integers=box)
 
 
 class Pad(NamedTuple):
@@ -87,6 +103,7 @@ class Pad(NamedTuple):
             fits = constant or not (stage.border or stage.positional or stage.footprint)
         stage = stage if fits else stage.next()
         y, x = stage.y, stage.x
+        is_first = not stage.border
         if stage.border <= Border.CONSTANT:
             stage.border = self.border
             y.keep_visible()
@@ -96,6 +113,7 @@ class Pad(NamedTuple):
             stage.program = b"".join(value.tobytes().ljust(8, b"\0") for value in fill)
         elif constant:
             stage.program += instruction(Op.FILL_OUTSIDE, *self.fill, integers=y.visible() + x.visible())
+            stage.padding = (len(stage.program), self.fill) if is_first else None
         y.crop(-self.top, self.top + y.length + self.bottom)
         x.crop(-self.left, self.left + x.length + self.right)
         return stage

@@ -1,5 +1,17 @@
 """Arrays that say what they hold, over any framework. Over torch data they are torchvision's own classes."""
 
-from ._wrappers import Image, TVTensor, Video, wrap
+from ._targets import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask, is_rotated_bounding_format
+from ._wrappers import Image, TVTensor, Video, set_return_type, wrap
 
-__all__ = ["Image", "TVTensor", "Video", "wrap"]
+__all__ = [
+    "BoundingBoxFormat",
+    "BoundingBoxes",
+    "Image",
+    "KeyPoints",
+    "Mask",
+    "TVTensor",
+    "Video",
+    "is_rotated_bounding_format",
+    "set_return_type",
+    "wrap",
+]

@@ -13,7 +13,10 @@ class TVTensor(torch.Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             result = function(*args, **(kwargs or {}))
         keeps_type = function in (torch.Tensor.clone, torch.Tensor.to, torch.Tensor.detach)
-        return result.as_subclass(type(args[0])) if keeps_type and isinstance(args[0], TVTensor) else result
+        if keeps_type and isinstance(args[0], TVTensor):
+            result = result.as_subclass(type(args[0]))
+            vars(result).update(vars(args[0]))
+        return result
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.detach().clone()
@@ -24,4 +27,16 @@ class Image(TVTensor):
 
 
 class Video(TVTensor):
+    pass
+
+
+class Mask(TVTensor):
+    pass
+
+
+class BoundingBoxes(TVTensor):
+    pass
+
+
+class KeyPoints(TVTensor):
     pass

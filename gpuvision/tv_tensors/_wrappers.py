@@ -39,18 +39,22 @@ def parse_layout(layout: str) -> str:
     return layout[-3:]
 
 
+def _is_ours(module: Any) -> bool:
+    return str(module).startswith(f"{__package__}.")
+
+
 class _IncludesTorchTwin(type):
     def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], torch: bool | None = None) -> Any:
         """With torch imported, users' subclasses derive from the `Tensor` twins, as code for torchvision needs."""
         ours = [base for base in bases if isinstance(base, mcs)]
-        is_direct = namespace.get("__module__") != __name__ and all(base.__module__ == __name__ for base in ours)
+        is_direct = not _is_ours(namespace.get("__module__")) and all(_is_ours(base.__module__) for base in ours)
         if is_direct and ("torch" in sys.modules if torch is None else torch):
             bases = tuple(torch_class(base.__name__) if base in ours else base for base in bases)
             return types.new_class(name, bases, exec_body=lambda body: body.update(namespace))
         return super().__new__(mcs, name, bases, namespace)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        twins = loaded_torch_classes(cls.__name__) if cls.__module__ == __name__ else ()
+        twins = loaded_torch_classes(cls.__name__) if _is_ours(cls.__module__) else ()
         return super().__subclasscheck__(subclass) or issubclass(subclass, twins)
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -127,17 +131,19 @@ class _Pixels(TVTensor):
         if isinstance(data, _Pixels) and isinstance(vars(data).get("layout"), str):
             data, layout = data.data, layout or data.layout
         if framework_of(data) is None:
-            data, layout = _from_python(data, layout)
+            data, layout = from_python(data, layout)
         if len(data.shape) < cls._fewest_dimensions:
             raise ValueError(
                 f"{cls.__name__} needs at least {cls._fewest_dimensions} dimensions, got shape {tuple(data.shape)}"
             )
         if framework_of(data).name == "torch":  # type: ignore[union-attr]
             name = "Video" if issubclass(cls, Video) else "Image"
-            return _as_torch(data, dtype, device, requires_grad, layout).as_subclass(torch_class(name))
+            tensor = as_torch(data, dtype, device, requires_grad)
+            tensor = tensor[None] if tensor.ndim == 2 else tensor.movedim(-1, -3) if layout == "HWC" else tensor
+            return tensor.as_subclass(torch_class(name))
         if requires_grad:
             raise ValueError("requires_grad applies only to torch data")
-        wrapper = super().__new__(cls, _cast_and_move(data, dtype, device))
+        wrapper = super().__new__(cls, cast_and_move(data, dtype, device))
         wrapper.layout = layout or "HWC"
         return wrapper
 
@@ -158,24 +164,49 @@ class Video(_Pixels):
     _fewest_dimensions = 4
 
 
+def with_metadata(array: Any, cls: type, metadata: dict[str, Any]) -> Any:
+    """`array` as an instance of `cls`, with nothing checked."""
+    if hasattr(cls, "as_subclass"):
+        wrapper = array.as_subclass(cls)
+        if "format" in metadata and issubclass(cls, _torchvision_base()):
+            metadata = {**metadata, "format": sys.modules[_TORCH_MODULES[0]].BoundingBoxFormat[metadata["format"].name]}
+    else:
+        wrapper = object.__new__(cls)
+        metadata = {**metadata, "data": array}
+    vars(wrapper).update(metadata)
+    return wrapper
+
+
 def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-    """`wrappee` with the type and metadata of `like`."""
-    if isinstance(like, _torchvision_base()):
-        return sys.modules[_TORCH_MODULES[0]].wrap(wrappee, like=like, **kwargs)
-    if isinstance(like, loaded_torch_classes("TVTensor")):
-        return wrappee.as_subclass(type(like))
+    """`wrappee` with the type and metadata of `like`, but for any `format`, `canvas_size` or `clamping_mode` given."""
+    from ._targets import BoundingBoxes, parse_format
+
     if not isinstance(like, TVTensor):
         raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
-    wrapper = object.__new__(type(like))
-    vars(wrapper).update(vars(like), data=wrappee, **kwargs)
-    return wrapper
+    if isinstance(like, BoundingBoxes) and "format" in kwargs:
+        kwargs["format"] = parse_format(kwargs["format"])
+    if isinstance(like, _torchvision_base()):
+        names = {"format": kwargs["format"].name} if isinstance(like, BoundingBoxes) and "format" in kwargs else {}
+        return sys.modules[_TORCH_MODULES[0]].wrap(wrappee, like=like, **{**kwargs, **names})
+    return with_metadata(wrappee, type(like), {**vars(like), **kwargs})
+
+
+def set_return_type(return_type: str) -> Any:
+    """Whether torch's operations on tv_tensors give a "Tensor", the default, or a "TVTensor".
+
+    It is torchvision's switch.
+    """
+    try:
+        return importlib.import_module(_TORCH_MODULES[0]).set_return_type(return_type)
+    except ImportError:
+        raise RuntimeError("set_return_type needs torchvision; without it, use tv_tensors.wrap on results") from None
 
 
 def _torchvision_base() -> Any:
     return getattr(sys.modules.get(_TORCH_MODULES[0]), "TVTensor", ())
 
 
-def _from_python(data: Any, layout: str | None) -> tuple[Any, str | None]:
+def from_python(data: Any, layout: str | None) -> tuple[Any, str | None]:
     if hasattr(data, "getbands"):
         from .._codecs._pillow import pixels_of
 
@@ -186,19 +217,15 @@ def _from_python(data: Any, layout: str | None) -> tuple[Any, str | None]:
     return np.asarray(data) if torch is None else torch.as_tensor(data), layout
 
 
-def _as_torch(data: Any, dtype: Any, device: Any, requires_grad: bool | None, layout: str | None) -> Any:
+def as_torch(data: Any, dtype: Any, device: Any, requires_grad: bool | None) -> Any:
     torch = sys.modules["torch"]
     dtype = None if dtype is None else getattr(torch, as_dtype(dtype).name)
     device = device.replace("gpu", "cuda") if isinstance(device, str) else device
     tensor = torch.as_tensor(data, dtype=dtype, device=device)
-    if requires_grad is not None:
-        tensor = tensor.requires_grad_(requires_grad)
-    if tensor.ndim == 2:
-        return tensor[None]
-    return tensor.movedim(-1, -3) if layout == "HWC" else tensor
+    return tensor if requires_grad is None else tensor.requires_grad_(requires_grad)
 
 
-def _cast_and_move(data: Any, dtype: Any, device: Any) -> Any:
+def cast_and_move(data: Any, dtype: Any, device: Any) -> Any:
     framework, request = framework_of(data), parse_device(device)
     assert framework is not None
     if dtype is not None and as_dtype(data.dtype) != as_dtype(dtype):

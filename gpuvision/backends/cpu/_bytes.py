@@ -9,7 +9,7 @@ from ._intrinsics import address_of, pointer, row_at
 from ._jit import kernel
 from ._scalars import uint8
 
-_SOLARIZE, _POSTERIZE = struct.Struct("=2i2f"), struct.Struct("=2if2i2f2if")
+_SOLARIZE, _POSTERIZE, _PAD = map(struct.Struct, ("=2i2f", "=2if2i2f2if", "=6if"))
 
 
 @lru_cache(maxsize=64)
@@ -27,6 +27,14 @@ def as_bit_operations(program: bytes) -> tuple[int, int] | None:
             if words == (Op.MULTIPLY, 1, 1 / step, Op.FLOOR, 2, 0, 256 // step - 1, Op.MULTIPLY, 1, step):
                 return 256, 256 - step
     return None
+
+
+def as_fill(program: bytes) -> bytes | None:
+    """The program of `move` for one channel of one byte, if all that this one does is pad."""
+    if len(program) != _PAD.size:
+        return None if program else b""
+    op, count, *_, fill = _PAD.unpack(program)
+    return struct.pack("=q", int(fill)) if (op, count) == (Op.FILL_OUTSIDE, 5) else None
 
 
 @kernel

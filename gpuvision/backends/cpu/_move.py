@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ._codes import Element
+from ._codes import Border, Element
 from ._elements import load_integer, size_of
 from ._indices import OUTSIDE, map_axis, map_bytes
-from ._intrinsics import address_of, free, malloc, pointer, row_at
+from ._intrinsics import address_of, bytes_in, free, malloc, pointer, row_at, wide_at
 from ._jit import helper, kernel
 from ._pointwise import clamp
 from ._scalars import float64, int64, uint8, uint16, uint32, uint64
@@ -41,6 +41,33 @@ def _convert(source: int, source_element: int, target: int, element: int) -> Non
         pointer(target, uint8)[0] = int64(value != 0) if element == Element.BOOL else value
 
 
+@helper
+def _copy_plane(like: Any, row: Any, lines: Any, columns: Any, source: int, target: int, fill: Any) -> None:
+    """A channel whose type stays, into packed lines. Masks are mostly runs of fill and repeated lines."""
+    width, size = row.x.length, bytes_in(like)
+    first, end = 0, int64(width)
+    while first < end and columns[first] == OUTSIDE:
+        first += 1
+    while first < end and columns[end - 1] == OUTSIDE:
+        end -= 1
+    for y in range(row.y.length):
+        new, line = pointer(target + y * row.y.target_stride, like), source + lines[y] * row.y.source_stride
+        if y and lines[y] == lines[y - 1]:
+            above = pointer(target + (y - 1) * row.y.target_stride, like)
+            for x in range(width):
+                new[x] = above[x]
+            continue
+        for x in range(width if lines[y] == OUTSIDE or end - first < width else 0):
+            new[x] = fill
+        if lines[y] != OUTSIDE and row.x.source_stride == size:
+            old = pointer(line, like)
+            for x in range(first, end):
+                new[x] = old[columns[x]]
+        elif lines[y] != OUTSIDE:
+            for x in range(first, end):
+                new[x] = pointer(line + columns[x] * row.x.source_stride, like)[0]
+
+
 @kernel
 def move(table: bytes, programs: bytes) -> bool:
     """Run one row. False means out of memory."""
@@ -53,7 +80,16 @@ def move(table: bytes, programs: bytes) -> bool:
     columns = map_axis(row.x, border, kind, memory)
     lines = map_axis(row.y, border, kind, memory + map_bytes(row.x, kind))
     x_stride, target_stride, width = row.x.source_stride, row.x.target_stride, row.x.length
-    for y in range(row.y.length):
+    size = size_of(target_element)
+    copies = source_element == target_element and target_stride == size and size in (1, 8)
+    for c in range(row.target_channels if copies else 0):
+        source, target = row.source + c * row.source_channel_stride, row.target + c * row.target_channel_stride
+        bits = wide_at(address_of(programs) + 4 * row.program_start + 8 * c) if border == Border.CONSTANT else 0
+        if size == 1:
+            _copy_plane(uint8(0), row, lines, columns, source, target, uint8(bits))
+        else:
+            _copy_plane(int64(0), row, lines, columns, source, target, bits)
+    for y in range(0 if copies else row.y.length):
         for c in range(row.target_channels):
             fill, line_outside = address_of(programs) + 4 * row.program_start + 8 * c, lines[y] == OUTSIDE
             line = row.source + lines[y] * row.y.source_stride + c * row.source_channel_stride

@@ -14,7 +14,7 @@ from ...plan._sources import Pixels, Source, Window
 from ...plan._stage import Memory, Stage
 from ...plan._steps import Step
 from . import _routines
-from ._bytes import as_bit_operations, map_runs
+from ._bytes import as_bit_operations, as_fill, map_runs
 from ._move import move
 from ._place import DONE, place
 from ._resample import resample_bytes, resample_floats
@@ -90,8 +90,13 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
         if operations is not None and map_runs(row, *operations):
             return
     height, width = stage.y.used_high - stage.y.used_low, stage.x.used_high - stage.x.used_low
+    is_byte_plane = (
+        stage.channels == stage.source_channels == stage.dtype.itemsize == 1 and stage.dtype is stage.source_dtype
+    )
     if stage.exact:
         done = move(row, program)
+    elif is_byte_plane and not (stage.blends or stage.statistic) and (fill := as_fill(program)) is not None:
+        done = move(row, fill)
     elif stage.blends and stage.footprint is None and height and width:
         resample, size = (resample_bytes, 1) if stage.source_dtype == UINT8 else (resample_floats, 4)
         width = width + 15 & -16

@@ -19,16 +19,28 @@ from ._colour import (
 from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrder
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
 from ._crop_mirror_normalize import CropMirrorNormalize
+from ._detection import FixedSizeCrop, Letterbox, RandomIoUCrop
 from ._from_torchvision import from_torchvision
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
 from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
 from ._mixing import CutMix, MixUp
+from ._mosaic import Mosaic
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
+from ._targets import (
+    ClampBoundingBoxes,
+    ClampKeyPoints,
+    ConvertBoundingBoxFormat,
+    NormalizeBoundingBoxes,
+    SanitizeBoundingBoxes,
+    SanitizeKeyPoints,
+    SetClampingMode,
+    UniformTemporalSubsample,
+)
 from ._tf_data import tf_map
 from ._transform import PartialBatch, Transform
-from ._utils import check_type, has_all, has_any, query_chw, query_size
+from ._utils import check_type, get_bounding_boxes, get_keypoints, has_all, has_any, query_chw, query_size
 from ._values import ConvertImageDtype, Normalize, ToDtype
 from ._warp import ElasticTransform, RandomAffine, RandomPerspective, RandomRotation
 from .functional import InterpolationMode
@@ -40,13 +52,17 @@ __all__ = [
     "AutoAugment",
     "AutoAugmentPolicy",
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
     "CropMirrorNormalize",
     "CutMix",
     "ElasticTransform",
     "FiveCrop",
+    "FixedSizeCrop",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
@@ -54,10 +70,13 @@ __all__ = [
     "Identity",
     "InterpolationMode",
     "Lambda",
+    "Letterbox",
     "LinearTransformation",
     "MixUp",
+    "Mosaic",
     "MultiView",
     "Normalize",
+    "NormalizeBoundingBoxes",
     "PILToTensor",
     "Pad",
     "PartialBatch",
@@ -74,6 +93,7 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomOrder",
     "RandomPerspective",
     "RandomPhotometricDistort",
@@ -86,7 +106,10 @@ __all__ = [
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
     "ScaleJitter",
+    "SetClampingMode",
     "TenCrop",
     "ToDtype",
     "ToImage",
@@ -95,9 +118,12 @@ __all__ = [
     "ToTensor",
     "Transform",
     "TrivialAugmentWide",
+    "UniformTemporalSubsample",
     "check_type",
     "from_torchvision",
     "functional",
+    "get_bounding_boxes",
+    "get_keypoints",
     "has_all",
     "has_any",
     "query_chw",

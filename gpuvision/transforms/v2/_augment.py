@@ -9,6 +9,7 @@ from typing import Any
 from ..._engine._call import Call
 from ..._engine._pending import Pending
 from ..._engine._sample import Sample
+from ..._engine._targets import is_target
 from ..._random import rng
 from ...interop._dtypes import FLOAT32
 from . import functional as F
@@ -131,7 +132,7 @@ class RandomErasing(_RandomApplyTransform):
         return *box, img if filler is None else filler
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        return _draw_erasure(flat_inputs, self.scale, self.ratio, self.value)
+        return _draw_erasure([leaf for leaf in flat_inputs if not is_target(leaf)], self.scale, self.ratio, self.value)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return inpt if params["v"] is None else self._call_kernel(F.erase, inpt, **params, inplace=self.inplace)

@@ -10,7 +10,9 @@ from typing import Any
 from ..._devices import merge_devices
 from ..._engine._call import Call
 from ..._engine._force import stack_now
+from ..._engine._pending import Pending
 from ..._engine._sample import Sample
+from ..._engine._targets import is_target
 from ..._engines import checked_engine
 from ..._random import Stream, current
 from ...tv_tensors import Video
@@ -80,7 +82,13 @@ class Compose(_Container):
             leads = {image.source.lead for image in images}
             if len(leads) != 1 or len(lead := leads.pop()) != 1 or not lead[0] or isinstance(images[0], Video):
                 return False
-            self._run_as_batch(sample, positions, call)
+            targets = [i for i in sample.targets if is_target(sample.leaves[i])]
+            for i in targets:
+                if type(sample.leaves[i]) is not Pending or sample.leaves[i].source.lead[:1] != lead:
+                    raise ValueError(
+                        f"{sample.name_of(i)} cannot be split among {lead[0]} images; give batch() a list of samples"
+                    )
+            self._run_as_batch(sample, [*positions, *targets], call)
         except Exception as error:
             call.fail(sample, error)
         return True
@@ -91,7 +99,6 @@ class Compose(_Container):
             part = Sample(sample.tree, Stream(sample.stream.bits()), index)
             for i, entry in zip(positions, entries, strict=True):
                 part.leaves[i] = entry
-            part.images = positions
             parts.append(part)
         inner = Call(call.device, call.engine)
         inner.unpacks, inner.count, inner.log = call.unpacks, len(parts), call.log
@@ -104,8 +111,9 @@ class Compose(_Container):
             if part.images is None:
                 part.lift()
         first = parts[0]
-        for i in first.images or ():
-            first.leaves[i] = stack_now([part.leaves[i] for part in parts], inner)
+        for i, leaf in enumerate(first.leaves):
+            if type(leaf) is Pending:
+                first.leaves[i] = stack_now([part.leaves[i] for part in parts], inner)
         sample.replace(first.tree)
 
 

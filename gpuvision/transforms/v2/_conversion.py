@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._engine._call import Call
-from ..._engine._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array
+from ..._engine._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
 from ..._engine._sample import Sample
+from ..._engine._targets import ON_HOST, restore
 from ...interop._framework import check_framework_name
 from . import functional as F
 from ._transform import Transform
@@ -30,7 +31,7 @@ class ToImage(_Conversion):
     """Make each image a `tv_tensors.Image` over `to`'s arrays, with the same values."""
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        stays = _is_typed(inpt, self.to) if type(inpt) is Pending else kind_of(inpt) is Kind.TARGET
+        stays = role_of(inpt) is Kind.TARGET or (type(inpt) is Pending and _is_typed(inpt, self.to))
         return inpt if stays else F.to_image(inpt, to=self.to)
 
 
@@ -47,7 +48,7 @@ class ToTensor(_Conversion):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_torch = inpt.form.framework.name == "torch" if type(inpt) is Pending else hasattr(inpt, "as_subclass")
-        return inpt if is_torch or kind_of(inpt) is Kind.TARGET else F.to_tensor(inpt, to=self.to)
+        return inpt if is_torch or role_of(inpt) is Kind.TARGET else F.to_tensor(inpt, to=self.to)
 
 
 class ToPILImage(Transform):
@@ -61,7 +62,7 @@ class ToPILImage(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_pil = inpt.form.pil_mode is not None if type(inpt) is Pending else hasattr(inpt, "getbands")
-        return inpt if is_pil or kind_of(inpt) is Kind.TARGET else F.to_pil_image(inpt, self.mode)
+        return inpt if is_pil or role_of(inpt) is Kind.TARGET else F.to_pil_image(inpt, self.mode)
 
 
 class ToPureTensor(Transform):
@@ -71,12 +72,12 @@ class ToPureTensor(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if type(inpt) is not Pending:
-            return plain_array(inpt)
+            return plain_array(restore(inpt) if type(inpt) in ON_HOST else inpt)
         form = inpt.form
         if form.wrapper is None:
             return inpt
         # A bare array would be taken in its framework's layout, so remember the one that was stated.
-        chosen = not is_tensor_subclass(form.wrapper) and form.layout != form.framework.layout
+        chosen = not (form.is_mask or is_tensor_subclass(form.wrapper)) and form.layout != form.framework.layout
         return inpt.but(form=form._replace(wrapper=None, explicit=False, layout_is_chosen=chosen))
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:

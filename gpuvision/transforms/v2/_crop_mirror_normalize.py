@@ -7,6 +7,7 @@ from ..._engine._call import Call
 from ..._engine._force import stack_now
 from ..._engine._pending import Pending
 from ..._engine._sample import Sample
+from ..._engine._targets import is_target
 from ..._random import Stream
 from ...tv_tensors import Video
 from ._transform import Transform
@@ -62,7 +63,17 @@ class CropMirrorNormalize(Transform):
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         def record(sample: Sample) -> None:
             key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
-            for i in sample.images or sample.lift(layout=self._input_layout):
+            images = sample.images or sample.lift(layout=self._input_layout)
+            for i in sample.targets:
+                if is_target(sample.leaves[i]):
+                    if not call.is_batch and any(
+                        sample.leaves[k].source.lead and not isinstance(sample.leaves[k], Video) for k in images
+                    ):
+                        raise ValueError("targets cannot follow a stack of images here; give batch() a list of samples")
+                    sample.leaves[i] = self._settings.move(
+                        sample.leaves[i], *self._draw(Stream(key), sample.index or 0, call.count)
+                    )
+            for i in images:
                 sample.leaves[i] = self._record_image(sample.leaves[i], Stream(key), sample.index or 0, call)
 
         for_each_sample(record, samples, call)
@@ -71,11 +82,14 @@ class CropMirrorNormalize(Transform):
         mirror, *position = self._each.values.values()
         return "random" in position or (not isinstance(mirror, tuple) and 0 < mirror < 1)
 
+    def _draw(self, stream: Stream, index: int, count: int) -> tuple[bool, float, float]:
+        mirror, *position = self._each.of(index, count)
+        y, x = (stream.chance() if value == "random" else value for value in position)
+        return stream.chance() < mirror, y, x
+
     def _record_image(self, image: Pending, stream: Stream, index: int, call: Call) -> Pending:
         def record(entry: Pending, index: int, count: int) -> Pending:
-            mirror, *position = self._each.of(index, count)
-            y, x = (stream.chance() if value == "random" else value for value in position)
-            return self._settings.record(entry, stream.chance() < mirror, y, x)
+            return self._settings.record(entry, *self._draw(stream, index, count))
 
         is_stack = image.source.lead and image.source.lead[0] and not call.is_batch and not isinstance(image, Video)
         if not (is_stack and (self._each.varies or self._draws())):

@@ -38,7 +38,10 @@ def _convert(step: Any) -> Any:
         getter = "default" if getter.__module__.startswith("torchvision.") else getter
         return ours(alpha=step.alpha, num_classes=step.num_classes, labels_getter=getter)
     parameters = inspect.signature(ours).parameters.values()
-    arguments = {p.name: getattr(step, p.name) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+    names = {"sampler_options": "options"}
+    arguments = {
+        p.name: getattr(step, names.get(p.name, p.name)) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD
+    }
     if "transforms" in arguments:
         if not len(arguments["transforms"]):
             return step

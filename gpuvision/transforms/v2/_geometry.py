@@ -2,12 +2,15 @@
 
 import numbers
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._engine._geometry import draw_crop
+from ..._engine._sample import Sample
+from ..._engine._targets import take
 from ..._random import rng
 from . import functional as F
+from ._labels import parse_labels_getter, positions_of
 from ._transform import Transform, _RandomApplyTransform
 from ._utils import for_type_of, query_size
 from .functional._arguments import parse_border, parse_padding, parse_size
@@ -120,12 +123,48 @@ class RandomResizedCrop(Transform):
 
 
 class RandomHorizontalFlip(_RandomApplyTransform):
-    """Swap left and right, with probability `p`."""
+    """Swap left and right, with probability `p`.
+
+    With `flip_index`, keypoint k of each object becomes what was `flip_index[k]`, so that a left eye stays a left eye.
+    `visibility_getter` is a function of the sample that gives the arrays of shape (..., K) to reorder alike.
+    """
 
     fusable = True
+    flip_index: list[int] | None = None
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        *,
+        flip_index: Sequence[int] | None = None,
+        visibility_getter: Callable[[Any], Any] | None = None,
+        device: Any = None,
+    ) -> None:
+        super().__init__(p, device=device)
+        if flip_index is not None:
+            self.flip_index = list(map(int, flip_index))
+            if sorted(self.flip_index) != list(range(len(flip_index))):
+                raise ValueError(f"flip_index must have each of 0 to {len(flip_index) - 1} once, got {flip_index}")
+        elif visibility_getter is not None:
+            raise ValueError("visibility_getter needs flip_index")
+        self._visibility_getter, self._edits_labels = (
+            parse_labels_getter(visibility_getter),
+            visibility_getter is not None,
+        )
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return self._call_kernel(F.horizontal_flip, inpt)
+        if self.flip_index is None:
+            return self._call_kernel(F.horizontal_flip, inpt)
+        return self._call_kernel(F.horizontal_flip, inpt, flip_index=self.flip_index)
+
+    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+        for i in positions_of(sample, self._visibility_getter) if self._edits_labels else ():
+            flags, order = sample.leaves[i], self.flip_index or []
+            if flags.shape[0] and flags.shape[-1] != len(order):
+                raise ValueError(
+                    f"{sample.name_of(i)} has shape {tuple(flags.shape)}, but flip_index has {len(order)} entries"
+                )
+            sample.leaves[i] = take(flags, order, -1) if flags.shape[0] else flags
 
 
 class RandomVerticalFlip(_RandomApplyTransform):

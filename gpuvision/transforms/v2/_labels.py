@@ -1,7 +1,14 @@
-"""Finding the labels in a sample."""
+"""Finding the labels in a sample, and dropping objects."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
+
+from ..._engine._pending import Kind, kind_of
+from ..._engine._sample import Sample
+from ..._engine._targets import take
+from ...tv_tensors import BoundingBoxes, Mask
 
 LabelsGetter = Callable[[Any], Any] | str | None
 
@@ -23,7 +30,7 @@ def _no_labels(sample: Any) -> None:
 def _usual_labels(sample: Any) -> Any:
     """The second of a pair, or a dict's "labels", or else its first key with "label" in it. Case does not matter."""
     target = sample[1] if isinstance(sample, tuple | list) and len(sample) > 1 else sample
-    if target is not sample and hasattr(target, "shape"):
+    if target is not sample and kind_of(target) is Kind.ARRAY:
         return target
     keys = [key for key in target if "label" in str(key).lower()] if isinstance(target, Mapping) else []
     if not keys:
@@ -32,3 +39,33 @@ def _usual_labels(sample: Any) -> Any:
             "or pass labels_getter, a function that finds them in the sample"
         )
     return target[next((key for key in keys if str(key).lower() == "labels"), keys[0])]
+
+
+def positions_of(sample: Sample, getter: Callable[[Any], Any]) -> list[int]:
+    """Where the arrays are that `getter` finds in the sample."""
+    found = getter(sample.tree)
+    positions = []
+    for array in () if found is None else found if isinstance(found, tuple | list) else [found]:
+        if kind_of(array) is Kind.OTHER or not len(array.shape):
+            raise ValueError(f"labels must be arrays with a row for each object, got {type(array).__name__}")
+        own = [i for i, leaf in enumerate(sample.leaves) if leaf is array]
+        if not own:
+            raise ValueError("labels_getter must return arrays of the sample itself, and not new ones")
+        positions += own
+    return positions
+
+
+def drop_objects(sample: Sample, keep: np.ndarray, getter: Callable[[Any], Any], cls: type = BoundingBoxes) -> None:
+    """Filter the labels, and the leaves of `cls` that have a row for each object; with boxes, instance masks too."""
+    leaves, positions = sample.leaves, set(positions_of(sample, getter))
+    for i in positions:
+        if leaves[i].shape[0] != len(keep):
+            raise ValueError(
+                f"{sample.name_of(i)} has {leaves[i].shape[0]} rows, but there are {len(keep)} {cls.__name__}"
+            )
+    if keep.all():
+        return
+    for i, leaf in enumerate(leaves):
+        is_instances = cls is BoundingBoxes and isinstance(leaf, Mask) and len(leaf.shape) > 2
+        if i in positions or ((is_instances or isinstance(leaf, cls)) and leaf.shape[0] == len(keep)):
+            leaves[i] = take(leaf, np.flatnonzero(keep).tolist())

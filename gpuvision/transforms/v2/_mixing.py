@@ -85,7 +85,7 @@ class _Mixing(Transform):
         if self._device is not None:
             image = computed(image.but(device=self._device))
         assert isinstance(image.source, ArraySource)
-        return image, image.source.rolled() if count else image.source
+        return image, image.source.take(np.roll(range(count), 1).tolist())
 
     def _mix_labels(self, labels: Any, share: float) -> Any:
         """On the host, where classes can be checked."""

@@ -22,7 +22,7 @@ from ...tv_tensors import Video
 from . import functional as F
 from ._geometry import FillByType
 from ._learned_policies import AutoAugmentPolicy, sub_policies
-from ._utils import query_size
+from ._utils import query_size, refuse_targets
 from ._warp import _Warp
 from .functional._resize import Interpolation
 
@@ -85,6 +85,7 @@ class _Policy(_Warp):
     _space: _Space
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
+        refuse_targets(self, flat_inputs)
         if len(flat_inputs) > 1 and len(find_images(flat_inputs, {})) > 1:
             raise TypeError(f"{type(self).__name__} takes one image in a sample; to transform several, use batch()")
 

@@ -11,7 +11,7 @@ from . import functional as F
 from ._geometry import FillByType, check_fill
 from ._ranges import ordered, sequence_of
 from ._transform import Transform, _RandomApplyTransform
-from ._utils import for_type_of, query_size
+from ._utils import for_type_of, query_size, refuse_targets
 from .functional._arguments import parse_size
 from .functional._resize import Interpolation, filter_for
 
@@ -133,6 +133,9 @@ class FiveCrop(Transform):
     def __init__(self, size: int | Sequence[int], *, device: Any = None) -> None:
         super().__init__(device=device)
         self.size = parse_size(size)
+
+    def check_inputs(self, flat_inputs: list[Any]) -> None:
+        refuse_targets(self, flat_inputs)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._call_kernel(F.five_crop, inpt, self.size)

@@ -12,8 +12,10 @@ from ..._devices import merge_devices, parse_device
 from ..._engine._call import Call
 from ..._engine._collate import collate as collate_samples
 from ..._engine._force import finish, force
+from ..._engine._padded import Padded
 from ..._engine._pending import Kind, Pending, kind_of, lift
 from ..._engine._sample import Sample, find_images, samples_of
+from ..._engine._source_map import geometry_of
 from ..._engine._warmup import compile_kernels, example_image
 from ..._random import Stream, current, derive, rng, sample_streams
 from ...interop._framework import framework_named
@@ -53,6 +55,7 @@ class Transform:
     _overrides_call = False
     _draws_nothing = False
     _chooses_leaves = False
+    _edits_labels = False  # whether it has an `_edit_labels`
     _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
 
     def __init__(self, *, device: Any = None) -> None:
@@ -113,9 +116,9 @@ class Transform:
 
         if is_nested:
             if self._device is not None:
-                for i in sample.images or ():
-                    image = sample.leaves[i]
-                    sample.leaves[i] = image.but(device=merge_devices(image.device, self._device))
+                for i, leaf in enumerate(sample.leaves):
+                    if type(leaf) is Pending:
+                        sample.leaves[i] = leaf.but(device=merge_devices(leaf.device, self._device))
         elif sample.structure is None and sample.images:
             return finish(sample.leaves[0], call)
         else:
@@ -140,8 +143,9 @@ class Transform:
         to: str | None = None,
         layout: str | None = None,
         device: Any = None,
-        collate: str = "stack",
+        collate: str | Padded = "stack",
         on_error: str = "raise",
+        return_geometry: bool = False,
     ) -> Any:
         """Transform many samples at once, each with its own draw.
 
@@ -154,17 +158,23 @@ class Transform:
             layout: "CHW" or "HWC"; by default CHW for torch and HWC for the others.
             device: None leaves arrays where they are, and decodes files on the GPU if one is usable.
             collate: "stack" stacks each leaf. "list" turns (image, target) samples into (images, targets), two lists.
+                `gpuvision.data.Padded(...)` pads to fixed shapes.
             on_error: "raise", or "skip" to get `(batch, errors)`: the good samples, and why the others are missing.
+            return_geometry: the batch becomes `(batch, geometry)`, whose `to_source` maps predicted boxes back.
         """
-        if collate not in ("stack", "list"):
-            raise ValueError(f"collate is 'stack' or 'list', got {collate!r}")
+        if collate not in ("stack", "list") and not isinstance(collate, Padded):
+            raise ValueError(f"collate is 'stack', 'list' or gpuvision.data.Padded(...), got {collate!r}")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
         call = self._batch_call(to, device)
-        call.skips_errors = on_error == "skip"
+        call.skips_errors, call.traces = on_error == "skip", return_geometry
         recorded = self._record_batch(samples, seed, epoch, indices, call)
-        batch = collate_samples(recorded, call, layout, stacked=collate == "stack")
+        batch = collate_samples(
+            recorded, call, layout, stacked=collate if isinstance(collate, Padded) else collate == "stack"
+        )
+        if return_geometry:
+            batch = batch, geometry_of([sample for sample in recorded if sample.error is None])
         if call.skips_errors:
             return PartialBatch(batch, [sample.error for sample in recorded if sample.error is not None])
         return batch
@@ -187,7 +197,7 @@ class Transform:
         call = self._batch_call(to, device)
         recorded = self._record_batch([example_image() if sample is None else sample], 0, 0, None, call)
         collate_samples(recorded, call, None, stacked=False)
-        images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending]
+        images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending and not leaf.form.is_mask]
         compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
 
     def _batch_call(self, to: str | None, device: Any) -> Call:
@@ -205,6 +215,8 @@ class Transform:
         call.count = len(recorded)
         outer = current.stream
         try:
+            if call.traces:  # So that the way back starts before users' code, if that comes first.
+                for_each_sample(lambda sample: sample.lift(False, self._input_layout), recorded, call)
             record(self, recorded, call)
         finally:
             current.stream = outer
@@ -234,6 +246,8 @@ class Transform:
                     leaves[i] = result = transform(leaf, params)
                     if type(result) is not type(leaf):
                         sample.images = None
+                if self._edits_labels:
+                    self._edit_labels(sample, params)
                 if sample.images is None:
                     sample.replace(sample.tree)
             except Exception as error:
@@ -253,7 +267,11 @@ class Transform:
         params = self.make_params([leaves[i] for i in wanted])
         for i in wanted:
             leaves[i] = self.transform(leaves[i], params)
+        self._edit_labels(sample, params)
         sample.replace(sample.tree)
+
+    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+        """Change the plain arrays that belong to the sample's objects, which `transform` never gets."""
 
     def _needs_transform_list(self, flat_inputs: list[Any]) -> list[bool]:
         """For each leaf, whether `transform` gets it."""
@@ -268,7 +286,7 @@ class Transform:
 
     def _call_kernel(self, functional: Callable[..., Any], inpt: Any, *args: Any, **kwargs: Any) -> Any:
         """Apply a functional to a leaf, or pass the leaf through if the functional does not take its type."""
-        if type(inpt) is Pending:
+        if type(inpt) is Pending and not inpt.form.is_mask:
             return functional(inpt, *args, **kwargs)
         return call_kernel(functional, inpt, *args, **kwargs)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from ..._engine._call import Call
 from ..._engine._force import force
-from ..._engine._pending import Form, Kind, Pending, kind_of, lift
+from ..._engine._pending import Form, Pending, lift
 from ..._engine._sample import Sample
+from ..._engine._targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ..._random import current
 from ...interop._framework import framework_named, framework_of
 from ...tv_tensors import Video
@@ -71,8 +72,8 @@ def _needs_torch(step: Any) -> bool:
     return _needs_torch(step.transforms[0]) if bases[0].__name__ == "Compose" and step.transforms else True
 
 
-def _lend_to_torch(sample: Sample, call: Call) -> dict[int, Form]:
-    forms = {}
+def _lend_to_torch(sample: Sample, call: Call) -> dict[int, Form | Home]:
+    forms: dict[int, Form | Home] = {}
     try:
         for i in () if sample.error is not None else sample.images or sample.lift(required=False):
             image = sample.leaves[i]
@@ -80,14 +81,26 @@ def _lend_to_torch(sample: Sample, call: Call) -> dict[int, Form]:
                 forms[i] = image.form
                 wrapper = torch_class("Video" if issubclass(image.stands_for, Video) else "Image")
                 sample.leaves[i] = image.but(form=Form(framework_named("torch"), "CHW", 3, wrapper, explicit=True))
+        for i in () if sample.error is not None else sample.targets:
+            leaf, torch = sample.leaves[i], framework_named("torch")
+            if type(leaf) is Pending and leaf.form.framework is not torch:
+                forms[i], sample.leaves[i] = (
+                    leaf.form,
+                    leaf.but(form=leaf.form._replace(framework=torch, wrapper=torch_class("Mask"))),
+                )
+            elif type(leaf) in ON_HOST and leaf.home.framework is not torch:
+                cls = torch_class("BoundingBoxes" if type(leaf) is HostBoxes else "KeyPoints")
+                forms[i], sample.leaves[i] = leaf.home, leaf.but(leaf.data, home=Home(torch, leaf.home.device, cls))
     except Exception as error:
         call.fail(sample, error)
     return forms
 
 
-def _take_back(sample: Sample, forms: dict[int, Form]) -> None:
+def _take_back(sample: Sample, forms: dict[int, Form | Home]) -> None:
     for i, form in forms.items():
         leaf = sample.leaves[i]
-        if kind_of(leaf) is not Kind.OTHER and getattr(framework_of(leaf), "name", None) == "torch" and leaf.ndim >= 3:
+        if isinstance(form, Home):
+            sample.leaves[i] = (host := lower(leaf)).but(host.data, home=form) if is_target(leaf) else leaf
+        elif getattr(framework_of(leaf), "name", None) == "torch" and (is_target(leaf) or leaf.ndim >= 3):
             image: Pending = lift(leaf)
             sample.leaves[i] = image.but(form=form)

@@ -7,9 +7,10 @@ from typing import Any
 from ..._codecs._encoded import EncodedImage
 from ..._engine._call import Call
 from ..._engine._force import finish
-from ..._engine._pending import Form, Kind, Pending, is_pil, kind_of
+from ..._engine._pending import Form, Kind, Pending, is_pil, role_of
+from ..._engine._targets import ON_HOST, is_target
 from ...interop._framework import framework_named
-from ...tv_tensors import Image, Video
+from ...tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 from ...tv_tensors._wrappers import loaded_torch_classes
 from .functional import get_dimensions, get_size
 from .functional._dispatch import kernel_for
@@ -17,9 +18,38 @@ from .functional._dispatch import kernel_for
 TypeOrCheck = type | Callable[[Any], bool]
 
 
+def _type_of(leaf: Any) -> type:
+    return leaf.stands_for if type(leaf) is Pending or type(leaf) in ON_HOST else type(leaf)
+
+
+def _first(flat_inputs: list[Any], cls: type) -> Any:
+    for leaf in flat_inputs:
+        if isinstance(leaf, cls):
+            return leaf
+    raise ValueError(f"this sample has no {cls.__name__}; wrap them in tv_tensors.{cls.__name__}")
+
+
+def get_bounding_boxes(flat_inputs: list[Any]) -> Any:
+    """The first leaf that is `BoundingBoxes`."""
+    return _first(flat_inputs, BoundingBoxes)
+
+
+def get_keypoints(flat_inputs: list[Any]) -> Any:
+    """The first leaf that is `KeyPoints`."""
+    return _first(flat_inputs, KeyPoints)
+
+
+def refuse_targets(transform: object, flat_inputs: list[Any]) -> None:
+    for leaf in flat_inputs if len(flat_inputs) > 1 else ():
+        if role_of(leaf) is Kind.TARGET and is_target(leaf):
+            raise TypeError(
+                f"{type(transform).__name__} cannot move {_type_of(leaf).__name__} with the image; leave it out"
+            )
+
+
 def check_type(obj: Any, types_or_checks: Iterable[TypeOrCheck]) -> bool:
     """Whether `obj` is of one of the types, or passes one of the checks."""
-    cls = obj.stands_for if type(obj) is Pending else type(obj)
+    cls = _type_of(obj)
     return any(issubclass(cls, test) if isinstance(test, type) else test(obj) for test in types_or_checks)
 
 
@@ -43,7 +73,7 @@ def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
 
 def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
     """The (channels, height, width) that all the images share."""
-    if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending:
+    if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending and not image.form.is_mask:
         return image.channels, image.height, image.width
     sizes = {tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)}
     channels, height, width = _agreed(sizes)
@@ -51,9 +81,13 @@ def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
 
 
 def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
-    kind = kind_of(leaf)
+    kind = role_of(leaf)
     if kind is Kind.TARGET:
-        return isinstance(leaf, Image | Video) or kernel_for(question, leaf) is not None
+        return (
+            (question is get_size and is_target(leaf))
+            or isinstance(leaf, Image | Video)
+            or kernel_for(question, leaf) is not None
+        )
     return kind is not Kind.OTHER
 
 
@@ -83,9 +117,9 @@ def for_type_of(leaf: Any, choices: Any, name: str, *default: Any) -> Any:
     """The entry for this leaf, if the argument `choices` is a dict keyed by type."""
     if not isinstance(choices, dict):
         return choices
-    cls = leaf.stands_for if type(leaf) is Pending else type(leaf)
+    cls = _type_of(leaf)
     keys: list[Any] = [cls]
-    for ours in (Image, Video):
+    for ours in (Image, Video, Mask, BoundingBoxes, KeyPoints):
         if issubclass(cls, ours):
             keys += [ours, *loaded_torch_classes(ours.__name__)]
     if type(leaf) is Pending and leaf.form.explicit and leaf.form.wrapper is None and leaf.form.pil_mode is None:

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..._engine._pending import Kind, role_of
+from ..._engine._targets import is_target
 from ...interop._dtypes import as_dtype
 from . import functional as F
 from ._transform import Transform
@@ -12,7 +14,10 @@ from .functional._arguments import numbers_in
 
 
 class ToDtype(Transform):
-    """Cast images to `dtype`, which may be a dict by type. With `scale`, white stays white: 255 becomes 1.0."""
+    """Cast images to `dtype`, or any leaves by a dict keyed by type.
+
+    With `scale`, white stays white: 255 becomes 1.0.
+    """
 
     fusable = True
 
@@ -28,10 +33,13 @@ class ToDtype(Transform):
         self.scale = scale
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        is_pixels = role_of(inpt) is not Kind.TARGET or not is_target(inpt)
+        if not is_pixels and not isinstance(self.dtype, dict):
+            return inpt
         dtype = for_type_of(inpt, self.dtype, "dtype")
         if dtype is not None:
             return self._call_kernel(F.to_dtype, inpt, dtype, self.scale)
-        if self.scale:
+        if self.scale and is_pixels:
             warnings.warn("scale=True does nothing here: the dtype for this image is None", stacklevel=5)
         return inpt
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _suffixed
+from . import _moving, _suffixed  # noqa: F401  The first tells the functionals how to move boxes and keypoints.
 from ._arguments import InterpolationMode
 from ._augment import erase, gaussian_noise, grid_mask, jpeg
 from ._blur import adjust_sharpness, gaussian_blur
@@ -23,10 +23,21 @@ from ._colour import (
 )
 from ._conversion import pil_to_tensor, to_image, to_pil_image, to_tensor
 from ._crop_mirror_normalize import crop_mirror_normalize
+from ._dali_boxes import bb_flip, random_bbox_crop
 from ._dispatch import register_kernel
 from ._geometry import center_crop, crop, five_crop, horizontal_flip, pad, ten_crop, vertical_flip
 from ._meta import get_dimensions, get_image_size, get_num_channels, get_num_frames, get_size, is_pure_tensor
 from ._resize import resize, resized_crop
+from ._targets import (
+    clamp_bounding_boxes,
+    clamp_keypoints,
+    convert_bounding_box_format,
+    denormalize_bounding_boxes,
+    normalize_bounding_boxes,
+    sanitize_bounding_boxes,
+    sanitize_keypoints,
+)
+from ._temporal import uniform_temporal_subsample
 from ._values import convert_image_dtype, normalize, to_dtype
 from ._warp import affine, elastic, perspective, rotate
 
@@ -46,10 +57,15 @@ __all__ = [
     "adjust_sharpness",
     "affine",
     "autocontrast",
+    "bb_flip",
     "center_crop",
+    "clamp_bounding_boxes",
+    "clamp_keypoints",
+    "convert_bounding_box_format",
     "convert_image_dtype",
     "crop",
     "crop_mirror_normalize",
+    "denormalize_bounding_boxes",
     "elastic",
     "elastic_transform",
     "equalize",
@@ -71,16 +87,20 @@ __all__ = [
     "is_pure_tensor",
     "jpeg",
     "normalize",
+    "normalize_bounding_boxes",
     "pad",
     "permute_channels",
     "perspective",
     "pil_to_tensor",
     "posterize",
+    "random_bbox_crop",
     "register_kernel",
     "resize",
     "resized_crop",
     "rgb_to_grayscale",
     "rotate",
+    "sanitize_bounding_boxes",
+    "sanitize_keypoints",
     "solarize",
     "ten_crop",
     "to_dtype",
@@ -88,6 +108,7 @@ __all__ = [
     "to_image",
     "to_pil_image",
     "to_tensor",
+    "uniform_temporal_subsample",
     "vertical_flip",
     "vflip",
 ]

@@ -153,5 +153,6 @@ def jpeg(image: Any, quality: int, *, device: Any = None) -> Any:
     array = convert(source.array, "numpy")
     pixels = np.atleast_3d(array) if array.ndim < 3 or source.layout == "HWC" else np.moveaxis(array, -3, -1)
     result = Pending.of(Recompressed(pixels, quality, on_host=source.device == HOST), image.form)
+    result.source.made_from = image
     result.device = image.device if source.device in (None, HOST) else image.device or device_name(source.device or 0)
     return computed(result) if source.lead else result

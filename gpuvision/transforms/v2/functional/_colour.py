@@ -101,7 +101,9 @@ def grayscale_to_rgb(inpt: Any, *, device: Any = None) -> Any:
 
         source = computed(inpt).source
         pixels = np.atleast_3d(convert(source.array, "numpy"))  # type: ignore[attr-defined]
-        return lift(image_from(pixels, mode, inpt.form.pil_like).convert("RGB")).but(device=inpt.device)
+        converted = lift(image_from(pixels, mode, inpt.form.pil_like).convert("RGB"))
+        converted.source.made_from = inpt
+        return converted.but(device=inpt.device)
     if inpt.channels >= 3 and mode != "RGBA":
         return inpt
     if inpt.channels == 2 and mode is None:

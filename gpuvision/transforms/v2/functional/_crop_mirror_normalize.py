@@ -13,12 +13,14 @@ from ...._engine._collate import collate as collate_samples
 from ...._engine._force import finish, stack_now
 from ...._engine._pending import Pending, lift
 from ...._engine._sample import Sample
+from ...._engine._targets import size_of
 from ....interop._dtypes import as_dtype
 from ....plan._program import instruction, quantize
 from ....plan._steps import Pointwise
 from ....raw_kernels._table import Op
 from ....tv_tensors._wrappers import parse_layout
 from ._arguments import check_per_channel, numbers_in, parse_fill, parse_size
+from ._geometry import crop as crop_to
 from ._geometry import horizontal_flip, record_crop
 
 _POLICIES, _ROUNDINGS = ("error", "pad", "trim_to_shape"), ("round", "truncate")
@@ -76,8 +78,8 @@ class Settings:
         image = image.as_array().mapped(Pointwise("normalize", program, self.dtype, channels), channels, self.dtype)
 
         if self.crop is not None:
-            top, height = self._extent(image, image.height, self.crop[0], position_y)
-            left, width = self._extent(image, image.width, self.crop[1], position_x)
+            top, height = self._extent(size_of(image), image.height, self.crop[0], position_y)
+            left, width = self._extent(size_of(image), image.width, self.crop[1], position_x)
             image = record_crop(image, top, left, height, width, fill)
         image = horizontal_flip(image) if mirror else image
         form = image.form
@@ -85,12 +87,20 @@ class Settings:
         changes = {"layout": self.output_layout, "rank": 3, "channels_last": False, "layout_is_chosen": True}
         return image.but(form=form._replace(wrapper=form.wrapper if keeps_wrapper else None, **changes))  # type: ignore[arg-type]
 
-    def _extent(self, image: Pending, size: int, wanted: int, position: float) -> tuple[int, int]:
+    def move(self, target: Any, mirror: Any, position_y: float, position_x: float) -> Any:
+        """A mask, boxes or keypoints, as `record` moves their image."""
+        if self.crop is not None:
+            size = size_of(target)
+            (top, height), (left, width) = map(self._extent, [size] * 2, size, self.crop, (position_y, position_x))
+            target = crop_to(target, top, left, height, width)
+        return horizontal_flip(target) if mirror else target
+
+    def _extent(self, image_size: tuple[int, int], size: int, wanted: int, position: float) -> tuple[int, int]:
         if not 0 <= position <= 1:
             raise ValueError(f"crop_pos_x and crop_pos_y must be between 0 and 1, got {position}")
         if wanted > size and self.out_of_bounds_policy == "error":
             raise ValueError(
-                f"crop {self.crop} is larger than the {image.height}x{image.width} image; "
+                f"crop {self.crop} is larger than the {image_size[0]}x{image_size[1]} image; "
                 "resize first, or pass out_of_bounds_policy='pad' or 'trim_to_shape'"
             )
         if wanted > size and self.out_of_bounds_policy == "trim_to_shape":

@@ -10,10 +10,11 @@ from typing import Any, ParamSpec, cast
 from ...._devices import merge_devices
 from ...._engine._call import Call
 from ...._engine._force import finish, force
-from ...._engine._pending import Kind, Pending, kind_of, lift, plain_array, treat_as_target
+from ...._engine._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._engine._sample import Sample
+from ...._engine._targets import ON_HOST, is_target, lower, restore
 from ...._random import Stream
-from ....tv_tensors import Image, TVTensor, Video
+from ....tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor, Video
 
 Arguments = ParamSpec("Arguments")
 Kernel = Callable[..., Any]
@@ -23,6 +24,8 @@ _TARGET = Kind.TARGET
 
 # For each functional, users' kernels by the type that they take.
 _kernels: dict[Kernel, dict[type, Kernel]] = {}
+# The functionals that take masks, and what each does to boxes and keypoints on the host.
+_movers: dict[Kernel, Kernel] = {}
 
 
 def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -38,9 +41,17 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             image = inpt
         else:
             inpt = kwargs.pop(first_name, None) if inpt is None else inpt
-            if kind_of(inpt) is _TARGET and (kernel := required_kernel(run, inpt)) is not None:
-                return kernel(inpt, **_by_name(record, args, kwargs))
+            if kind_of(inpt) is _TARGET:
+                if (kernel := kernel_for(run, inpt)) is not None:
+                    return kernel(inpt, **_by_name(record, args, kwargs))
+                if not takes(run, inpt):
+                    raise _not_taken(run, inpt)
+                if isinstance(inpt, BoundingBoxes | KeyPoints):
+                    moved = _movers[run](lower(inpt), *args, **kwargs)
+                    return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
             image = lift(inpt)
+        if image.form.is_mask and run not in _movers:
+            raise _not_taken(run, image)
         if not (image.height and image.width and image.channels) or image.form.rank < 2:
             _refuse_unless_elementwise(record, image)
         if device is not None:
@@ -75,7 +86,7 @@ def _finish_all(images: Any) -> Any:
 def _by_name(record: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     bound = inspect.signature(record).bind(None, *args, **kwargs)
     bound.apply_defaults()
-    return {name: value for name, value in list(bound.arguments.items())[1:] if name != "device"}
+    return {name: value for name, value in list(bound.arguments.items())[1:] if name not in ("device", "flip_index")}
 
 
 def _refuse_unless_elementwise(record: Kernel, image: Pending) -> None:
@@ -92,22 +103,30 @@ def kernel_for(function: Kernel, leaf: Any) -> Kernel | None:
     return next((kernels[cls] for cls in type(leaf).__mro__ if cls in kernels), None)
 
 
-def required_kernel(function: Kernel, leaf: Any) -> Kernel | None:
-    """As `kernel_for`, but None only for a kind of image, which needs no kernel."""
-    kernel = kernel_for(function, leaf)
-    if kernel is None and not isinstance(leaf, Image | Video):
-        name = type(leaf).__name__
-        raise TypeError(f"{function.__name__} does not take a {name}; for a type of your own, see register_kernel")
-    return kernel
+def moves(function: Kernel) -> Callable[[Kernel], Kernel]:
+    """Decorates what `function` does to boxes and keypoints, with the same arguments. It then takes masks too."""
+    return lambda mover: _movers.setdefault(function, mover)
+
+
+def takes(function: Kernel, target: Any) -> bool:
+    """Whether our functional has something to do with a leaf that is no plain image."""
+    if type(target) in ON_HOST or type(target) is Pending:
+        return function in _movers
+    has_kernel = kernel_for(function, target) is not None
+    return has_kernel or isinstance(target, Image | Video) or (function in _movers and is_target(target))
+
+
+def _not_taken(function: Kernel, leaf: Any) -> TypeError:
+    name = getattr(leaf, "stands_for", type(leaf)).__name__
+    return TypeError(f"{function.__name__} does not take a {name}; for a type of your own, see register_kernel")
 
 
 def call_kernel(function: Kernel, leaf: Any, *args: Any, **kwargs: Any) -> Any:
     """`function` of a leaf that is not a pending image, or the leaf itself if the function does not take it."""
-    kind = kind_of(leaf)
-    if kind is _TARGET and function in _kernels:
-        if kernel_for(function, leaf) is None and not isinstance(leaf, Image | Video):
-            return leaf
-    elif kind is _TARGET and getattr(function, "__module__", "").startswith("torchvision."):
+    kind = role_of(leaf)
+    if kind is _TARGET and function in _kernels and not takes(function, leaf):
+        return leaf
+    if kind is _TARGET and getattr(function, "__module__", "").startswith("torchvision."):
         theirs = importlib.import_module("torchvision.transforms.v2").Transform()
         return theirs._call_kernel(function, leaf, *args, **kwargs)
     return leaf if kind is Kind.OTHER else function(leaf, *args, **kwargs)

@@ -56,17 +56,17 @@ def center_crop(inpt: Any, output_size: int | Sequence[int], *, device: Any = No
         height, width = output_size
     else:
         height, width = parse_size(output_size, "output_size")
-    return record_crop(inpt, _centred(inpt.height - height), _centred(inpt.width - width), height, width)
+    return record_crop(inpt, centred(inpt.height - height), centred(inpt.width - width), height, width)
 
 
-def _centred(margin: int) -> int:
+def centred(margin: int) -> int:
     """A crop's odd pixel goes to the even side; a pad's goes after the image."""
     return round(margin / 2) if margin >= 0 else -(-margin // 2)
 
 
 @functional
-def horizontal_flip(inpt: Any, *, device: Any = None) -> Any:
-    """Swap left and right."""
+def horizontal_flip(inpt: Any, *, flip_index: Sequence[int] | None = None, device: Any = None) -> Any:
+    """Swap left and right. Keypoint k of each object then becomes what was `flip_index[k]`, if that is given."""
     return inpt.moved(_HORIZONTAL, inpt.height, inpt.width)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...._engine._pending import Kind, Pending, kind_of, lift
+from ...._engine._targets import is_target, size_of
 from ....interop._framework import framework_of
 from ._dispatch import question
 
@@ -18,7 +19,9 @@ def _described(inpt: Any) -> Pending:
 
 @question
 def get_size(inpt: Any) -> list[int]:
-    """[height, width]."""
+    """[height, width], of an image, a mask, or the canvas of boxes or keypoints."""
+    if kind_of(inpt) is Kind.TARGET and is_target(inpt):
+        return list(size_of(inpt))
     image = _described(inpt)
     return [image.height, image.width]
 

@@ -70,6 +70,8 @@ def record_resize(image: Pending, height: int, width: int, interpolation: Any, a
     if image.form.pil_mode is not None:
         return _record_pil_resize(image, height, width, interpolation, antialias)
     kind = filter_for(interpolation, antialias)
+    if image.form.is_mask and kind != _NEAREST_CENTRE:
+        kind = int(Filter.NEAREST)
     if height == image.height and width == image.width:
         return image
     if kind == _NEAREST_CENTRE and height + width > _SMALL_OUTPUT:
@@ -102,7 +104,7 @@ def _cached_sides(size: Any, max_size: int | None, whole: bool) -> list[int]:
     return requested_sides(size, max_size)
 
 
-def _sides(size: Any, max_size: int | None) -> list[int]:
+def sides_of(size: Any, max_size: int | None) -> list[int]:
     if type(size) is list or type(size) is tuple:
         return _cached_sides(tuple(size), max_size, type(sum(size)) is int)
     return requested_sides(size, max_size)
@@ -119,7 +121,7 @@ def resize(
     device: Any = None,
 ) -> Any:
     """Resize to (height, width), or bring the shorter side to `size` while the longer stays within `max_size`."""
-    height, width = resized_size(inpt.height, inpt.width, _sides(size, max_size), max_size)
+    height, width = resized_size(inpt.height, inpt.width, sides_of(size, max_size), max_size)
     return record_resize(inpt, height, width, interpolation, antialias)
 
 
@@ -138,5 +140,5 @@ def resized_crop(
 ) -> Any:
     """`crop`, then `resize`."""
     image = record_crop(inpt, top, left, height, width)
-    height, width = resized_size(image.height, image.width, _sides(size, None), None)
+    height, width = resized_size(image.height, image.width, sides_of(size, None), None)
     return record_resize(image, height, width, interpolation, True if image.form.pil_mode else antialias)

@@ -41,7 +41,7 @@ def record_to_dtype(image: Pending, dtype: np.dtype, scale: bool) -> Pending:
 @functional
 def to_dtype(inpt: Any, dtype: Any = FLOAT32, scale: bool = False, *, device: Any = None) -> Any:
     """Cast to `dtype`. With `scale`, white stays white: 255 in uint8, 65535 in uint16 and 1.0 in floats."""
-    return record_to_dtype(inpt, as_dtype(dtype), scale)
+    return record_to_dtype(inpt, as_dtype(dtype), scale and not inpt.form.is_mask)
 
 
 def convert_image_dtype(image: Any, dtype: Any = FLOAT32, *, device: Any = None) -> Any:

@@ -46,7 +46,7 @@ def record_warp(
 ) -> Pending:
     """`matrix` is from the output, whose (height, width) is `size`, to the input."""
     taps, (height, width), dtype = taps_for(interpolation), size, image.dtype
-    if image.form.pil_mode in ("P", "PA", "1"):
+    if image.form.is_mask or image.form.pil_mode in ("P", "PA", "1"):
         taps = 1
     values = parse_fill(fill, image.channels, dtype)
     a, b, left, d, e, top, *last_row = matrix

@@ -1,50 +1,32 @@
-"""The chains that people train with, ready to use, and short enough to copy and change.
-
-Each takes files, PIL images or uint8 arrays of any framework, and gives float32.
-"""
+"""Chains for classification and for learning without labels."""
 
 from collections.abc import Sequence
 
-from .transforms import v2
-
-__all__ = [
-    "CLIP_MEAN",
-    "CLIP_STD",
-    "IMAGENET_MEAN",
-    "IMAGENET_STD",
-    "big_vision_vit",
-    "clip",
-    "dino",
-    "imagenet_eval",
-    "imagenet_modern",
-    "imagenet_train",
-    "modern_mixing",
-    "simclr",
-]
+from ..transforms import v2
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
-def _normalized(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> list[v2.Transform]:
+def normalized(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> list[v2.Transform]:
     return [v2.ToDtype("float32", scale=True), v2.Normalize(mean, std)]
 
 
 def imagenet_train(size: int = 224) -> v2.Compose:
     """Inception's crop and a flip."""
-    return v2.Compose([v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *_normalized()])
+    return v2.Compose([v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *normalized()])
 
 
 def imagenet_eval(size: int = 224, resize: int | None = None) -> v2.Compose:
     """The middle, once the shorter side is `resize`; by default the crop is 7/8 of that."""
-    return v2.Compose([v2.Resize(resize or size * 8 // 7), v2.CenterCrop(size), *_normalized()])
+    return v2.Compose([v2.Resize(resize or size * 8 // 7), v2.CenterCrop(size), *normalized()])
 
 
 def imagenet_modern(size: int = 176) -> v2.Compose:
     """torchvision's recipe for its V2 weights. Follow it with `modern_mixing`; evaluate with `resize=232`."""
     geometry = [v2.RandomResizedCrop(size), v2.RandomHorizontalFlip()]
     return v2.Compose(
-        [*geometry, v2.TrivialAugmentWide(interpolation="bilinear"), *_normalized(), v2.RandomErasing(0.1)]
+        [*geometry, v2.TrivialAugmentWide(interpolation="bilinear"), *normalized(), v2.RandomErasing(0.1)]
     )
 
 
@@ -58,7 +40,7 @@ def big_vision_vit(size: int = 224) -> v2.Compose:
     """big_vision's plain ViT, from -1 to 1. Its RandAugment is v2's, whose magnitudes run to 30 and not to 10."""
     crop = v2.RandomResizedCrop(size, (0.05, 1.0), (0.75, 1.33), antialias=False)
     augment = v2.RandAugment(2, magnitude=10, fill=128)
-    return v2.Compose([crop, v2.RandomHorizontalFlip(), augment, *_normalized([0.5], [0.5])])
+    return v2.Compose([crop, v2.RandomHorizontalFlip(), augment, *normalized([0.5], [0.5])])
 
 
 def simclr(size: int = 224, views: int = 2) -> v2.MultiView:
@@ -70,7 +52,7 @@ def simclr(size: int = 224, views: int = 2) -> v2.MultiView:
             v2.RandomApply([v2.ColorJitter(0.8, 0.8, 0.8, 0.2)], p=0.8),
             v2.RandomGrayscale(0.2),
             v2.RandomApply([v2.GaussianBlur(size // 10 | 1)], p=0.5),
-            *_normalized(),
+            *normalized(),
         ]
     )
     return v2.MultiView([view] * views)
@@ -88,7 +70,7 @@ def dino(global_size: int = 224, local_size: int = 96, local_views: int = 8) -> 
                 v2.RandomGrayscale(0.2),
                 v2.RandomApply([v2.GaussianBlur(9)], p=blur),
                 v2.RandomSolarize(128, p=solarize),
-                *_normalized(),
+                *normalized(),
             ]
         )
 
@@ -100,4 +82,4 @@ def clip(size: int = 224, train: bool = False) -> v2.Compose:
     """CLIP's preprocessing, or with `train` open_clip's mild crop."""
     crop = v2.RandomResizedCrop(size, (0.9, 1.0), interpolation="bicubic")
     geometry = [crop] if train else [v2.Resize(size, "bicubic"), v2.CenterCrop(size)]
-    return v2.Compose([v2.RGB(), *geometry, *_normalized(CLIP_MEAN, CLIP_STD)])
+    return v2.Compose([v2.RGB(), *geometry, *normalized(CLIP_MEAN, CLIP_STD)])

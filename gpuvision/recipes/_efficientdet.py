@@ -1,0 +1,198 @@
+"""The input stage of DALI's EfficientDet example: as two functions on batches, and as a chain on files."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._engine._pending import Pending, lift
+from .._engine._sample import Sample, samples_of
+from .._engine._targets import host_array, lower, take
+from .._errors import name_sample
+from .._random import Stream, derive, rng, sample_streams
+from ..transforms import v2
+from ..transforms.v2 import functional as F
+from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter
+from ..transforms.v2._ranges import ordered, probability
+from ..transforms.v2.functional import _box_formats as formats
+from ..transforms.v2.functional._arguments import parse_size
+from ..transforms.v2.functional._dali_boxes import kept_by_window, like, relative_boxes, seen_from
+from ._classification import IMAGENET_MEAN, IMAGENET_STD, normalized
+
+Scaling = Sequence[float] | None
+
+_ATTEMPTS = 64
+
+
+def _draw_window(
+    stream: Stream, size: tuple[int, int], boxes: np.ndarray, output: tuple[int, int], scaling: Scaling
+) -> dict[str, Any]:
+    """The size to resize to, the window's corner on that, its ends as shares of it, and which boxes it keeps."""
+    factor = (1 if scaling is None else stream.uniform(*scaling)) * min(output[0] / size[0], output[1] / size[1])
+    height, width = (max(math.floor(side * factor + 0.5), 1) for side in size)
+    for _ in range(_ATTEMPTS):
+        spares = height - output[0], width - output[1]
+        top, left = (0 if scaling is None else stream.integers(min(spare, 0), max(spare, 0) + 1) for spare in spares)
+        window = np.array([left, top, left + output[1], top + output[0]]) / (width, height, width, height)
+        keep = kept_by_window(boxes, window)
+        if keep.any() or not len(boxes):
+            break
+    return {"size": (height, width), "top": top, "left": left, "window": window, "keep": keep}
+
+
+def _each_sample(
+    work: Any, images: Any, columns: dict[str, Any], salt: int, seed: int | None, epoch: int, indices: Any
+) -> list[Any]:
+    """`work(stream, pending image, its entry of each column)` for each image, with errors in its name."""
+    images = samples_of(images, "HWC")
+    for name, column in columns.items():
+        if column is not None and len(column) != len(images):
+            raise ValueError(f"got {len(column)} {name} for {len(images)} images; give one for each")
+    results = []
+    for i, stream in enumerate(sample_streams(len(images), seed, epoch, indices)):
+        try:
+            entries = [None if column is None else column[i] for column in columns.values()]
+            results.append(work(Stream(derive(stream.bits(), salt)), lift(images[i], "HWC"), *entries))
+        except Exception as error:
+            raise name_sample(error, i, getattr(images[i], "path", None)) from None
+    return [list(column) for column in zip(*results, strict=True)]
+
+
+def normalize_flip(
+    images: Any,
+    bboxes: Sequence[Any],
+    p: float = 0.5,
+    *,
+    seed: int | None = None,
+    epoch: int = 0,
+    indices: Iterable[int] | None = None,
+    device: Any = None,
+) -> tuple[list[Any], list[Any]]:
+    """Mirror each image and its boxes on one coin, and normalize it with ImageNet's statistics.
+
+    `images` are uint8 and HWC in every framework, or encoded. Each entry of `bboxes` is (N, 4): left, top, right and
+    bottom from 0 to 1. Returns a list of float32 HWC images and a list of boxes. The other arguments are `batch`'s.
+    """
+    probability(p)
+
+    def work(stream: Stream, image: Pending, boxes: Any) -> tuple[Pending, Any]:
+        if image.dtype != np.uint8:
+            raise TypeError(f"normalize_flip needs uint8 images, got {image.dtype}")
+        flips = stream.chance() < p
+        image = F.normalize(
+            F.to_dtype(F.horizontal_flip(image) if flips else image, scale=True), IMAGENET_MEAN, IMAGENET_STD
+        )
+        return image, F.bb_flip(boxes, horizontal=flips, ltrb=True)
+
+    pending, boxes = _each_sample(work, images, {"bboxes": bboxes}, 1, seed, epoch, indices)
+    return v2.Identity().batch(pending, seed=0, layout="HWC", device=device, collate="list"), boxes
+
+
+def random_crop_resize(
+    images: Any,
+    bboxes: Sequence[Any],
+    classes: Sequence[Any],
+    widths: Sequence[int] | None,
+    heights: Sequence[int] | None,
+    output_size: Sequence[int],
+    scaling: Scaling = (0.1, 2.0),
+    *,
+    seed: int | None = None,
+    epoch: int = 0,
+    indices: Iterable[int] | None = None,
+    device: Any = None,
+) -> tuple[Any, list[Any], list[Any]]:
+    """Fit each image within `output_size`, (height, width), scale that by a draw from `scaling`, and cut a window.
+
+    It takes what `normalize_flip` returns. A window that holds some box's centre is tried for 64 times, and is 0
+    outside the image. `scaling=None` is evaluation: scale 1, at the top left. `widths` and `heights`, if given, are
+    only checked.
+
+    Returns the (N, height, width, C) batch, and lists of the boxes whose centre is inside and of their classes.
+    """
+    output, scaling = (
+        parse_size(output_size, "output_size"),
+        None if scaling is None else ordered(scaling, "scaling", 0),
+    )
+
+    def work(
+        stream: Stream, image: Pending, boxes: Any, labels: Any, width: Any, height: Any
+    ) -> tuple[Pending, Any, Any]:
+        ends, size, labels = (
+            relative_boxes(boxes),
+            (image.height, image.width),
+            labels if hasattr(labels, "shape") else np.asarray(labels),
+        )
+        if any(
+            given is not None and host_array(given).item() != side
+            for given, side in zip((height, width), size, strict=True)
+        ):
+            raise ValueError(f"its height and width are given as {height} and {width}, but the HWC image has {size}")
+        if labels.shape[0] != len(ends):
+            raise ValueError(f"it has {labels.shape[0]} classes for {len(ends)} boxes")
+        drawn = _draw_window(stream, size, ends, output, scaling)
+        image = F.crop(F.resize(image, drawn["size"]), drawn["top"], drawn["left"], *output)
+        return (
+            image,
+            like(seen_from(ends[drawn["keep"]], drawn["window"]), boxes),
+            take(labels, np.flatnonzero(drawn["keep"]).tolist()),
+        )
+
+    columns = {"bboxes": bboxes, "classes": classes, "widths": widths, "heights": heights}
+    pending, boxes, kept = _each_sample(work, images, columns, 2, seed, epoch, indices)
+    return v2.Identity().batch(pending, seed=0, layout="HWC", device=device), boxes, kept
+
+
+class _ScaleAndCrop(v2.Transform):
+    fusable = True
+    _edits_labels = True
+
+    def __init__(self, size: tuple[int, int], scaling: Scaling, labels_getter: LabelsGetter) -> None:
+        super().__init__()
+        self.size, self.scaling = size, None if scaling is None else ordered(scaling, "scaling", 0)
+        self._labels_getter = parse_labels_getter(labels_getter)
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        size, boxes = v2.query_size(flat_inputs), lower(v2.get_bounding_boxes(flat_inputs))
+        ends = formats.converted(formats.as_floats(boxes.data), boxes.format, formats.XYXY) / (size[::-1] * 2)
+        return _draw_window(rng(), size, ends, self.size, self.scaling)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        inpt = self._call_kernel(F.resize, inpt, params["size"])
+        return self._call_kernel(F.crop, inpt, params["top"], params["left"], *self.size)
+
+    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+        drop_objects(sample, params["keep"], self._labels_getter)
+
+
+class _GridMask(v2.GridMask):
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        (height, width), stream = v2.query_size(flat_inputs), rng()
+        shortest, longest = sorted((max(height // 2, 1), max(width * 3 // 10, 1)))
+        return {
+            "tile": stream.integers(shortest, longest + 1),
+            "ratio": 0.4,
+            "angle": math.radians(stream.normal(-10, 10)),
+        }
+
+
+def efficientdet(
+    output_size: int | Sequence[int] = 512,
+    scaling: Scaling = (0.1, 2.0),
+    grid_mask: bool = False,
+    labels_getter: LabelsGetter = "default",
+) -> v2.Compose:
+    """`normalize_flip` then `random_crop_resize`, on (image, {"boxes": BoundingBoxes, "labels": ...}).
+
+    Boxes come out as left, top, right and bottom from 0 to 1. `scaling=None` is evaluation, with no flip.
+    """
+    return v2.Compose(
+        [
+            *([_GridMask(p=0.5)] if grid_mask else []),
+            v2.RandomHorizontalFlip(0 if scaling is None else 0.5),
+            *normalized(),
+            _ScaleAndCrop(parse_size(output_size, "output_size"), scaling, labels_getter),
+            v2.NormalizeBoundingBoxes("XYXY"),
+        ]
+    )

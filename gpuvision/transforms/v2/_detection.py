@@ -1,0 +1,193 @@
+"""The crops and fits of detection models."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._engine._pending import Kind, Pending, is_pil, role_of
+from ..._engine._targets import is_target, lower
+from ..._random import rng
+from ...tv_tensors import BoundingBoxes
+from . import functional as F
+from ._geometry import FillByType, check_fill
+from ._ranges import ordered
+from ._transform import Transform
+from ._utils import for_type_of, get_bounding_boxes, has_any, query_size
+from .functional import _box_formats as formats
+from .functional._arguments import parse_border, parse_size
+from .functional._targets import returned
+
+_MOST_ROUNDS = 1000
+
+
+class RandomIoUCrop(Transform):
+    """SSD's crop: one that overlaps some box by an IoU drawn from `sampler_options`, where 1 or more is no crop.
+
+    Boxes whose centre it leaves out become zeros, so follow it with `SanitizeBoundingBoxes`.
+    """
+
+    fusable = True
+
+    def __init__(
+        self,
+        min_scale: float = 0.3,
+        max_scale: float = 1.0,
+        min_aspect_ratio: float = 0.5,
+        max_aspect_ratio: float = 2.0,
+        sampler_options: list[float] | None = None,
+        trials: int = 40,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        self.min_scale, self.max_scale = ordered((min_scale, max_scale), "(min_scale, max_scale)", 0)
+        self.min_aspect_ratio, self.max_aspect_ratio = ordered(
+            (min_aspect_ratio, max_aspect_ratio), "the aspect ratios", 0
+        )
+        self.options = [0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0] if sampler_options is None else list(sampler_options)
+        if not self.options or operator.index(trials) < 1:
+            raise ValueError(f"it needs an option and a trial, got {sampler_options} and {trials}")
+        self.trials = trials
+
+    def check_inputs(self, flat_inputs: list[Any]) -> None:
+        if not (
+            has_any(flat_inputs, BoundingBoxes)
+            and any(role_of(leaf) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)
+        ):
+            raise TypeError("RandomIoUCrop needs an image and its boxes, as tv_tensors.BoundingBoxes")
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        (height, width), boxes = query_size(flat_inputs), lower(get_bounding_boxes(flat_inputs))
+        ends, stream, generator = formats.converted(boxes.data, boxes.format, formats.XYXY).astype(float), rng(), None
+        for _ in range(_MOST_ROUNDS):
+            threshold = self.options[stream.integers(len(self.options))]
+            if threshold >= 1 or not len(ends):
+                return {}
+            generator = generator or np.random.default_rng(stream.bits())
+            found = self._first_fit(generator.random((2, self.trials, 2)), np.array([width, height]), ends, threshold)
+            if found:
+                return found
+        raise ValueError("no crop overlaps these boxes enough; add 1.0, which is no crop, to sampler_options")
+
+    def _first_fit(self, chances: np.ndarray, size: np.ndarray, ends: np.ndarray, threshold: float) -> dict[str, Any]:
+        """All trials at once, since NumPy's cost is in its calls."""
+        sides = np.floor(size * (self.min_scale + (self.max_scale - self.min_scale) * chances[0]))
+        starts = np.trunc((size - sides) * chances[1])
+        (widths, heights), near, far = sides.T, starts[:, None], (starts + sides)[:, None]
+        shapely = (self.min_aspect_ratio * heights <= widths) & (widths <= self.max_aspect_ratio * heights)
+        centres = (ends[:, :2] + ends[:, 2:]) / 2
+        inside = ((near < centres) & (centres < far)).all(2)
+        shared = np.maximum(np.minimum(far, ends[:, 2:]) - np.maximum(near, ends[:, :2]), 0).prod(2)
+        union = (widths * heights)[:, None] + (ends[:, 2:] - ends[:, :2]).prod(1) - shared
+        fits = shapely & (inside & (shared >= threshold * union)).any(1)
+        if not fits[k := fits.argmax()]:
+            return {}
+        left, top, width, height = map(int, (*starts[k], *sides[k]))
+        return {"top": top, "left": left, "height": height, "width": width, "is_within_crop_area": inside[k]}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if not params:
+            return inpt
+        cropped = self._call_kernel(F.crop, inpt, params["top"], params["left"], params["height"], params["width"])
+        if not isinstance(cropped, BoundingBoxes):
+            return cropped
+        boxes, inside = lower(cropped), np.asarray(params["is_within_crop_area"])
+        if len(boxes.data) != len(inside):
+            raise ValueError(
+                f"this sample has sets of {len(inside)} and {len(boxes.data)} boxes; RandomIoUCrop takes one"
+            )
+        return returned(boxes.but(np.where(inside[:, None], boxes.data, 0).astype(boxes.data.dtype)), cropped)
+
+
+def fill_for(leaf: Any, fill: FillByType) -> Any:
+    """Unless it is a dict by type, a fill is a colour, and masks get 0."""
+    return for_type_of(leaf, fill, "fill", None) if isinstance(fill, dict) else 0 if is_target(leaf) else fill
+
+
+def resized(transform: Transform, leaf: Any, size: Sequence[int], antialias: bool | None) -> Any:
+    """A PIL image is always antialiased, and is not warned about it."""
+    is_picture = leaf.form.pil_mode is not None if type(leaf) is Pending else is_pil(leaf)
+    return transform._call_kernel(F.resize, leaf, size, antialias=antialias or is_picture)
+
+
+class Letterbox(Transform):
+    """YOLO's fit: resize to fit within `size` with the same shape, and pad the rest.
+
+    Args:
+        fill: on the image's own scale. Masks get 0, unless it is a dict by type.
+        center: put the image in the middle, with any odd pixel after it; or else at the top left.
+        scale_up: whether a small image is enlarged.
+        stride: pad only to a multiple of this, so results differ in size.
+    """
+
+    fusable = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        fill: FillByType = 114,
+        center: bool = True,
+        scale_up: bool = True,
+        stride: int | None = None,
+        antialias: bool = False,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(device=device)
+        check_fill(fill)
+        if stride is not None and operator.index(stride) < 1:
+            raise ValueError(f"stride must be positive or None, got {stride}")
+        self.size = parse_size(size)
+        self.fill = fill
+        self.center = center
+        self.scale_up = scale_up
+        self.stride = stride
+        self.antialias = antialias
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        given = query_size(flat_inputs)
+        factor = min(self.size[0] / given[0], self.size[1] / given[1], np.inf if self.scale_up else 1)
+        size = [max(round(side * factor), 1) for side in given]
+        rows, columns = (
+            -side % self.stride if self.stride else limit - side for side, limit in zip(size, self.size, strict=True)
+        )
+        left, top = (columns // 2, rows // 2) if self.center else (0, 0)
+        return {"size": size, "padding": [left, top, columns - left, rows - top]}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        fitted = resized(self, inpt, params["size"], self.antialias)
+        return self._call_kernel(F.pad, fitted, params["padding"], fill_for(inpt, self.fill))
+
+
+class FixedSizeCrop(Transform):
+    """Large-scale jitter's crop: cut what exceeds `size` at a random place, and pad the bottom and right of what does
+    not.
+
+    One draw sets both offsets. `fill` is as for `Letterbox`. Follow it with `SanitizeBoundingBoxes`.
+    """
+
+    fusable = True
+
+    def __init__(
+        self, size: int | Sequence[int], fill: FillByType = 0, padding_mode: str = "constant", *, device: Any = None
+    ) -> None:
+        super().__init__(device=device)
+        check_fill(fill)
+        parse_border(padding_mode)
+        self.size = parse_size(size)
+        self.fill = fill
+        self.padding_mode = padding_mode
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        (height, width), share = query_size(flat_inputs), rng().chance()
+        rows, columns = min(height, self.size[0]), min(width, self.size[1])
+        box = int(share * (height - rows)), int(share * (width - columns)), rows, columns
+        return {"box": box, "padding": [0, 0, self.size[1] - columns, self.size[0] - rows]}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        cropped = self._call_kernel(F.crop, inpt, *params["box"])
+        if not any(params["padding"]):
+            return cropped
+        return self._call_kernel(F.pad, cropped, params["padding"], fill_for(inpt, self.fill), self.padding_mode)

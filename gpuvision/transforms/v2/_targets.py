@@ -1,0 +1,139 @@
+"""Converting, clamping and dropping boxes and keypoints, and dropping frames."""
+
+import operator
+from typing import Any
+
+from ..._engine._sample import Sample
+from ..._engine._targets import lower
+from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
+from ...tv_tensors._targets import checked_clamping, parse_format
+from . import functional as F
+from ._labels import LabelsGetter, drop_objects, parse_labels_getter
+from ._transform import Transform
+from ._utils import get_bounding_boxes, get_keypoints
+from .functional._targets import returned, sound_boxes, sound_points
+
+
+class _OnBoxes(Transform):
+    fusable = True
+    _transformed_types = (BoundingBoxes,)
+
+
+class ConvertBoundingBoxFormat(_OnBoxes):
+    """Give boxes another format. Both must be rotated, or neither."""
+
+    def __init__(self, format: BoundingBoxFormat | str, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        parse_format(format)
+        self.format = format
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.convert_bounding_box_format(inpt, new_format=self.format)
+
+
+class NormalizeBoundingBoxes(_OnBoxes):
+    """Make boxes bare arrays of shares of the width and height, in `format` or their own. Put it last."""
+
+    def __init__(self, format: BoundingBoxFormat | str | None = None, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.format = None if format is None else parse_format(format)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.normalize_bounding_boxes(inpt, self.format)
+
+
+class ClampBoundingBoxes(_OnBoxes):
+    """Bring boxes within their canvas. `clamping_mode` is "soft", "hard", None, or "auto" for the boxes' own."""
+
+    def __init__(self, clamping_mode: str | None = "auto", *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.clamping_mode = clamping_mode if clamping_mode == "auto" else checked_clamping(clamping_mode)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.clamp_bounding_boxes(inpt, clamping_mode=self.clamping_mode)
+
+
+class SetClampingMode(_OnBoxes):
+    """Set how later steps clamp boxes: "soft", "hard" or None."""
+
+    def __init__(self, clamping_mode: str | None, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        self.clamping_mode = checked_clamping(clamping_mode)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        boxes = lower(inpt)
+        return returned(boxes.but(boxes.data.copy(), clamping_mode=self.clamping_mode), inpt)
+
+
+class ClampKeyPoints(Transform):
+    """Bring keypoints onto their canvas's pixels."""
+
+    fusable = True
+    _transformed_types = (KeyPoints,)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return F.clamp_keypoints(inpt)
+
+
+class _Sanitize(Transform):
+    fusable = True
+    _edits_labels = True
+
+    def __init__(self, labels_getter: LabelsGetter, device: Any) -> None:
+        super().__init__(device=device)
+        self.labels_getter = labels_getter
+        self._labels_getter = parse_labels_getter(labels_getter)
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return inpt
+
+
+class SanitizeBoundingBoxes(_Sanitize):
+    """Drop boxes that are too small or not wholly on the canvas, with their labels and instance masks.
+
+    By default the labels are the second of a pair, or a dict's "labels". `labels_getter` may instead be None, or a
+    function of the sample that gives an array or a tuple of them, such as areas and keypoints too.
+    """
+
+    def __init__(
+        self,
+        min_size: float = 1.0,
+        min_area: float = 1.0,
+        labels_getter: LabelsGetter = "default",
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(labels_getter, device)
+        if not min(min_size, min_area) >= 1:
+            raise ValueError(f"min_size and min_area must be at least 1, got {min_size} and {min_area}")
+        self.min_size = min_size
+        self.min_area = min_area
+
+    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+        keep = sound_boxes(lower(get_bounding_boxes(sample.leaves)), self.min_size, self.min_area)
+        drop_objects(sample, keep, self._labels_getter)
+
+
+class SanitizeKeyPoints(_Sanitize):
+    """Drop the points, or groups of them, that are not wholly on the canvas, and the labels that the getter finds."""
+
+    def __init__(self, labels_getter: LabelsGetter = None, *, device: Any = None) -> None:
+        super().__init__(labels_getter, device)
+
+    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+        drop_objects(sample, sound_points(lower(get_keypoints(sample.leaves))), self._labels_getter, KeyPoints)
+
+
+class UniformTemporalSubsample(Transform):
+    """Keep `num_samples` evenly spaced frames of a video. In a chain, no step works on the others."""
+
+    fusable = True
+
+    def __init__(self, num_samples: int, *, device: Any = None) -> None:
+        super().__init__(device=device)
+        if operator.index(num_samples) < 1:
+            raise ValueError(f"num_samples must be at least 1, got {num_samples}")
+        self.num_samples = num_samples
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return self._call_kernel(F.uniform_temporal_subsample, inpt, self.num_samples)

@@ -1,0 +1,152 @@
+"""Converting, clamping and filtering boxes and keypoints.
+
+Each takes the tv_tensor, or a bare array and its metadata.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...._engine._pending import Kind, kind_of, plain_array
+from ...._engine._targets import ON_HOST, HostBoxes, HostPoints, lower, restore
+from ....interop._gpu import HOST
+from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
+from ....tv_tensors._targets import COLUMNS, checked_clamping, parse_format
+from ....tv_tensors._wrappers import with_metadata
+from . import _box_formats as formats
+
+Format = BoundingBoxFormat | str | None
+
+
+def lowered(inpt: Any, cls: type, **metadata: Any) -> Any:
+    """On the host. A bare array needs the `metadata`, and a tv_tensor has its own."""
+    names = " and ".join(name for name in metadata if name != "clamping_mode")
+    given = [value is not None for name, value in metadata.items() if name != "clamping_mode"]
+    if isinstance(inpt, cls):
+        if any(given):
+            raise ValueError(f"{cls.__name__} know their own {names}; leave those out")
+        return lower(inpt)
+    if kind_of(inpt) is not Kind.ARRAY:
+        raise TypeError(f"expected {cls.__name__} or an array, got {type(inpt).__name__}")
+    if not all(given):
+        raise ValueError(f"a bare array needs {names}; or wrap it in tv_tensors.{cls.__name__}")
+    defaults = {"canvas_size": (1, 1), "clamping_mode": None}
+    return lower(
+        with_metadata(inpt, cls, defaults | {name.removeprefix("old_"): value for name, value in metadata.items()})
+    )
+
+
+def returned(result: Any, inpt: Any) -> Any:
+    """`result`, from the host, as the kind of thing that `inpt` is."""
+    if type(inpt) in ON_HOST:
+        return result
+    return plain_array(restore(result)) if kind_of(inpt) is Kind.ARRAY else restore(result)
+
+
+def convert_bounding_box_format(
+    inpt: Any, old_format: Format = None, new_format: Format = None, inplace: bool = False
+) -> Any:
+    """The same boxes in another format; both must be rotated, or neither. `inplace` overwrites writable host arrays."""
+    if new_format is None:
+        raise TypeError("convert_bounding_box_format needs new_format")
+    boxes, new_format = lowered(inpt, BoundingBoxes, old_format=old_format), parse_format(new_format)
+    if boxes.format is new_format:
+        return inpt
+    values, home = formats.converted(boxes.data, boxes.format, new_format), boxes.home
+    is_writable = home.device == HOST and not home.framework.immutable and boxes.data.flags.writeable
+    if inplace and is_writable and type(inpt) not in ON_HOST and values.shape == boxes.data.shape:
+        boxes.data[...] = values
+        home.framework.note_write(plain_array(inpt))
+        return (
+            inpt
+            if kind_of(inpt) is Kind.ARRAY
+            else with_metadata(plain_array(inpt), type(inpt), {**vars(inpt), "format": new_format})
+        )
+    return returned(boxes.but(values, format=new_format), inpt)
+
+
+def clamp_bounding_boxes(
+    inpt: Any, format: Format = None, canvas_size: tuple[int, int] | None = None, clamping_mode: str | None = "auto"
+) -> Any:
+    """Bring boxes within their canvas. `clamping_mode` is "soft", "hard", None, or "auto" for the boxes' own."""
+    if clamping_mode != "auto":
+        checked_clamping(clamping_mode)
+    elif kind_of(inpt) is Kind.ARRAY:
+        raise ValueError("a bare array needs format, canvas_size and clamping_mode")
+    boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
+    mode = boxes.clamping_mode if clamping_mode == "auto" else clamping_mode
+    return returned(boxes.but(formats.clamped(boxes.data, boxes.format, boxes.canvas_size, mode).copy()), inpt)
+
+
+def clamp_keypoints(inpt: Any, canvas_size: tuple[int, int] | None = None) -> Any:
+    """Bring keypoints onto their canvas's pixels."""
+    points = lowered(inpt, KeyPoints, canvas_size=canvas_size)
+    return returned(
+        points.but(points.data.clip(0, np.subtract(points.canvas_size[::-1], 1)).astype(points.data.dtype)), inpt
+    )
+
+
+def sound_boxes(boxes: HostBoxes, min_size: float, min_area: float) -> np.ndarray:
+    """Which are large enough, and wholly on the canvas."""
+    height, width = boxes.canvas_size
+    if COLUMNS[boxes.format] == 4:
+        ends = formats.converted(boxes.data, boxes.format, formats.XYXY)
+        across, down = (ends[:, 2:] - formats.as_floats(ends[:, :2])).T
+    else:
+        ends = formats.converted(boxes.data, boxes.format, formats.XYXYXYXY)
+        across, down = formats.to_centred(boxes.data, boxes.format)[:, 2:4].T
+    inside = ((ends >= 0) & (ends <= (width, height) * (ends.shape[1] // 2))).all(1)
+    return inside & (across >= min_size) & (down >= min_size) & (across * down >= min_area)
+
+
+def sound_points(points: HostPoints) -> np.ndarray:
+    """Which entries of the first dimension are wholly on the canvas."""
+    inside = (points.data >= 0) & (points.data < points.canvas_size[::-1])
+    return np.asarray(inside.all(tuple(range(1, inside.ndim))))
+
+
+def sanitize_bounding_boxes(
+    bounding_boxes: Any,
+    format: Format = None,
+    canvas_size: tuple[int, int] | None = None,
+    min_size: float = 1.0,
+    min_area: float = 1.0,
+) -> tuple[Any, Any]:
+    """The boxes that are large enough and wholly on the canvas, and a boolean array that says which those were."""
+    boxes = lowered(bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size)
+    keep = sound_boxes(boxes, min_size, min_area)
+    return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.home.array(keep)
+
+
+def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = None) -> tuple[Any, Any]:
+    """The points, or groups of them, that are wholly on the canvas, and a boolean array that says which those were."""
+    points = lowered(key_points, KeyPoints, canvas_size=canvas_size)
+    keep = sound_points(points)
+    return returned(points.but(points.data[keep]), key_points), points.home.array(keep)
+
+
+def _per_column(format: BoundingBoxFormat, canvas_size: tuple[int, int]) -> np.ndarray:
+    if COLUMNS[format] == 5:
+        raise ValueError(f"{format.name} cannot be normalized, since that would skew its angle; convert to XYXYXYXY")
+    return np.array(canvas_size[::-1] * (COLUMNS[format] // 2))
+
+
+def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
+    """`BoundingBoxes` as shares of their canvas's width and height, in `format` or their own.
+
+    The result is a bare float array, since transforms must no longer take it for pixels.
+    """
+    if not isinstance(inpt, BoundingBoxes):
+        raise TypeError(f"expected BoundingBoxes, got {type(inpt).__name__}")
+    boxes = lower(inpt)
+    format = boxes.format if format is None else parse_format(format)
+    values = formats.converted(formats.as_floats(boxes.data), boxes.format, format)
+    return boxes.home.array((values / _per_column(format, boxes.canvas_size)).astype(values.dtype))
+
+
+def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canvas_size: tuple[int, int]) -> Any:
+    """An array of shares of the width and height, as `BoundingBoxes` on a canvas of (height, width)."""
+    boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
+    values = formats.as_floats(boxes.data)
+    values *= _per_column(boxes.format, boxes.canvas_size)
+    return BoundingBoxes(boxes.home.array(values), format=format, canvas_size=canvas_size)

@@ -1,0 +1,28 @@
+"""Ops along a video's frames."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ...._engine._force import computed
+from ...._engine._targets import take
+from ._dispatch import functional
+
+
+@functional
+def uniform_temporal_subsample(inpt: Any, num_samples: int, *, device: Any = None) -> Any:
+    """`num_samples` evenly spaced frames, from the first to the last. The others are never touched."""
+    if not inpt.source.lead or not inpt.source.lead[-1] or operator.index(num_samples) < 1:
+        raise ValueError(
+            f"cannot take {num_samples} frames of shape {inpt.shape}; a video has at least four dimensions"
+        )
+    if any(getattr(step, "first_frame", None) is not None for step in inpt.steps):  # Noise belongs to the old frames.
+        inpt = computed(inpt)
+    last, steps = inpt.source.lead[-1] - 1, np.arange(num_samples)
+    stride = float(np.float32(last) / np.float32(max(num_samples - 1, 1)))
+    # In float32 and from the nearer end, which decides the frame where a position is whole.
+    positions = np.where(steps < max(num_samples // 2, 1), steps * stride, last - stride * steps[::-1]).astype(
+        np.float32
+    )
+    return take(inpt, positions.astype(int).tolist(), len(inpt.source.lead) - 1)

@@ -1,0 +1,159 @@
+"""What follows an image: masks, boxes and keypoints."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from ..interop._dtypes import FLOATS, as_dtype
+from ..interop._framework import framework_of
+from ._wrappers import TVTensor, as_torch, cast_and_move, from_python, torch_class, with_metadata
+
+
+class BoundingBoxFormat(Enum):
+    """What a box's numbers are.
+
+    Angles are in degrees, counter-clockwise. A member equals torchvision's of that name.
+    """
+
+    XYXY = "XYXY"
+    XYWH = "XYWH"
+    CXCYWH = "CXCYWH"
+    XYWHR = "XYWHR"
+    CXCYWHR = "CXCYWHR"
+    XYXYXYXY = "XYXYXYXY"
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            type(other).__name__ == "BoundingBoxFormat" and self.name == getattr(other, "name", None)
+        )
+
+    __hash__ = Enum.__hash__
+
+
+COLUMNS = dict(zip(BoundingBoxFormat, (4, 4, 4, 5, 5, 8), strict=True))
+
+
+def parse_format(format: Any) -> BoundingBoxFormat:
+    """From ours, torchvision's or a string."""
+    if type(format) is BoundingBoxFormat:
+        return format
+    try:
+        return BoundingBoxFormat(str(getattr(format, "value", format)).upper())
+    except ValueError:
+        raise ValueError(f"unknown box format {format!r}; use one of {', '.join(f.name for f in COLUMNS)}") from None
+
+
+def is_rotated_bounding_format(format: BoundingBoxFormat | str) -> bool:
+    """Whether boxes of this format have an angle."""
+    return COLUMNS[parse_format(format)] > 4
+
+
+def checked_clamping(mode: str | None) -> str | None:
+    if mode not in ("soft", "hard", None):
+        raise ValueError(f"clamping_mode must be 'soft', 'hard' or None, got {mode!r}")
+    return mode
+
+
+def checked_canvas(canvas_size: Any) -> tuple[int, int]:
+    try:
+        height, width = map(operator.index, canvas_size)
+    except (TypeError, ValueError):
+        raise ValueError(f"canvas_size must be the image's (height, width) in integers, got {canvas_size!r}") from None
+    return height, width
+
+
+def _array_of(data: Any) -> Any:
+    if isinstance(data, TVTensor) and not hasattr(data, "as_subclass"):
+        return data.data
+    return data if framework_of(data) is not None else from_python(data, None)[0]
+
+
+def _rows_of(data: Any, columns: int) -> Any:
+    """One bare row becomes a list of one, and an empty list one of none."""
+    data = _array_of(data)
+    if len(data.shape) == 1:
+        shape = (1, data.shape[0]) if data.shape[0] else (0, columns)
+        data = data.reshape(shape) if hasattr(data, "reshape") else sys.modules["tensorflow"].reshape(data, shape)
+    return data
+
+
+def _made(cls: type, name: str, data: Any, dtype: Any, device: Any, requires_grad: bool | None, **metadata: Any) -> Any:
+    if hasattr(data, "as_subclass"):
+        return with_metadata(as_torch(data, dtype, device, requires_grad), torch_class(name), metadata)
+    if requires_grad:
+        raise ValueError("requires_grad applies only to torch data")
+    return with_metadata(cast_and_move(data, dtype, device), cls, metadata)
+
+
+class Mask(TVTensor):
+    """Classes or instances, `[..., H, W]` in every framework. It is moved with the image, and never blended."""
+
+    def __new__(cls, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool | None = None) -> Any:
+        array = _array_of(data)
+        if hasattr(data, "getbands"):
+            array = array.movedim(-1, 0) if hasattr(array, "movedim") else np.moveaxis(array, -1, 0)
+            array = array[0] if isinstance(array, np.ndarray) and len(array) == 1 else array
+        return _made(cls, "Mask", array, dtype, device, requires_grad)
+
+
+class BoundingBoxes(TVTensor):
+    """A row for each box, in pixels of an image whose (height, width) is `canvas_size`.
+
+    Crops, pads and warps clamp boxes to the canvas, unless `clamping_mode` is None. A rotated box then becomes the
+    smallest that holds its visible part ("soft"), or one that lies wholly inside ("hard").
+    """
+
+    format: BoundingBoxFormat
+    canvas_size: tuple[int, int]
+    clamping_mode: str | None
+
+    def __new__(
+        cls,
+        data: Any,
+        *,
+        format: BoundingBoxFormat | str,
+        canvas_size: tuple[int, int],
+        clamping_mode: str | None = "soft",
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool | None = None,
+    ) -> Any:
+        format = parse_format(format)
+        array = _rows_of(data, COLUMNS[format])
+        if len(array.shape) != 2 or array.shape[1] != COLUMNS[format]:
+            raise ValueError(f"{format.name} boxes must have shape (N, {COLUMNS[format]}), got {tuple(array.shape)}")
+        if COLUMNS[format] > 4 and as_dtype(array.dtype if dtype is None else dtype) not in FLOATS:
+            raise ValueError(f"rotated boxes must be floats, got {array.dtype}; pass dtype='float32'")
+        metadata = {
+            "format": format,
+            "canvas_size": checked_canvas(canvas_size),
+            "clamping_mode": checked_clamping(clamping_mode),
+        }
+        return _made(cls, "BoundingBoxes", array, dtype, device, requires_grad, **metadata)
+
+
+class KeyPoints(TVTensor):
+    """Points `[..., 2]`, as x and y in pixels of an image whose (height, width) is `canvas_size`."""
+
+    canvas_size: tuple[int, int]
+
+    def __new__(
+        cls,
+        data: Any,
+        *,
+        canvas_size: tuple[int, int],
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool | None = None,
+    ) -> Any:
+        array = _rows_of(data, 2)
+        if tuple(array.shape[-1:]) != (2,):
+            raise ValueError(
+                f"keypoints must have shape (..., 2), got {tuple(array.shape)}; keep visibility beside them"
+            )
+        return _made(cls, "KeyPoints", array, dtype, device, requires_grad, canvas_size=checked_canvas(canvas_size))
