@@ -181,6 +181,8 @@ def run(files: list[bytes], rounds: int) -> None:
     for task in ("train", "eval"):
         report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
     augmentations(files, with_torch, rounds, gpu)
+    if with_torch:
+        importlib.import_module("benchmarks.ops").compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
     if cvcuda_problem() is None:
         engines(files[:64], rounds, gpu)
     if _nvimgcodec.library() is not None:

@@ -9,7 +9,7 @@ from ._random import manual_seed, rng
 from ._threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import data, interop, io, recipes, transforms, tv_tensors
+    from . import data, interop, io, ops, recipes, transforms, tv_tensors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "interop",
     "io",
     "manual_seed",
+    "ops",
     "recipes",
     "rng",
     "set_engine",

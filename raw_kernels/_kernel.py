@@ -1,12 +1,14 @@
 """Assembling a kernel's source, and launching it with checked arguments."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._op_arguments import MOST_LEVELS, NMS_CHUNK, Pool, op_structs
 from ._table import ENUMS, HISTOGRAM_BINS, LINK, STRUCTS
 
 # A contracted multiply-add would round differently from the CPU kernels, and from the same steps run one by one.
@@ -19,6 +21,8 @@ _TYPES: dict[str, np.dtype] = {
     "int": np.dtype(np.int32),
     "float": np.dtype(np.float32),
     "i64": np.dtype(np.int64),
+    "u8": np.dtype(np.uint8),
+    "u32": np.dtype(np.uint32),
     **STRUCTS,
 }
 
@@ -35,24 +39,28 @@ class Kernel:
     Without `all_ops` it lacks the instructions from `Op.CLAMP` on, and so needs fewer registers and compiles sooner.
     """
 
+    types = _TYPES
+
     def __init__(self, name: str, text: str | None = None, all_ops: bool = False) -> None:
-        self.name = name
+        self.name = self.file = name
         self.all_ops = all_ops
         self._text = text
 
     @cached_property
     def source(self) -> str:
         """One translation unit. Headers are pasted in, because CuPy's cache does not notice edits to them."""
-        text = self._text or (_FOLDER / f"{self.name}.cu").read_text()
-        body = _paste_includes(text, set()).replace("ASSERT_TABLE_LAYOUT;", _layout_assertions())
-        return f"constexpr bool ALL_OPS = {int(self.all_ops)};\n{_prelude()}{body}"
+        return self._finished(_paste_includes(self._text or (_FOLDER / f"{self.file}.cu").read_text(), set()))
+
+    def _finished(self, body: str) -> str:
+        constants = f"ALL_OPS = {int(self.all_ops)}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS}"
+        return _prelude(constants, ENUMS) + body.replace("ASSERT_TABLE_LAYOUT;", _layout_assertions(STRUCTS))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        declaration = re.search(rf"__global__[^;{{]*?\b{self.name}\(([^)]*)\)", self.source)
-        assert declaration is not None, f"{self.name}.cu declares no kernel of that name"
-        words = [re.sub(r"\b(const|__restrict__)\b", "", text) for text in declaration[1].split(",")]
-        return [Parameter(w.split()[-1], _TYPES[w.replace("*", " ").split()[0]], "*" in w) for w in words]
+        declaration = re.search(rf"(?:__global__[^;{{]*?\b|KERNEL ){self.name}\(([^)]*)\)", self.source)
+        assert declaration is not None, f"{self.file}.cu declares no kernel called {self.name}"
+        words = [re.sub(r"\b(const|__restrict__|BY_VALUE)\b", "", text) for text in declaration[1].split(",")]
+        return [Parameter(w.split()[-1], self.types[w.replace("*", " ").split()[0]], "*" in w) for w in words]
 
     def compile(self, gpu: Any) -> Any:
         return gpu.function(self.source, self.name, OPTIONS)
@@ -70,8 +78,25 @@ class Kernel:
         queue.launch(self.compile(queue.gpu), blocks, THREADS, arguments)
 
 
+class OpKernel(Kernel):
+    """One of the kernels in `file`.cu, with `real` for its type Real."""
+
+    def __init__(self, file: str, name: str, real: np.dtype) -> None:
+        super().__init__(name)
+        self.file, self.real = file, real
+        self.types = {**_TYPES, **op_structs(real), "Real": real}
+
+    def _finished(self, body: str) -> str:
+        prelude = _prelude(f"MOST_LEVELS = {MOST_LEVELS}, NMS_CHUNK = {NMS_CHUNK}", [Pool])
+        body = body.replace("ASSERT_OP_LAYOUT;", _layout_assertions(op_structs(self.real)))
+        return f"using Real = {'float' if self.real == np.float32 else 'double'};\n{prelude}{body}"
+
+
 def _mismatch(parameter: Parameter, argument: Any, gpu: Any) -> str | None:
     dtype = parameter.dtype
+    if not parameter.is_pointer and dtype.fields is not None:  # CuPy passes a NumPy array of one element by value.
+        is_struct = isinstance(argument, np.ndarray) and (argument.dtype, argument.size) == (dtype, 1)
+        return None if is_struct else "a NumPy array of one such struct"
     if not parameter.is_pointer:
         return None if isinstance(argument, np.generic) and argument.dtype == dtype else f"a NumPy {dtype} scalar"
     if not isinstance(argument, gpu.cupy.ndarray) or argument.device.id != gpu.index:
@@ -94,17 +119,17 @@ def _paste_includes(text: str, seen: set[str]) -> str:
     return re.sub(r'^#include "(.+)"$', paste, text, flags=re.MULTILINE)
 
 
-def _prelude() -> str:
-    lines = [f"constexpr int THREADS = {THREADS}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS};"]
-    for enum in ENUMS:
+def _prelude(constants: str, enums: Iterable[Any]) -> str:
+    lines = [f"[[maybe_unused]] constexpr int THREADS = {THREADS}, {constants};"]
+    for enum in enums:
         members = ", ".join(f"{member.name} = {member.value}" for member in enum)
         lines.append(f"enum class {enum.__name__} : int {{ {members} }};")
     return "\n".join(lines) + "\n"
 
 
-def _layout_assertions() -> str:
+def _layout_assertions(structs: dict[str, np.dtype]) -> str:
     sizes, offsets = [], []
-    for name, dtype in STRUCTS.items():
+    for name, dtype in structs.items():
         sizes.append(f'static_assert(sizeof({name}) == {dtype.itemsize}, "{name}");')
         for field, (member, offset, *_) in (dtype.fields or {}).items():
             sizes.append(f'static_assert(sizeof({name}::{field}) == {member.itemsize}, "{name}.{field}");')

@@ -1,12 +1,5 @@
 // One row of the stage table, and the way from an output index back to a source index.
-
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef long long i64;
-typedef unsigned long long u64;
-
-#define DEVICE __device__ __forceinline__
+#include "basics.cuh"
 
 // Output index i lies at origin + step * i on the canvas. The canvas has the coordinates of the resized image, of
 // which [low, high) is content and the rest is border.

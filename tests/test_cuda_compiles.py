@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuvision.backends import _cuda_ops
 from gpuvision.backends._cuda import KERNELS
 from gpuvision.raw_kernels import _kernel
 from gpuvision.raw_kernels._kernel import OPTIONS, THREADS, Kernel
@@ -31,17 +32,24 @@ def compile_log(source, architecture, options=OPTIONS):
     return log.decode()
 
 
+# The kernels of one file share their source.
+ALL = {f"{name}{'+' * all_ops}": kernel for (name, all_ops), kernel in KERNELS.items()}
+ALL |= {f"{kernel.file}-{real}": kernel for (_, real), kernel in _cuda_ops.KERNELS.items()}
+
+
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
-@pytest.mark.parametrize(("name", "all_ops"), KERNELS)
-def test_compiles_cleanly(name, all_ops, architecture):
-    log = compile_log(KERNELS[name, all_ops].source, architecture)
+@pytest.mark.parametrize("name", ALL)
+def test_compiles_cleanly(name, architecture):
+    log = compile_log(ALL[name].source, architecture)
     assert "warning" not in log.lower(), log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
-    assert int(re.search(r"Used (\d+) registers", log)[1]) * THREADS <= 65536
+    assert max(map(int, re.findall(r"Used (\d+) registers", log))) * THREADS <= 65536
 
 
 def test_every_source_file_is_a_kernel_in_use():
-    assert {path.stem for path in Path(_kernel.__file__).parent.glob("*.cu")} == {name for name, _ in KERNELS}
+    assert {path.stem for path in Path(_kernel.__file__).parent.glob("*.cu")} == {
+        kernel.file for kernel in ALL.values()
+    }
 
 
 def test_a_struct_that_drifts_from_the_table_does_not_compile():

@@ -248,7 +248,7 @@ def test_selfcheck_on_the_double_catches_planted_mistakes(machine, monkeypatch, 
     monkeypatch.setattr(
         _cvcuda, "_parameters", lambda op, *rest: change(correct(op, *rest)) if op.name == name else correct(op, *rest)
     )
-    for checks in ("_kernel_checks", "_decoder_checks"):
+    for checks in ("_kernel_checks", "_decoder_checks", "op_checks"):
         monkeypatch.setattr(_selfcheck, checks, lambda device: [])
     assert cli.main(["selfcheck"]) == 1 and f"FAIL  CV-CUDA {name}" in capsys.readouterr().out
 

@@ -10,7 +10,9 @@ import pytest
 
 from gpuvision import cli, io
 from gpuvision._codecs import _gpu_decoder
+from gpuvision.backends import _cuda_ops
 from gpuvision.backends._cuda import KERNELS
+from gpuvision.cli import _selfcheck
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue
 from gpuvision.plan import _sources
@@ -98,9 +100,10 @@ def sanitizer_environment():
 
 def test_kernels_under_the_sanitizers():
     selection = "(random_chains and (0 or 1 or 2)) or extreme_scales and bicubic or share_a_batch"
+    selection += " or not_sound or not_finite or several_chunks or nms_padded or test_multiscale"
     code = f"""
         import sys, pytest
-        files = ["tests/test_fusion.py", "tests/test_resize.py"]
+        files = ["tests/test_fusion.py", "tests/test_resize.py", "tests/test_nms.py", "tests/test_roi.py"]
         sys.exit(pytest.main(["-qsx", *files, "--backend=emulated", "-k", {selection!r}]))
     """
     assert " passed" in run_python(code, **sanitizer_environment()).stdout
@@ -169,6 +172,7 @@ def test_the_double_has_cupys_signatures():
     for name in names.split():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
+    assert all(hasattr(cupy, name) for name in (*cupy_double.LIKE_NUMPYS, "ascontiguousarray"))
     assert "memptr" in cupy.ndarray.__doc__ and "strides" in cupy.ndarray.__doc__
     for name in (
         "Event.done",
@@ -228,11 +232,15 @@ def test_cupy_arrays_are_worked_on_in_the_current_stream(machine):
 
 def test_selfcheck_runs_every_kernel_and_passes(machine, capsys):
     assert cli.main(["selfcheck"]) == 0, capsys.readouterr().out
-    assert {source for source, _ in Gpu.get(0)._functions} == {kernel.source for kernel in KERNELS.values()}
+    kernels = [*KERNELS.values(), *_cuda_ops.KERNELS.values()]
+    assert {source for source, _ in Gpu.get(0)._functions} == {kernel.source for kernel in kernels}
+    assert {kernel.name for kernel in kernels} <= set(machine.launches)
     assert machine.decodes
 
 
 def test_selfcheck_fails_on_a_wrong_kernel(machine, monkeypatch, capsys):
+    for checks in ("op_checks", "_decoder_checks", "_cvcuda_checks"):
+        monkeypatch.setattr(_selfcheck, checks, lambda device: [])
     plant(monkeypatch, "move", "return value;", "return value + 1;")
     assert cli.main(["selfcheck"]) == 1
     assert "FAIL  64-bit integers" in capsys.readouterr().out

@@ -10,7 +10,7 @@ import pytest
 from examples.photos import Photos
 from gpuvision.interop import convert
 
-from .support import ROOT, assert_close, jpeg, require
+from .support import ROOT, assert_close, encode, jpeg, require
 
 FRAMEWORKS = ["torch", "jax", "tensorflow"]
 
@@ -29,6 +29,25 @@ def test_the_three_frameworks_get_identical_pixels():
         for images, their_labels in others:
             assert_close(images, np.moveaxis(chw, 1, -1))
             assert their_labels.tolist() == labels.tolist()
+
+
+def test_serving_detection():
+    require("torch")
+    from examples.serve_detection import detect
+
+    scenes = [
+        ((640, 400), [[60, 100, 188, 228], [400, 300, 464, 364]]),
+        ((100, 160), [[20, 90, 52, 122]]),
+        ((50, 50), []),
+    ]
+    files = []
+    for size, squares in scenes:
+        image = PIL.Image.new("RGB", size, (40, 90, 60))
+        for square in squares:
+            image.paste((255, 0, 0), square)
+        files.append(encode(image, quality=95))
+    for objects, (_, squares) in zip(detect(files), scenes, strict=True):
+        np.testing.assert_allclose(sorted(each["box"] for each in objects), squares, atol=2.1)
 
 
 def test_demo(tmp_path):

@@ -220,3 +220,10 @@ def test_explain():
         "flip",
     ):
         assert part in text
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect"])
+def test_a_fill_over_another_border_in_one_channel(backend, mode):
+    image, steps = noise(9, 7, 1), [(F.pad, 3, None, mode), (F.pad, 2, 68)]
+    expected = np.pad(np.pad(image[..., 0], 3, mode), 2, constant_values=68)
+    assert_close(backend.run(Steps(steps), image)[..., 0], expected)

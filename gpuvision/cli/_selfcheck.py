@@ -17,6 +17,7 @@ from .._errors import DeviceCopyWarning
 from ..interop import convert
 from ..interop._gpu import HOST, Gpu
 from ..transforms import v2
+from ._op_checks import op_checks
 
 # A check gives each element's distance from what it should be, and the largest distance allowed.
 Check = tuple[str, Callable[[], np.ndarray], float]
@@ -41,7 +42,7 @@ def _run(options: argparse.Namespace) -> int:
         return 2
     device = f"cuda:{index}"
     print(f"{device}: {Gpu.get(index).name}")
-    checks = list(_kernel_checks(device))
+    checks = [*_kernel_checks(device), *op_checks(index)]
     if _nvimgcodec.library() is None:
         print("nvImageCodec is not installed, so decoding is not checked")
     else:

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -17,8 +18,9 @@ FLAGS += ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=a
 
 @cache
 def build(source, name):
-    text = f"{RUNTIME.read_text()}\n{source.replace('#include <cuda_fp16.h>', '')}\nEXPORT_KERNEL({name})\n"
-    library = CACHE / f"{name}-{hashlib.sha256(repr((text, FLAGS)).encode()).hexdigest()[:16]}.so"
+    exports = " ".join(f"EXPORT_KERNEL({each})" for each in re.findall(r"^KERNEL (\w+)", source, re.M) or [name])
+    text = f"{RUNTIME.read_text()}\n{source.replace('#include <cuda_fp16.h>', '')}\n{exports}\n"
+    library = CACHE / f"{hashlib.sha256(repr((text, FLAGS)).encode()).hexdigest()[:16]}.so"
     if not library.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = library.with_suffix(f".{os.getpid()}.tmp")
@@ -27,6 +29,6 @@ def build(source, name):
         result = subprocess.run(command, input=text, text=True, capture_output=True)
         assert result.returncode == 0, result.stderr
         partial.replace(library)
-    launch = ctypes.PyDLL(str(library)).launch_kernel  # PyDLL keeps the GIL, and the fibers are global.
+    launch = ctypes.PyDLL(str(library))[f"launch_{name}"]  # PyDLL keeps the GIL, and the fibers are global.
     launch.restype = ctypes.c_char_p
     return launch

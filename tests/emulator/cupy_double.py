@@ -160,11 +160,11 @@ class ndarray:
         return [machine.current.history_at(self.data.ptr)] if self.size else []
 
     def _viewing(self, view):
-        pointer = MemoryPointer(self.data.mem, view.ctypes.data - self.data.mem.ptr)
+        pointer = MemoryPointer(self.data.mem, view.ctypes.data - self.data.mem.ptr if view.size else 0)
         return ndarray(view.shape, view.dtype, pointer, view.strides)
 
     def __getitem__(self, index):
-        return self._viewing(self.host[index])
+        return self._viewing(self.host[(*index, ...) if type(index) is tuple and ... not in index else index])
 
     def __len__(self):
         return self.shape[0]
@@ -178,7 +178,17 @@ class ndarray:
     def transpose(self, *axes):
         return self._viewing(self.host.transpose(*axes))
 
+    def reshape(self, *shape, order="C"):
+        reshaped = self.host.reshape(*shape) if self.flags.c_contiguous else self.copy().reshape(*shape)
+        return reshaped if isinstance(reshaped, ndarray) else self._viewing(reshaped)
+
+    def __setitem__(self, index, values):
+        machine.current.access(get_current_stream().timeline, getattr(values, "histories", ()), self.histories)
+        self.host[index] = getattr(values, "host", values)
+
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
+        if not copy and self.dtype == dtype:
+            return self
         result = ndarray(self.shape, dtype)
         machine.current.access(get_current_stream().timeline, self.histories, result.histories)
         result.host[...] = self.host
@@ -220,10 +230,81 @@ def empty(shape, dtype=float, order="C"):
     return ndarray(shape, dtype)
 
 
+def _computed_by(function):
+    """A kernel of CuPy's own. It takes device arrays and numbers, and NumPy does its work."""
+
+    def call(*arguments, **options):
+        reads = []
+
+        def on_host(value):
+            assert not isinstance(value, np.ndarray), "CuPy refuses host arrays"
+            reads.extend(getattr(value, "histories", ()))
+            return [on_host(each) for each in value] if isinstance(value, list) else getattr(value, "host", value)
+
+        values = np.asarray(function(*map(on_host, arguments), **options))
+        result = ndarray(values.shape, values.dtype)
+        machine.current.access(get_current_stream().timeline, reads, result.histories)
+        result.host[...] = values
+        return result
+
+    return call
+
+
+LIKE_NUMPYS = [
+    "amax",
+    "any",
+    "arange",
+    "arctan",
+    "arctan2",
+    "clip",
+    "concatenate",
+    "cos",
+    "exp",
+    "flatnonzero",
+    "log",
+    "matmul",
+    "maximum",
+    "minimum",
+    "round",
+    "sin",
+    "sqrt",
+    "stack",
+    "take_along_axis",
+    "where",
+    "zeros_like",
+]
+globals().update({name: _computed_by(getattr(np, name)) for name in LIKE_NUMPYS})
+for _name in [
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "truediv",
+    "rtruediv",
+    "pow",
+    "neg",
+    "and",
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "eq",
+    "ne",
+]:
+    setattr(ndarray, f"__{_name}__", _computed_by(getattr(np.ndarray, f"__{_name}__")))
+
+
+def ascontiguousarray(a, dtype=None):
+    return a if a.flags.c_contiguous else a.copy()
+
+
 def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
     interface = getattr(a, "__cuda_array_interface__", None)
     if interface is not None:
-        machine.current.wait_on_host(stream_with_handle(interface.get("stream")).timeline.clock)
+        if interface["version"] > 2:  # Earlier versions name no stream, and order nothing.
+            machine.current.wait_on_host(stream_with_handle(interface.get("stream")).timeline.clock)
         pointer = MemoryPointer(UnownedMemory(interface["data"][0], 0, a), 0)
         return ndarray(interface["shape"], interface["typestr"], pointer, interface.get("strides"))
     result = ndarray(a.shape, a.dtype)
@@ -289,6 +370,9 @@ class RawKernel:
                 (reads if "const" in parameter else writes).update(argument.histories)
                 if "Row*" in parameter:
                     writes.update(map(machine.current.history_at, argument.host.view(ROW)["target"].tolist()))
+            elif isinstance(argument, np.ndarray) and parameter.split()[-1].startswith("out"):
+                tensors = argument["level"] if "level" in argument.dtype.names else argument
+                writes.update(machine.current.history_at(address) for address in tensors["address"].flat if address)
         return reads, writes
 
 

@@ -100,6 +100,7 @@ def _torch(torch):
 
 def _jax(jax):
     class JaxArray(Tensor):
+        dtype = property(lambda self: self.array.dtype)
         sharding = SimpleNamespace(device_set=[SimpleNamespace(platform="gpu")])
 
     dlpack = Overlay(jax.dlpack, from_dlpack=_import_on_own_stream(JaxArray))

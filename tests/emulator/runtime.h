@@ -12,6 +12,7 @@
 
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #ifdef __SANITIZE_ADDRESS__
@@ -159,7 +160,7 @@ const char* launch(void (*kernel)(Parameters...), int blocks, int threads, int r
 }  // namespace emulator
 
 #define EXPORT_KERNEL(name)                                                                                       \
-    extern "C" const char* launch_kernel(int blocks, int threads, int reverse, void** arguments, const int* sizes, \
+    extern "C" const char* launch_##name(int blocks, int threads, int reverse, void** arguments, const int* sizes, \
                                          int count, emulator::Region* live, int live_count) {                     \
         return emulator::launch(name, blocks, threads, reverse, arguments, sizes, count, live, live_count);       \
     }
@@ -194,8 +195,9 @@ template <typename T> T __ldg(const T* at) {
     return *at;
 }
 
-using std::max;
-using std::min;
+using std::ceil, std::exp, std::fabs, std::floor, std::fma, std::fmax, std::fmin, std::round, std::sqrt, std::trunc;
+using std::max, std::min;
+inline int __popc(unsigned v) { return __builtin_popcount(v); }
 using __half = _Float16;
 inline int __float_as_int(float v) { return emulator::bits<int>(v); }
 inline unsigned __float_as_uint(float v) { return emulator::bits<unsigned>(v); }

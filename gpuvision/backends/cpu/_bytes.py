@@ -4,7 +4,7 @@ import math
 import struct
 from functools import lru_cache
 
-from ...raw_kernels._table import Op
+from ...raw_kernels._table import Border, Op
 from ._intrinsics import address_of, pointer, row_at
 from ._jit import kernel
 from ._scalars import uint8
@@ -29,9 +29,9 @@ def as_bit_operations(program: bytes) -> tuple[int, int] | None:
     return None
 
 
-def as_fill(program: bytes) -> bytes | None:
+def as_fill(program: bytes, border: int) -> bytes | None:
     """The program of `move` for one channel of one byte, if all that this one does is pad."""
-    if len(program) != _PAD.size:
+    if len(program) != _PAD.size or border != Border.CONSTANT:  # A fill can lie over another kind of border.
         return None if program else b""
     op, count, *_, fill = _PAD.unpack(program)
     return struct.pack("=q", int(fill)) if (op, count) == (Op.FILL_OUTSIDE, 5) else None

@@ -2,23 +2,24 @@
 
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 
-from ...raw_kernels import _table
+from ...raw_kernels import _op_arguments, _table
 
 # No fastmath: it would contract and reorder, and the bits would depend on what was fused.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
-def _sources_digest() -> str:
-    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(_table.__file__)]
+@cache
+def _sources_digest(folder: Path) -> str:
+    """Of the folder's files and all that they draw on."""
+    tables = Path(_table.__file__), Path(_op_arguments.__file__)
+    paths = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py"), *tables})
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):08x}"
-
-
-_DIGEST = _sources_digest()
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -31,10 +32,23 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 
+def slicer(function: Callable[..., Any]) -> Any:
+    """A helper that returns part of an array, which Numba allows here only once it has pasted the helper in."""
+    return numba.njit(function, inline="always", **_OPTIONS)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It is compiled on first use and cached on disk."""
     return _cached(
         lambda cache: numba.njit(function, nogil=True, cache=cache, no_cfunc_wrapper=True, **_OPTIONS), function
+    )
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose sums may be reordered, so that they vectorise. It is not for pixels."""
+    options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
+    return _cached(
+        lambda cache: numba.njit(function, nogil=True, cache=cache, no_cfunc_wrapper=True, **options), function
     )
 
 
@@ -46,7 +60,7 @@ def routine(function: Callable[..., int]) -> Any:
 
 def _cached(build: Callable[[bool], Any], function: Callable[..., Any]) -> Any:
     # Numba names the cache after the function and checks only that function's file, missing edits to its helpers.
-    function.__qualname__ = f"{function.__name__}_{_DIGEST}"
+    function.__qualname__ = f"{function.__name__}_{_sources_digest(Path(function.__code__.co_filename).parent)}"
     try:
         return build(True)
     except (RuntimeError, OSError):  # Neither the package's folder nor the user's cache folder is writable.

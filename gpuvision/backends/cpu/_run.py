@@ -95,7 +95,9 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
     )
     if stage.exact:
         done = move(row, program)
-    elif is_byte_plane and not (stage.blends or stage.statistic) and (fill := as_fill(program)) is not None:
+    elif (
+        is_byte_plane and not (stage.blends or stage.statistic) and (fill := as_fill(program, stage.border)) is not None
+    ):
         done = move(row, fill)
     elif stage.blends and stage.footprint is None and height and width:
         resample, size = (resample_bytes, 1) if stage.source_dtype == UINT8 else (resample_floats, 4)

@@ -1,0 +1,1 @@
+"""The detection ops on the CPU, as Numba kernels."""

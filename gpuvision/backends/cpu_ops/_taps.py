@@ -1,0 +1,137 @@
+"""Which pixels each bin of each box pools along each axis, and with what weights. roi.cu walks the same taps."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...raw_kernels._op_arguments import Pool, Pooling
+from ..cpu._jit import helper, kernel
+from ._overlap import HALF, ONE, ZERO, larger, smaller, within
+
+_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)
+
+
+class Taps(NamedTuple):
+    """List k is `spans[k]` of `indices` and `weights`. Each box has a list for each row of bins, then each column."""
+
+    spans: np.ndarray
+    indices: np.ndarray
+    weights: np.ndarray
+
+
+class Group(NamedTuple):
+    """The boxes on one image of one level, and the (top, left, bottom, right) that holds their taps."""
+
+    level: int
+    image: int
+    members: np.ndarray
+    window: tuple[int, ...]
+
+
+def find_taps(
+    shapes: Sequence[Sequence[int]], boxes: np.ndarray, pooling: Pooling, bins: tuple[int, int]
+) -> tuple[Taps, list[Group]]:
+    """A box that is not sound, or has no taps, is in no group."""
+    real, count = boxes.dtype, len(boxes)
+    homes, spans = np.empty((count, 6), np.int64), np.empty((count, sum(bins), 2), np.int64)
+    levels = np.array(shapes, np.int64), np.array(pooling.scales, real), np.array(pooling.least_areas, real)
+    room = _list_taps(boxes, *levels, pooling[:3], bins, homes, spans, np.empty(0, np.int64), np.empty(0, real))
+    taps = Taps(spans, np.empty(room + 1, np.int64), np.empty(room + 1, real))
+    _list_taps(boxes, *levels, pooling[:3], bins, homes, *taps)
+
+    sound = np.flatnonzero((homes[:, 4] > homes[:, 2]) & (homes[:, 5] > homes[:, 3]))
+    # Going down the image keeps its rows in cache.
+    order = sound[np.lexsort((homes[sound, 2], homes[sound, 1], homes[sound, 0]))]
+    groups = []
+    for members in np.split(order, np.flatnonzero(np.diff(homes[order, :2], axis=0).any(1)) + 1) if len(order) else ():
+        own = homes[members]
+        groups.append(
+            Group(int(own[0, 0]), int(own[0, 1]), members, (*own[:, 2:4].min(0).tolist(), *own[:, 4:].max(0).tolist()))
+        )
+    return taps, groups
+
+
+@helper
+def _rounded(value: Any) -> Any:
+    """Halves go away from zero."""
+    whole = np.trunc(value)
+    return whole + np.trunc((value - whole) / HALF)
+
+
+@helper
+def _list_side(low: Any, high: Any, size: int, settings: Any, at: int, spans: Any, indices: Any, weights: Any) -> Any:
+    """Returns the next free place, and the range of the taps. With no `indices` it only finds the room needed."""
+    (kind, fixed, aligned), real = settings, type(low)
+    blends, bins, least, most = kind in (_ALIGN, _PS_ALIGN), real(len(spans)), size, 0
+    if blends:
+        shift = HALF if aligned else ZERO
+        start = low - shift
+        step = (high - shift - start if aligned else larger(high - start, ONE)) / bins
+    else:
+        start = _rounded(low)
+        step = larger(_rounded(high) - start + (ONE if kind == _MAX else ZERO), ONE) / bins
+    samples, longest = real(fixed) if fixed else np.ceil(step), real(2 * size + 8)
+    for b in range(len(spans)):
+        base, first, count, spans[b, 0] = start + real(b) * step, real(0), samples, at
+        if not blends:
+            limit = real(size - (kind == _PS_MEAN))
+            first = within(np.floor(real(b) * step) + start, ZERO, limit)
+            count = within(np.ceil(real(b + 1) * step) + start, ZERO, limit) - first
+        elif not fixed and count > longest:  # Only those that can fall on the map.
+            first = larger(np.floor((-ONE - base) / (step / samples)) - ONE, ZERO)
+            count = smaller(count - first, longest)
+        weight, steps = ONE / (samples if blends else count), int(larger(count, ZERO))
+        for k in range(steps if len(indices) else 0):
+            place = base + (first + real(k) + HALF) * step / samples if blends else first + real(k)
+            if -1 <= place <= size:
+                place = within(place, ZERO, real(size - 1))
+                rest = place - np.floor(place)
+                for index in range(int(place), int(place) + 1 + (rest > 0)):
+                    own = at - 1 if at > spans[b, 0] and indices[at - 1] == index else at
+                    own = at - 2 if at - 1 > spans[b, 0] and indices[at - 2] == index else own
+                    if own == at:
+                        indices[at], weights[at] = index, 0
+                        at += 1
+                    weights[own] += (rest if index > place else ONE - rest) * weight
+                    least, most = min(least, index), max(most, index + 1)
+        at += 0 if len(indices) else 2 * steps
+        spans[b, 1] = at
+    return at, least, most
+
+
+@kernel
+def _list_taps(
+    boxes: Any,
+    shapes: Any,
+    scales: Any,
+    least_areas: Any,
+    settings: Any,
+    bins: Any,
+    homes: Any,
+    spans: Any,
+    indices: Any,
+    weights: Any,
+) -> int:
+    """A box's home is its level, its image and the window of its taps."""
+    at = 0
+    for k in range(len(boxes)):
+        image, left, top, right, bottom = boxes[k, 0], boxes[k, 1], boxes[k, 2], boxes[k, 3], boxes[k, 4]
+        level, home = 0, homes[k]
+        while level + 1 < len(scales) and (right - left) * (bottom - top) >= least_areas[level + 1]:
+            level += 1
+        scale, height, width = scales[level], shapes[level, 2], shapes[level, 3]
+        for field in range(6):
+            home[field] = 0
+        if (
+            0 <= image < shapes[level, 0]
+            and (abs(left) + abs(top) + abs(right) + abs(bottom)) * scale < 1e30
+            and height
+            and width
+        ):
+            home[0], home[1], rows, columns = level, int(image), spans[k, : bins[0]], spans[k, bins[0] :]
+            at, home[2], home[4] = _list_side(top * scale, bottom * scale, height, settings, at, rows, indices, weights)
+            at, home[3], home[5] = _list_side(
+                left * scale, right * scale, width, settings, at, columns, indices, weights
+            )
+    return at

@@ -1,0 +1,211 @@
+"""Pooling boxes from feature maps."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
+from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
+from ._library import library_of
+from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
+
+_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)
+_MOST_SAMPLES = 1024
+_LONGEST_SIDE = 2**24  # Beyond it float32 cannot name every pixel.
+
+# The inputs are the boxes and then the maps. After these options come each level's scale, then its least area.
+_KIND, _SAMPLES, _ALIGNED, _ROWS, _COLUMNS, _CHANNELS_LAST, _DETERMINISTIC, _LEVELS = range(8)
+
+
+def _results(shapes: Sequence[Shape], options: Options) -> list[tuple[Shape, bool]]:
+    (boxes, first, *_), last = shapes, options[_CHANNELS_LAST]
+    expect_shape("input", first, laid_out("NCHW", last))
+    expect_shape("boxes", boxes, ("K", 5), "input", first)
+    (images, channels, _, _), rows, columns = planar_shape(first, last), int(options[_ROWS]), int(options[_COLUMNS])
+    for shape in shapes[2:]:
+        expect_shape("a later level", shape, laid_out((images, channels, "H", "W"), last), "the first", first)
+    if options[_KIND] >= _PS_ALIGN and channels is not None:
+        if channels % (rows * columns):
+            raise ValueError(
+                f"input of shape {tuple(first)} needs a multiple of {rows * columns} channels for {rows}x{columns} bins"
+            )
+        channels //= rows * columns
+    return [(laid_out((boxes[0], channels, rows, columns), last), False)]
+
+
+def _arguments(inputs: Sequence[Any], pooled: Any, options: Options) -> tuple[Any, ...]:
+    maps, levels = [planar(each, options[_CHANNELS_LAST]) for each in inputs[1:]], tuple(options[_LEVELS:])
+    if max(max(each.shape) for each in maps) > _LONGEST_SIDE or max(len(pooled), math.prod(pooled.shape[1:])) >= 2**31:
+        raise ValueError(f"a map's sizes go up to {_LONGEST_SIDE}, and the boxes and each one's values up to 2^31")
+    kind, samples, aligned = map(int, options[:_ROWS])
+    pooling = Pooling(kind, samples, aligned, levels[: len(maps)], levels[len(maps) :])
+    return maps, inputs[0], pooling, planar(pooled, options[_CHANNELS_LAST])
+
+
+def _run(place: Workplace, results: Sequence[Any], inputs: Sequence[Any], options: Options) -> None:
+    place.kernels().pool(*_arguments(inputs, results[0], options))
+
+
+def _run_gradient(place: Workplace, results: Sequence[Any], inputs: Sequence[Any], options: Options) -> None:
+    gradients = [planar(each, options[_CHANNELS_LAST]) for each in results]
+    place.kernels(options[_DETERMINISTIC]).pool_gradient(*_arguments(inputs[1:], inputs[0], options), gradients)
+
+
+_GRADIENT = Primitive("roi_pooling_backward", lambda shapes, _: [(shape, False) for shape in shapes[2:]], _run_gradient)
+_POOLING = define(Primitive("roi_pooling", _results, _run, _GRADIENT, constants=1))
+
+
+def _pool(
+    kind: int,
+    maps: Sequence[Any],
+    boxes: Any,
+    output_size: Any,
+    scales: Sequence[float],
+    layout: str,
+    deterministic: bool,
+    samples: int = 0,
+    aligned: bool = False,
+    least_areas: Sequence[float] = (0.0,),
+) -> Any:
+    if not all(0 < scale < math.inf for scale in scales) or samples > _MOST_SAMPLES:
+        raise ValueError(
+            f"a scale must be positive, and sampling_ratio at most {_MOST_SAMPLES}; got {scales} and {samples}"
+        )
+    is_list = isinstance(boxes, (list, tuple))
+    xp, *arrays = library_of(*maps, *(boxes if is_list else [boxes]))
+    given, maps = arrays[0], xp.reals(*arrays[: len(maps)])
+    if not xp.is_float(given):
+        raise TypeError(f"input must be floats, got {xp.dtype(given)}; cast it first")
+    lists = [xp.constant(xp.cast(each, xp.dtype(maps[0]))) for each in arrays[len(maps) :]]
+    if is_list:
+        if len(given.shape) == 4 and (not lists or (given.shape[0] is not None and len(lists) > given.shape[0])):
+            raise ValueError(
+                f"got {len(lists)} lists of boxes for an input of shape {tuple(given.shape)}; give one for each image"
+            )
+        for each in lists:
+            expect_shape("each entry of boxes", tuple(each.shape), ("L", 4), "input", given.shape)
+        lists = [xp.concatenate([xp.concatenate([xp.zeros_like(b[:, :1]) + k, b], 1) for k, b in enumerate(lists)], 0)]
+    options = (
+        kind,
+        max(samples, 0),
+        aligned,
+        *pair(output_size, "output_size", 1),
+        is_channels_last(layout),
+        deterministic,
+    )
+    return xp.cast_like(
+        xp.apply(_POOLING, [*lists, *maps], [float(n) for n in (*options, *scales, *least_areas)])[0], given
+    )
+
+
+def roi_align(
+    input: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    layout: str = "CHW",
+    deterministic: bool = False,
+) -> Any:
+    """Mask R-CNN's pooling: the mean of bilinear samples in each bin of each box, as (K, C, height, width).
+
+    A box that is not finite, or whose image is not in the batch, gives zeros. The gradient is for `input` alone.
+
+    Args:
+        input: (N, C, H, W).
+        boxes: (K, 5), an image's index and then XYXY; or a list of (L, 4), one for each image.
+        output_size: the bins, one number or (height, width).
+        spatial_scale: from the boxes' units to the input's.
+        sampling_ratio: the samples along each side of a bin, or -1 for one per pixel.
+        aligned: whether pixel centres are at halves, as they should be. The default keeps old models working.
+        layout: "HWC" puts the channels last, in the input and in the result.
+        deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU and always so
+            on the CPU. `torch.use_deterministic_algorithms` also asks for it.
+    """
+    return _pool(_ALIGN, [input], boxes, output_size, [spatial_scale], layout, deterministic, sampling_ratio, aligned)
+
+
+def roi_pool(
+    input: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    *,
+    layout: str = "CHW",
+    deterministic: bool = False,
+) -> Any:
+    """Fast R-CNN's pooling: the largest value in each bin of whole pixels. The arguments are `roi_align`'s."""
+    return _pool(_MAX, [input], boxes, output_size, [spatial_scale], layout, deterministic)
+
+
+def ps_roi_align(
+    input: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    *,
+    layout: str = "CHW",
+    deterministic: bool = False,
+) -> Any:
+    """An aligned `roi_align` in which each bin has channels of its own, so the result has C / bins of them."""
+    return _pool(_PS_ALIGN, [input], boxes, output_size, [spatial_scale], layout, deterministic, sampling_ratio, True)
+
+
+def ps_roi_pool(
+    input: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    *,
+    layout: str = "CHW",
+    deterministic: bool = False,
+) -> Any:
+    """R-FCN's pooling: the mean of each bin of whole pixels, on channels of its own.
+
+    The arguments are `roi_align`'s.
+    """
+    return _pool(_PS_MEAN, [input], boxes, output_size, [spatial_scale], layout, deterministic)
+
+
+def scales_of(maps: Sequence[Any], image_shapes: Sequence[Sequence[int]], layout: str) -> list[float]:
+    """The powers of two nearest to each map's height over the tallest image's."""
+    if not image_shapes:
+        raise ValueError("give spatial_scales, or image_shapes with each image's (height, width)")
+    height, axis = max([shape[0] for shape in image_shapes]), 1 if is_channels_last(layout) else 2
+    return [2.0 ** round(math.log2(each.shape[axis] / height)) for each in maps]
+
+
+def multiscale_roi_align(
+    features: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scales: Sequence[float] | None = None,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    image_shapes: Sequence[Sequence[int]] = (),
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+    layout: str = "CHW",
+    deterministic: bool = False,
+) -> Any:
+    """`roi_align` from a feature pyramid, each box from the level that suits its area, in one launch.
+
+    Args:
+        features: a list or dict of up to 8 maps, the finest first.
+        spatial_scales: one for each map; by default worked out from `image_shapes`, each image's (height, width).
+        canonical_scale, canonical_level: a square of that side goes to the map whose scale is 2^-level, and each
+            doubling goes one level on.
+    """
+    maps = list(features.values() if isinstance(features, Mapping) else features)
+    scales = scales_of(maps, image_shapes, layout) if spatial_scales is None else [float(s) for s in spatial_scales]
+    if not 0 < len(maps) == len(scales) <= MOST_LEVELS or scales != sorted(scales, reverse=True) or scales[-1] <= 0:
+        raise ValueError(
+            f"give 1 to {MOST_LEVELS} maps, the finest first, and a scale for each; got {len(maps)} and {scales}"
+        )
+    # The slack keeps a box of exactly the canonical size on its level, whatever the rounding.
+    areas = [(canonical_scale * 2.0 ** (-canonical_level - 1e-6) / scale) ** 2 for scale in scales]
+    return _pool(_ALIGN, maps, boxes, output_size, scales, layout, deterministic, sampling_ratio, aligned, areas)
