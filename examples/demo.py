@@ -12,10 +12,10 @@ from PIL import Image
 
 import gpuvision as gv
 from gpuvision import _made_up, io
+from gpuvision.data._folders import find_files
 from gpuvision.transforms import v2
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp"}
 BATCH, MOST_FILES, SECONDS = 128, 1024, 3
 
 train = v2.Compose(
@@ -26,25 +26,22 @@ train = v2.Compose(
 def find_images(folder: Path | None) -> list[io.EncodedImage]:
     if folder is None:
         return [io.EncodedImage(data) for data in _made_up.jpegs(BATCH)]
-    paths = sorted(p for p in folder.rglob("*") if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
-    good: list[io.EncodedImage] = []
-    for start in range(0, min(len(paths), MOST_FILES), BATCH):
-        images = [io.EncodedImage(path) for path in paths[start : start + BATCH]]
-        errors = train.batch(images, on_error="skip").errors
-        for error in errors:
-            print(f"skipping {error}")
-        good += [image for i, image in enumerate(images) if i not in {error.index for error in errors}]
-    if not good:
+    paths = find_files(str(folder))[:MOST_FILES] if folder.is_dir() else []
+    loader = gv.data.Loader(paths, train, BATCH, on_error="skip")
+    for _ in loader:  # It warns of each bad file.
+        pass
+    bad = {getattr(error, "path", None) for error in loader.skipped}
+    if len(bad) == len(paths):
         raise SystemExit(f"found no readable images in {folder}")
-    return good
+    return [io.EncodedImage(path) for path in paths if path not in bad]
 
 
 def images_per_second(images: list[io.EncodedImage]) -> float:
     done, start = 0, time.perf_counter()
-    while time.perf_counter() - start < SECONDS:
-        for first in range(0, len(images), BATCH):
-            batch = train.batch(images[first : first + BATCH], layout="CHW")
-            done += len(batch)
+    for batch in gv.data.Loader(images, train, BATCH, shuffle=True, layout="CHW").repeat():
+        done += len(batch)
+        if time.perf_counter() - start > SECONDS:
+            break
     gv.interop.convert(batch[0, 0], "numpy")  # A GPU is still working until something is read back.
     return done / (time.perf_counter() - start)
 

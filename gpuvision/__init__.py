@@ -5,6 +5,8 @@ import typing as _typing
 
 from ._engines import get_engine, set_engine
 from ._errors import DecodeError, DeviceCopyWarning
+from ._limits import get_limits, set_limits
+from ._memory import empty_cache
 from ._random import manual_seed, rng
 from ._threads import get_num_threads, set_num_threads
 
@@ -16,7 +18,9 @@ __all__ = [
     "DecodeError",
     "DeviceCopyWarning",
     "data",
+    "empty_cache",
     "get_engine",
+    "get_limits",
     "get_num_threads",
     "interop",
     "io",
@@ -25,6 +29,7 @@ __all__ = [
     "recipes",
     "rng",
     "set_engine",
+    "set_limits",
     "set_num_threads",
     "transforms",
     "tv_tensors",

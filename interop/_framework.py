@@ -86,6 +86,14 @@ class Framework:
         """The stream on which to work for this library's arrays."""
         return gpu.own_queue
 
+    def working_on(self, queue: Queue) -> Any:
+        """A context in which this library works on `queue`, which is active."""
+        raise NotImplementedError
+
+    def adopt(self, array: Any, gpu: Gpu) -> Any:
+        """`array`, made on another stream, such that its memory is not reused while this one may read it."""
+        return gpu.lend(array) if array.size else array
+
     def view(self, array: Any) -> View:
         device = self.device_of(array)
         if device == HOST:

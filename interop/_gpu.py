@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -97,6 +98,24 @@ def current_gpu() -> int:
     return int(Driver.load().cuda.runtime.getDevice())
 
 
+class HighWater:
+    """Tells when memory that was needed once, for something huge, has long been idle."""
+
+    LEAST_BYTES = 1 << 28
+
+    def __init__(self, patience: int) -> None:
+        self.patience, self.peak, self.idle = patience, 0, 0
+
+    def has_ebbed(self, size: int) -> bool:
+        """Given each size that is asked for."""
+        self.peak = max(self.peak, size)
+        self.idle = self.idle + 1 if self.peak >= self.LEAST_BYTES and 4 * size < self.peak else 0
+        if self.idle < self.patience:
+            return False
+        self.peak, self.idle = size, 0
+        return True
+
+
 class Gpu:
     """One GPU: its compiled kernels, our own stream on it, and the memory that must outlive queued work."""
 
@@ -120,10 +139,21 @@ class Gpu:
         self._lock = threading.Lock()
         self._held: list[tuple[Any, object]] = []
         self._quarantine: deque[Any] = deque()
+        self.high_water = HighWater(patience=256)
 
     @property
     def name(self) -> str:
         return str(self.cupy.cuda.runtime.getDeviceProperties(self.index)["name"].decode())
+
+    @cached_property
+    def side_queue(self) -> Queue:
+        """Where loaders work ahead of their consumers. It lasts, since allocators keep their blocks by stream."""
+        return self.new_queue()
+
+    def free_unused_blocks(self) -> None:
+        with self.cupy.cuda.Device(self.index):
+            self.cupy.get_default_memory_pool().free_all_blocks()
+            self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def new_queue(self) -> Queue:
         with self.cupy.cuda.Device(self.index):
@@ -196,6 +226,8 @@ class Queue:
             yield
 
     def empty(self, shape: Sequence[int], dtype: Any = np.uint8) -> Any:
+        if self.gpu.high_water.has_ebbed(math.prod(shape) * np.dtype(dtype).itemsize):
+            self.gpu.free_unused_blocks()
         try:
             return self.gpu.cupy.empty(shape, dtype)
         except MemoryError:

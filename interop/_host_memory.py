@@ -49,6 +49,10 @@ def _large_block(size: int) -> np.ndarray:
     return np.asarray(_Loan(block if block is not None and block.size == size else np.empty(size, np.uint8)))
 
 
+def drop_spare() -> None:
+    _spare.clear()
+
+
 def address_of(array: np.ndarray) -> int:
     try:
         return _addressof(_first_byte(array))  # type: ignore[arg-type]  # Several times faster, where it applies.

@@ -92,6 +92,14 @@ class _Torch(Framework):
     def queue(self, gpu: Gpu) -> Queue:
         return gpu.foreign_queue(torch.cuda.current_stream(gpu.index).cuda_stream)
 
+    def working_on(self, queue: Queue) -> Any:
+        return torch.cuda.stream(torch.cuda.ExternalStream(queue.handle, queue.gpu.index))
+
+    def adopt(self, array: Any, gpu: Gpu) -> Any:
+        if array.untyped_storage().resizable():  # The others are CuPy's memory, and already lent.
+            array.record_stream(torch.cuda.current_stream(gpu.index))
+        return array
+
     def view(self, array: Any) -> View:
         array = _readable(array)
         dtype, device = _numpy_dtype(array.dtype), self.device_of(array)

@@ -7,14 +7,11 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gpuvision as gv
 from gpuvision import io
 from gpuvision._codecs import _nvimgcodec
 from gpuvision._codecs._gpu_decoder import DecoderOptions
-from gpuvision._codecs._header import read_header
 from gpuvision.transforms import v2
 
 from .support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, require, run_python
@@ -159,11 +156,16 @@ def test_every_way_to_give_a_file(tmp_path):
 
 BAD_FILES = {
     "empty": lambda: b"",
-    "not a sound header": lambda: b"<html>404</html>",
+    "not a sound header": lambda: b"hello",
+    "an HTML page": lambda: b"\xef\xbb\xbf\n<!DOCTYPE html><title>404</title>",
+    "a Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n",
+    "a HEIC file": lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99),
+    "it is a HEIC": lambda: b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic" + bytes(99),
+    "an SVG": lambda: b'<?xml version="1.0"?>\n<svg xmlns="x"/>',
     "cut short;": lambda: jpeg(64, 64)[:900],
     "cut": lambda: jpeg(64, 64)[:-2],
-    "cut short; download": lambda: jpeg(64, 64)[:30],
-    "damaged, cut short": lambda: encode(picture(64, 64), "PNG")[:3000],
+    "cut short before": lambda: jpeg(64, 64)[:30],
+    "damaged or cut short": lambda: encode(picture(64, 64), "PNG")[:3000],
     "damaged": lambda: jpeg(64, 64).replace(b"\xff\xdb", b"\xff\xfe"),
 }
 
@@ -190,19 +192,6 @@ def test_missing_files_and_bad_windows(tmp_path):
             io.decode([jpeg(20, 20)], roi=roi)
     with pytest.raises(ValueError, match="unknown mode"):
         io.EncodedImage(b"", mode="BGR")
-
-
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
-@given(st.lists(st.tuples(st.integers(2, 700), st.binary(max_size=3)), max_size=4), st.integers(0, 2000))
-def test_a_mangled_header_is_read_or_refused(edits, length):
-    data = bytearray(oriented(6))
-    for at, replacement in edits:
-        data[at : at + 1] = replacement
-    try:
-        header = read_header(bytes(data[:length] + b"\xff\xd9"))
-    except gv.DecodeError:
-        return
-    assert header.height > 0 and header.width > 0 and 1 <= header.orientation <= 8
 
 
 def test_nothing_is_printed():

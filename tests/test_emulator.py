@@ -173,6 +173,7 @@ def test_the_double_has_cupys_signatures():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
     assert all(hasattr(cupy, name) for name in (*cupy_double.LIKE_NUMPYS, "ascontiguousarray"))
+    assert cupy.get_default_memory_pool().free_all_blocks and cupy.get_default_pinned_memory_pool().free_all_blocks
     assert "memptr" in cupy.ndarray.__doc__ and "strides" in cupy.ndarray.__doc__
     for name in (
         "Event.done",

@@ -54,7 +54,7 @@ def test_demo(tmp_path):
     (tmp_path / "good one.JPG").write_bytes(jpeg(60, 80))
     (tmp_path / "bad.jpg").write_bytes(b"")
     command = [sys.executable, "-m", "examples.demo", tmp_path, "--sheet", tmp_path / "sheet.png"]
-    output = subprocess.check_output(command, cwd=ROOT, text=True)
+    output = subprocess.check_output(command, cwd=ROOT, text=True, stderr=subprocess.STDOUT)
     assert all(part in output for part in ("bad.jpg", "back end: ", "images per second, on 1 files"))
     assert PIL.Image.open(tmp_path / "sheet.png").size == (6 * 224, 224)
 

@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from gpuvision import cli, io, recipes
-from gpuvision.cli import _preview
+from gpuvision.cli import _arguments
 
 from .support import assert_close, encode, jpeg, picture, require
 
@@ -69,7 +69,7 @@ def test_preview_undoes_normalizing(folder, recipe, capsys):
     assert "bad.jpg" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("recipe", _preview._RECIPES)
+@pytest.mark.parametrize("recipe", _arguments._RECIPES)
 def test_preview_of_each_recipe(folder, recipe):
     assert cli.main(["preview", folder, "--recipe", recipe]) == 0
     assert PIL.Image.open("preview.jpg").width >= 7 * 232

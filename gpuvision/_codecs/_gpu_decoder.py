@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from .._threads import get_num_threads
-from ..interop._gpu import Gpu, Queue
+from ..interop._gpu import Gpu, HighWater, Queue
 from . import _nvimgcodec
 
 _ALIGNMENT = 256
@@ -87,6 +87,7 @@ class _Decoder:
         )
         self.queue = gpu.new_queue()
         self.arena: Any = None
+        self.high_water = HighWater(patience=8)
         self.last_read: Any = None
         self.in_flight: object = None
 
@@ -106,8 +107,14 @@ class _Decoder:
             self.last_read.synchronize()
         addresses: list[int | None] = [None] * len(requests)
         with self.queue.active():
-            if self.arena is None or self.arena.nbytes < offsets[-1]:
+            if (
+                (shrinks := self.high_water.has_ebbed(offsets[-1]))
+                or self.arena is None
+                or self.arena.nbytes < offsets[-1]
+            ):
                 self.arena = self.in_flight = None
+                if shrinks:
+                    self.queue.gpu.free_unused_blocks()
                 self.arena = self.queue.empty((offsets[-1] + offsets[-1] // 4,))
             base, stream = self.arena.data.ptr, self.queue.handle
             slots = [_Slot(self.arena, base + offsets[position], requests[position], stream) for position in streams]

@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from .._errors import DecodeError
+from .._limits import LIMITS, past_limit
 
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _SCAN, _QUANTIZATION, _EXIF, _ADOBE = 0xDA, 0xDB, 0xE1, 0xEE
@@ -12,7 +13,6 @@ _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _WITHOUT_LENGTH = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _read_frame = struct.Struct(">BHHB").unpack_from
-_CUT = "the file is cut short; download or copy it again"
 
 
 class Header(NamedTuple):
@@ -24,22 +24,27 @@ class Header(NamedTuple):
     mode: str
     orientation: int
     ordinary: bool
+    frame: int = 0  # where a JPEG's frame header is
 
 
-def read_header(data: bytes) -> Header:
+def read_header(data: bytes, allow_truncated: bool = False) -> Header:
     if data.startswith(_JPEG_START):
         try:
-            return _read_jpeg(data)
+            header = _read_jpeg(data, allow_truncated)
         except (IndexError, struct.error):
-            raise DecodeError(_CUT) from None
-    if not data:
+            raise DecodeError("the file is cut short before its pixels start; download or copy it again") from None
+    elif not data:
         raise DecodeError("the file is empty; download or copy it again")
-    from . import _pillow
+    else:
+        from . import _pillow
 
-    return _pillow.read_header(data)
+        header = _pillow.read_header(data)
+    if header[1] * header[2] > LIMITS["image_pixels"]:
+        raise DecodeError(f"it has {header.height}x{header.width} pixels, {past_limit('image_pixels')}")
+    return header
 
 
-def _read_jpeg(data: bytes) -> Header:
+def _read_jpeg(data: bytes, allow_truncated: bool) -> Header:
     at, frame, orientation, ordinary, has_tables = 2, 0, 0, True, False
     while True:
         marker = data[at + 1]
@@ -67,7 +72,9 @@ def _read_jpeg(data: bytes) -> Header:
 
     # Checked here so that a cut file fails whichever window is asked for. No scan can contain these two bytes.
     if not data.endswith(_JPEG_END) and data.find(_JPEG_END, at) < 0:
-        raise DecodeError(_CUT)
+        if not allow_truncated:
+            raise DecodeError("the file is cut short; download or copy it again, or pass allow_truncated=True")
+        ordinary = False
     bits, height, width, components = _read_frame(data, frame + 4) if frame else (8, 0, 0, 0)
     if not (height and width and components in _JPEG_MODES):
         raise DecodeError("the JPEG header has no valid size; the file is damaged")
@@ -80,7 +87,7 @@ def _read_jpeg(data: bytes) -> Header:
         and data[frame + 1] in _HUFFMAN_FRAMES
         and data[frame + 10] != ord("R")
     )
-    return Header("JPEG", height, width, _JPEG_MODES[components], orientation or 1, ordinary)
+    return Header("JPEG", height, width, _JPEG_MODES[components], orientation or 1, ordinary, frame)
 
 
 def read_orientation(tiff: bytes) -> int:

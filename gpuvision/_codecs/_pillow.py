@@ -2,37 +2,43 @@
 
 import io
 from functools import cache
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageMode, UnidentifiedImageError
+from PIL import Image, ImageMode, JpegImagePlugin
 
 from .._errors import DecodeError
+from .._limits import LIMITS, past_limit
 from ._header import Header, read_orientation
+from ._impostors import what_it_is
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
+# Our names for the 16-bit PNGs that Pillow holds in 8 bits, by its name for how they are stored.
+_DEEP_MODES = {"LA;16B": "LA;16", "RGB;16B": "RGB;16", "RGBA;16B": "RGBA;16"}
 
 
 @cache
-def _formats() -> list[str]:
+def formats() -> list[str]:
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _open(data: bytes) -> Image.Image:
-    try:
-        return Image.open(io.BytesIO(data), formats=["JPEG"] if data.startswith(b"\xff\xd8") else _formats())
-    except UnidentifiedImageError:
-        raise DecodeError(
-            f"it starts with {data[:12]!r}, which is not a sound header of {', '.join(_formats())}; "
-            "replace or remove the file"
-        ) from None
-    except Exception as error:
-        raise _damaged(error) from error
+def _open(data: bytes) -> Any:
+    """Through each format's own class, since `Image.open` has a limit on pixels that only a global can lift."""
+    for name in ["JPEG"] if data.startswith(b"\xff\xd8") else formats():
+        factory, accepts = (JpegImagePlugin.JpegImageFile, None) if name == "JPEG" else Image.OPEN[name]
+        if accepts(data[:16]) is True if accepts else data.startswith(b"\xff\xd8"):
+            try:
+                return factory(io.BytesIO(data), "")
+            except Exception as error:
+                raise DecodeError(what_it_is(data) or _damaged(error).cause) from error
+    unknown = f"it starts with {data[:12]!r}, which is not a sound header of {', '.join(formats())}"
+    raise DecodeError(what_it_is(data) or f"{unknown}; replace or remove the file")
 
 
 def _damaged(error: Exception) -> DecodeError:
-    return DecodeError(f"the file is damaged, cut short or too large ({error}); replace or remove it")
+    return DecodeError(f"the file is damaged or cut short ({error}); replace or remove it")
 
 
 def read_header(data: bytes) -> Header:
@@ -42,35 +48,112 @@ def read_header(data: bytes) -> Header:
     oriented = isinstance(exif, bytes) and image.format != "TIFF"
     orientation = read_orientation(image.info["exif"].removeprefix(b"Exif\0\0")) if oriented else 1
     mode = "I;16" if image.format == "PPM" and image.mode == "I" else image.mode
+    if image.format == "PNG" and image.tile:
+        mode = _DEEP_MODES.get(image.tile[0][3], mode)
+    if min(image.size) < 1:
+        raise DecodeError("its header has no valid size; the file is damaged")
     return Header(str(image.format), image.height, image.width, mode, orientation, False)
 
 
-def decode(data: bytes, header: Header, mode: str, box: tuple[int, int, int, int]) -> np.ndarray:
-    """The (left, top, right, bottom) `box` of the stored image, in `mode`."""
-    image = _open(data)
+def _loaded(image: Any, allow_truncated: bool, raw_mode: str | None = None) -> Image.Image:
+    if raw_mode is not None:
+        image.tile = [image.tile[0]._replace(args=raw_mode)]
     try:
         image.load()
+    except (OSError, SyntaxError):
+        if not allow_truncated or image.format not in ("JPEG", "PNG", "GIF", "BMP", "PPM"):
+            raise
+        return image._new(image.im)  # The lines so far, and black after them.
+    return image
+
+
+def decode(
+    data: bytes, header: Header, mode: str, box: tuple[int, int, int, int], allow_truncated: bool = False
+) -> np.ndarray:
+    """The (left, top, right, bottom) `box` of the stored image, in `mode`."""
+    if allow_truncated and header.format == "JPEG":
+        data += b"\xff\xd9"  # libjpeg then finishes with what it has.
+    left, top, right, bottom = box
+    try:
+        if ";16" in header.mode:
+            return _from_16_bits(data, header.mode, mode, allow_truncated)[top:bottom, left:right]
+        image = _open(data)
+        depth = {"L;2": 85, "L;4": 17}.get(image.tile[0][3], 1) if image.format == "PNG" and image.tile else 1
+        image = _loaded(image, allow_truncated)
         if image.size != (header.width, header.height):
             raise ValueError("its size differs from its header's")
         if box != (0, 0, *image.size):
-            image = image.crop(box)
-        if header.mode.startswith("I;16"):
-            deep = np.asarray(image).astype(np.uint16)
-            if mode.startswith("I;16"):
-                return deep[..., None]
-            image = Image.fromarray((deep >> 8).astype(np.uint8))  # Pillow's own conversion clips instead.
-        if image.mode == "P" and mode != "P" and "transparency" in image.info:
+            image = image._new(image.im.crop(box))
+        if depth > 1 and "transparency" in image.info:  # Pillow widens the values, but not the clear one.
+            image.info["transparency"] *= depth
+        if "transparency" in image.info and mode != image.mode and image.mode in ("P", "RGB"):
             image = image.convert("RGBA")
         return pixels_of(image if image.mode == mode else image.convert(mode))
-    except MemoryError:
+    except (MemoryError, DecodeError):
         raise
     except Exception as error:
+        raise _damaged(error) from error
+
+
+def _from_16_bits(data: bytes, stored: str, mode: str, allow_truncated: bool) -> np.ndarray:
+    """Whole, in `mode`. Any mode but the stored one has the high bytes, where Pillow would clip."""
+
+    def read(raw_mode: str | None = None) -> np.ndarray:
+        return np.asarray(_loaded(_open(data), allow_truncated, raw_mode)).astype(np.uint16)
+
+    clear = _open(data).info.get("transparency") if mode.endswith("A") else None
+    if stored.startswith("I"):
+        deep = read()[..., None]
+    elif stored == "LA;16":
+        deep = (pairs := read("RGBA"))[..., ::2] << 8 | pairs[..., 1::2]
+    else:  # Read in the other byte order, its high bytes are the low ones.
+        deep = read() << 8 | (read(f"{stored}L") if mode == stored or clear is not None else 0)
+    if ";16" in mode:
+        return deep
+    pixels = (deep >> 8).astype(np.uint8)
+    if clear is not None:
+        pixels = np.dstack([pixels, (deep != clear).any(-1) * np.uint8(255)])
+    return pixels_of(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert(mode))
+
+
+def later_frames(data: bytes) -> list[np.ndarray]:
+    """An animation's frames after the first, in RGB."""
+    image = _open(data)
+    try:
+        count = image.n_frames
+        if count * image.height * image.width > LIMITS["image_pixels"]:
+            raise DecodeError(
+                f"its {count} frames have {image.height}x{image.width} pixels each, {past_limit('image_pixels')}"
+            )
+        return [image.seek(k) or pixels_of(image.convert("RGBA"))[..., :3] for k in range(1, count)]
+    except (MemoryError, DecodeError):
+        raise
+    except Exception as error:
+        raise _damaged(error) from error
+
+
+def decode_smaller(data: bytes, header: Header, factor: int, rows: int) -> np.ndarray:
+    """At least the first `rows` of a JPEG that its DCT has shrunk by `factor`, which is 2, 4 or 8."""
+    height = min((rows + 2) * factor + 15 & -16, header.height)
+    if data[header.frame + 1] != 0xC2:  # Told that the image ends there, libjpeg reads no further.
+        data = b"".join(
+            [memoryview(data)[: header.frame + 5], height.to_bytes(2), memoryview(data)[header.frame + 7 :]]
+        )
+    image = _open(data)
+    try:
+        image.draft(None, (image.width // factor, image.height // factor))
+        if image.width != -(-header.width // factor):
+            raise ValueError("it did not shrink as asked")
+        return pixels_of(image)
+    except OSError as error:
         raise _damaged(error) from error
 
 
 @cache
 def describe_mode(mode: str) -> tuple[int, np.dtype]:
     """The channels and dtype of a Pillow mode."""
+    if mode in _DEEP_MODES.values():
+        return mode.index(";"), np.dtype(np.uint16)
     description = ImageMode.getmode(mode)
     return len(description.bands), np.dtype(description.typestr).newbyteorder("=")
 
@@ -96,13 +179,13 @@ def image_from(pixels: np.ndarray, mode: str, like: Image.Image | None = None) -
     return image
 
 
-def encode_jpeg(pixels: np.ndarray, quality: int) -> bytes:
-    """(H, W, 1) or (H, W, 3) uint8 pixels, of any strides."""
-    if pixels.shape[2] == 3 and pixels.flags.c_contiguous:
+def encode(pixels: np.ndarray, format: str, **options: Any) -> bytes:
+    """(H, W, C) uint8 pixels of any strides, or one channel of uint16."""
+    if pixels.shape[2] > 1 and pixels.flags.c_contiguous:
         image = Image.fromarray(pixels)
     else:
         planes = [Image.fromarray(np.ascontiguousarray(pixels[..., c])) for c in range(pixels.shape[2])]
-        image = Image.merge("RGB", planes) if len(planes) == 3 else planes[0]
+        image = Image.merge(("LA", "RGB", "RGBA")[len(planes) - 2], planes) if len(planes) > 1 else planes[0]
     file = io.BytesIO()
-    image.save(file, "JPEG", quality=quality)
+    image.save(file, format, **options)
     return file.getvalue()

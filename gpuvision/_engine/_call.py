@@ -24,6 +24,8 @@ class Call:
     count = 1  # of samples
     unpacks = False  # whether the caller gave the sample as several arguments
     skips_errors = False
+    fast_decode = False
+    names: Sequence[int] | None = None  # the samples' indices in errors, if not their positions
     traces = False  # whether the caller wants the geometry
     decoder: DecoderOptions | None = None
     log: list[str] | None = None  # for `explain`

@@ -18,6 +18,7 @@ from ..interop._framework import Framework, framework_named, framework_of, view_
 from ..interop._gpu import HOST, Gpu, Queue
 from ..plan._linked import Operand
 from ..plan._planner import Job
+from ..plan._shrinking import with_smaller_decodes
 from ..plan._sources import ArraySource, Blank, Pixels
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
@@ -117,7 +118,7 @@ def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, 
     if not jobs:
         return {}
     if queue is None:
-        return cpu_backend().run(jobs)
+        return cpu_backend().run(with_smaller_decodes(jobs) if call.fast_decode else jobs)
     from ..backends import _cuda
 
     return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default, call.engine)

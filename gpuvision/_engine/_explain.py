@@ -7,13 +7,13 @@ from .._engines import steps_for_cvcuda
 from .._threads import get_num_threads
 from ..interop._gpu import HOST, Gpu
 from ..plan import _planner
-from ..plan._sources import Blank, FileSource, PilSource, Pixels, Recompressed
+from ..plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
 from ..plan._steps import Step
 from ..plan._to_operators import translate
 from ._execute import Output
 from ._pending import Pending
 
-_NAMES = {PilSource: "PIL image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
+_NAMES = {PilSource: "PIL image", Kept: "cached image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
 
 
 def describe(outputs: Sequence[Output], engine: str | None) -> list[str]:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from .._limits import LIMITS, past_limit
 from .._random import Stream
 
 # Keeps every coordinate on a stage's canvas within 32 bits.
@@ -24,6 +25,8 @@ def whole_number(value: Any, name: str) -> int:
 def checked_size(height: int, width: int) -> None:
     if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
         raise ValueError(f"the result would be {height}x{width} pixels; each side must be between 1 and {MAX_SIDE}")
+    if height * width > LIMITS["output_pixels"]:
+        raise ValueError(f"the result would be {height}x{width} pixels, {past_limit('output_pixels')}")
 
 
 def draw_crop(

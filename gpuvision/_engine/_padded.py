@@ -11,6 +11,7 @@ from ..interop._dtypes import BOOL
 from ..plan._steps import Pad
 from ..raw_kernels._table import Border
 from ._call import Call
+from ._geometry import checked_size
 from ._pending import Kind, Pending, kind_of
 from ._sample import Sample
 from ._targets import host_array
@@ -96,7 +97,9 @@ def check_limits(samples: Sequence[Sample], padded: Padded, call: Call) -> None:
 
 def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
     height, width = padded.size or (max(image.height for image in images), max(image.width for image in images))
-    return height + -height % padded.multiple, width + -width % padded.multiple
+    size = height + -height % padded.multiple, width + -width % padded.multiple
+    checked_size(*size)
+    return size
 
 
 def _padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:

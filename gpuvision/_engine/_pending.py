@@ -13,7 +13,7 @@ import numpy as np
 from .._codecs._encoded import EncodedImage
 from .._codecs._modes import PILLOW_MODES
 from ..interop._framework import Framework, framework_named, framework_of
-from ..plan._sources import ArraySource, Blank, FileSource, PilSource, Source
+from ..plan._sources import ArraySource, Blank, FileSource, Kept, PilSource, Source
 from ..plan._steps import Pad, Pattern, Step
 from ..raw_kernels._table import Border
 from ..tv_tensors import Image, Mask, TVTensor, Video
@@ -69,6 +69,13 @@ class Pending:
     @staticmethod
     def of(source: Source, form: Form) -> Pending:
         return Pending(source, (), source.height, source.width, source.channels, source.dtype, form)
+
+    @staticmethod
+    def decoded(array: Any, path: str | None = None) -> Pending:
+        """The HWC pixels of a file, which go wherever the file would."""
+        if isinstance(array, np.ndarray):
+            return Pending.of(Kept(array, path), _DECODED)
+        return lift(array, "HWC").but(form=_DECODED)
 
     def moved(self, step: Step, height: int, width: int) -> Pending:
         """After a step that changes the geometry."""
@@ -193,7 +200,9 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
     """Any image, as a chain of no steps. `layout` is for a bare array."""
     cls: Any = type(leaf)
     if cls is EncodedImage or isinstance(leaf, EncodedImage):
-        source = FileSource(leaf._read(), leaf.path, PILLOW_MODES[leaf.mode], leaf.apply_exif_orientation)
+        source = FileSource(
+            leaf._read(), leaf.path, PILLOW_MODES[leaf.mode], leaf.apply_exif_orientation, leaf.allow_truncated
+        )
         return Pending(source, (), source.height, source.width, source.channels, source.dtype, _DECODED)
     if cls is Pending:
         return leaf

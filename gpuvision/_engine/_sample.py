@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from .._codecs._encoded import EncodedImage
+from .._limits import LIMITS, past_limit
 from .._random import Stream
 from ..interop._framework import framework_of
 from ..tv_tensors import Image, Mask, Video
@@ -33,7 +34,14 @@ def flatten(tree: Any) -> tuple[list[Any], Any]:
     """The leaves in insertion order, and their structure, which is None for a bare image."""
     if kind_of(tree) is not Kind.OTHER:
         return [tree], None
-    return _optree().tree_flatten(tree, none_is_leaf=True, namespace=NAMESPACE)
+    try:
+        leaves, structure = _optree().tree_flatten(tree, none_is_leaf=True, namespace=NAMESPACE)
+    except RecursionError:
+        raise ValueError("the sample holds itself, or is nested too deeply to walk; flatten it") from None
+    limit = LIMITS["nesting"]
+    if structure.num_nodes - len(leaves) > limit and max(map(len, structure.paths()), default=0) > limit:
+        raise ValueError(f"the sample's nesting is {past_limit('nesting')}")
+    return leaves, structure
 
 
 def unflatten(leaves: list[Any], structure: Any) -> Any:

@@ -7,13 +7,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from .. import io, recipes
+from .. import io
 from .._engine._call import Call
 from .._engine._force import finish
 from .._engine._pending import Form, Kind, is_pil, kind_of, lift
@@ -22,13 +23,9 @@ from ..data import Coco
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._mosaic import takes_four
+from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 from ._overlay import with_targets
 from ._sheet import Cell, draw_sheet
-
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
-_RECIPES = ("imagenet_train", "imagenet_eval", "imagenet_modern", "big_vision_vit", "simclr", "dino", "clip")
-_DETECTION_RECIPES = ("ssd", "large_scale_jitter", "detr_multiscale", "yolo", "efficientdet")
-_ALL_RECIPES = (*_RECIPES, "yolo_eval", "segmentation", *_DETECTION_RECIPES)
 
 
 def add_to(commands: Any) -> None:
@@ -37,77 +34,35 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--recipe",
         metavar="NAME|module:attr",
-        help=f"one of {', '.join(_ALL_RECIPES)}; or your transform, or a function that makes one "
+        help=f"one of {', '.join(ALL_RECIPES)}; or your transform, or a function that makes one "
         "(default: imagenet_train, or ssd with --annotations)",
     )
     parser.add_argument("--annotations", type=Path, metavar="JSON", help="a COCO file, whose objects are drawn too")
     parser.add_argument("--output", "-o", type=Path, default=Path("preview.jpg"), help="default: %(default)s")
-    parser.add_argument("--images", type=_count, default=6, help="rows, spread over the folder (default: %(default)s)")
-    parser.add_argument("--draws", type=_count, help="for each picture (default: enough to fill about 6 columns)")
+    parser.add_argument(
+        "--images", type=partial(count, most=64), default=6, help="rows, spread over the folder (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--draws", type=partial(count, most=64), help="for each picture (default: enough to fill about 6 columns)"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", help="cpu or gpu (default: the GPU, if one is usable)")
     parser.set_defaults(run=_run)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 64:
-        raise argparse.ArgumentTypeError(f"must be a number from 1 to 64, got {text!r}")
-    return int(text)
-
-
 def _run(options: argparse.Namespace) -> int:
-    try:
-        options.recipe = options.recipe or ("ssd" if options.annotations else "imagenet_train")
-        chain = _load_recipe(options.recipe, options.annotations is not None)
-        samples = _annotated(options) if options.annotations else _find_pictures(options.folder)
-        if options.output.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp"):
-            raise ValueError(f"--output must end in .jpg, .png or .webp, got {str(options.output)!r}")
-        rows = list(_rows(_in_pixels(chain), samples, options))
-        if not rows:
-            raise ValueError(f"no picture in {str(options.folder)!r} came through {options.recipe}")
-        options.output.parent.mkdir(parents=True, exist_ok=True)
-        draw_sheet(f"{options.recipe}, seed {options.seed}", rows).save(options.output, quality=92)
-    except (ValueError, RuntimeError, OSError) as error:
-        print(f"gpuvision preview: {error}", file=sys.stderr)
-        return 2
+    options.recipe = options.recipe or ("ssd" if options.annotations else "imagenet_train")
+    chain = load_recipe(options.recipe, options.annotations is not None)
+    samples = _annotated(options) if options.annotations else list(map(io.EncodedImage, pictures_in(options.folder)))
+    if options.output.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp"):
+        raise ValueError(f"--output must end in .jpg, .png or .webp, got {str(options.output)!r}")
+    rows = list(_rows(_in_pixels(chain), samples, options))
+    if not rows:
+        raise ValueError(f"no picture in {str(options.folder)!r} came through {options.recipe}")
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    draw_sheet(f"{options.recipe}, seed {options.seed}", rows).save(options.output, quality=92)
     print(f"wrote {options.output}")
     return 0
-
-
-def _load_recipe(name: str, has_annotations: bool) -> v2.Transform:
-    module, is_theirs, attribute = name.rpartition(":")
-    if not is_theirs:
-        if (name := name.replace("-", "_")) not in _ALL_RECIPES:
-            raise ValueError(
-                f"unknown recipe {name!r}; use one of {', '.join(_ALL_RECIPES)}, or module:attr for your own"
-            )
-        if name not in _DETECTION_RECIPES:
-            return getattr(recipes, name)()
-        if not has_annotations:
-            raise ValueError(f"{name} needs boxes; give --annotations, a COCO file")
-        return getattr(recipes, name)(labels_getter=Coco.per_object)
-    sys.path.insert(0, os.getcwd())  # A script's path lacks it.
-    try:
-        found = getattr(importlib.import_module(module.removesuffix(".py").replace("/", ".")), attribute)
-        found = found() if isinstance(found, type) or type(found).__name__ == "function" else found
-    except (ImportError, AttributeError, TypeError) as error:
-        raise ValueError(f"cannot get a transform from {name!r}: {error}") from error
-    finally:
-        sys.path.remove(os.getcwd())
-    if not callable(found):
-        raise ValueError(f"{name!r} is a {type(found).__name__}; name a transform, or a function that makes one")
-    return v2.from_torchvision(found)
-
-
-def _find_pictures(folder: Path) -> list[io.EncodedImage]:
-    if not folder.is_dir():
-        raise ValueError(f"{str(folder)!r} is not a folder")
-    paths = [
-        p for p in folder.rglob("*") if p.suffix.lower() in _SUFFIXES and not p.name.startswith(".") and p.is_file()
-    ]
-    if not paths:
-        raise ValueError(f"found no pictures in {str(folder)!r}")
-    return list(map(io.EncodedImage, sorted(paths)))
 
 
 def _annotated(options: argparse.Namespace) -> Coco:
@@ -138,7 +93,7 @@ def _rows(chain: v2.Transform, samples: Any, options: argparse.Namespace) -> Ite
         try:
             row = _row(chain, samples, index, options)
         except (ValueError, TypeError, OSError) as error:
-            print(f"skipping a picture: {error}", file=sys.stderr)
+            print(printable(f"skipping a picture: {error}"), file=sys.stderr)
             continue
         yield row
         if (made := made + 1) == options.images:

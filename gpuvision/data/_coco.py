@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._codecs._encoded import EncodedImage, named_bytes, read_bytes
+from .._errors import DecodeError
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
@@ -101,10 +102,10 @@ class Coco:
                 key: self.ids[index] if key == "image_id" else self._column(key, objects, size)
                 for key in self.target_keys
             }
+        except DecodeError:
+            raise
         except (ValueError, TypeError) as error:
-            if isinstance(error, OSError):
-                raise
-            raise ValueError(f"the annotations of {path!r}: {error}") from error
+            raise DecodeError(f"its annotations do not fit: {error}", path) from error
 
     def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
         displayed, header = (image.height, image.width), image._header

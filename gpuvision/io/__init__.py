@@ -3,16 +3,35 @@
 from .._codecs._encoded import EncodedImage
 from .._codecs._modes import ImageReadMode
 from ._decode import configure_decoder, decode, decode_random_crop
-from ._torchvision import decode_image, decode_jpeg, read_file, read_image
+from ._encode import encode_jpeg, encode_png, write_file, write_jpeg, write_png
+from ._torchvision import (
+    decode_avif,
+    decode_gif,
+    decode_image,
+    decode_jpeg,
+    decode_png,
+    decode_webp,
+    read_file,
+    read_image,
+)
 
 __all__ = [
     "EncodedImage",
     "ImageReadMode",
     "configure_decoder",
     "decode",
+    "decode_avif",
+    "decode_gif",
     "decode_image",
     "decode_jpeg",
+    "decode_png",
     "decode_random_crop",
+    "decode_webp",
+    "encode_jpeg",
+    "encode_png",
     "read_file",
     "read_image",
+    "write_file",
+    "write_jpeg",
+    "write_png",
 ]

@@ -52,6 +52,7 @@ def decode(
     apply_exif_orientation: bool = True,
     device: Any = "cpu",
     to: str | None = None,
+    allow_truncated: bool = False,
     **decoder_options: Any,
 ) -> Any:
     """Decode a path or a file's bytes into an array, or a list of them into a list.
@@ -60,6 +61,7 @@ def decode(
         roi: the (top, left, height, width) to decode, in displayed pixels; for a list, one for all or one for each.
         device: "cpu" or a GPU. On a GPU a list is decoded as one batch.
         to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
+        allow_truncated: whether a file that is cut short gives what is there, and not an error.
         decoder_options: those of `configure_decoder`, for this call only.
     """
     count = len(data) if isinstance(data, list | tuple) else 1
@@ -75,6 +77,7 @@ def decode(
         device,
         to,
         decoder_options,
+        allow_truncated,
     )
 
 
@@ -91,6 +94,7 @@ def decode_random_crop(
     apply_exif_orientation: bool = True,
     device: Any = "cpu",
     to: str | None = None,
+    allow_truncated: bool = False,
     **decoder_options: Any,
 ) -> Any:
     """Decode only a random window of each image, like DALI's `decoders.image_random_crop`.
@@ -110,7 +114,7 @@ def decode_random_crop(
         size = image.height, image.width
         return Crop(*draw_crop(streams[position], *size, random_area, random_aspect_ratio, num_attempts))
 
-    return decode_windows(data, window, mode, apply_exif_orientation, device, to, decoder_options)
+    return decode_windows(data, window, mode, apply_exif_orientation, device, to, decoder_options, allow_truncated)
 
 
 def decode_windows(
@@ -121,6 +125,7 @@ def decode_windows(
     device: Any,
     to: str | None,
     decoder_options: dict[str, Any],
+    allow_truncated: bool = False,
 ) -> Any:
     parse_mode(mode)
     parse_device(device)
@@ -132,7 +137,11 @@ def decode_windows(
     for position, item in enumerate(data if is_list else [data]):
         sample = Sample.of_leaf(position if is_list else None)
         try:
-            encoded = item if isinstance(item, EncodedImage) else EncodedImage(item, mode, apply_exif_orientation)
+            encoded = (
+                item
+                if isinstance(item, EncodedImage)
+                else EncodedImage(item, mode, apply_exif_orientation, allow_truncated=allow_truncated)
+            )
             sample.path = encoded.path
             image = lift(encoded)
             crop = window(image, position)

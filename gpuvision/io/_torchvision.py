@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import read_bytes
+from .._codecs._encoded import EncodedImage, read_bytes
 from .._codecs._modes import ImageReadMode
+from .._engine._call import Call
+from .._engine._collate import collate
 from .._engine._pending import Pending
+from .._engine._sample import Sample
 from .._errors import DecodeError
+from .._random import Stream
 from ..interop import convert
+from ..interop._framework import framework_named
 from ..plan._sources import FileSource
 from ._decode import decode, decode_windows
 
@@ -54,10 +59,60 @@ def decode_jpeg(
     """Decode a JPEG into a CHW tensor, or a list of them into a list, which a GPU decodes as one batch."""
     if isinstance(input, list) and not input:
         raise ValueError("the list of images to decode is empty")
-    return decode_windows(input, _require_jpeg, mode, apply_exif_orientation, device, to, {})
+    return _decode_only("JPEG", input, mode, apply_exif_orientation, device, to)
 
 
-def _require_jpeg(image: Pending, position: int) -> None:
-    source = image.source
-    if isinstance(source, FileSource) and source.header.format != "JPEG":
-        raise DecodeError(f"it is {source.header.format}, not JPEG; use decode_image", source.path)
+def decode_png(
+    input: Any,
+    mode: str | ImageReadMode = ImageReadMode.UNCHANGED,
+    apply_exif_orientation: bool = False,
+    *,
+    device: Any = "cpu",
+    to: str = "torch",
+) -> Any:
+    """Decode a PNG into a CHW tensor. UNCHANGED keeps 16 bits, and a palette's indices."""
+    return _decode_only("PNG", input, mode, apply_exif_orientation, device, to)
+
+
+def decode_webp(
+    input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
+) -> Any:
+    """Decode a WebP, or the first frame of one, into a CHW tensor."""
+    return _decode_only("WEBP", input, mode, False, device, to)
+
+
+def decode_avif(
+    input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
+) -> Any:
+    """Decode an AVIF into a CHW tensor of 8 bits."""
+    return _decode_only("AVIF", input, mode, False, device, to)
+
+
+def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
+    """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames."""
+    from .._codecs._pillow import later_frames
+
+    image = EncodedImage(input)._with_bytes()
+    first = _decode_only("GIF", image, "RGB", False, device, to)
+    try:
+        later = later_frames(image._read())
+    except DecodeError as error:
+        error.path = image.path
+        raise
+    if not later:
+        return first
+    frames = [
+        Sample(frame, Stream(0), k) for k, frame in enumerate([image, *(Pending.decoded(each) for each in later)])
+    ]
+    call = Call(device)
+    call.to = framework_named(to)
+    return collate(frames, call, None, stacked=True)
+
+
+def _decode_only(format: str, data: Any, mode: Any, apply_exif_orientation: bool, device: Any, to: str) -> Any:
+    def check(image: Pending, position: int) -> None:
+        source = image.source
+        if isinstance(source, FileSource) and source.header.format != format:
+            raise DecodeError(f"it is {source.header.format}, not {format}; use decode_image", source.path)
+
+    return decode_windows(data, check, mode, apply_exif_orientation, device, to, {})

@@ -138,10 +138,12 @@ class FileSource(Source):
 
     device = None
 
-    def __init__(self, data: bytes, path: str | None, mode: str | None, oriented: bool) -> None:
-        self.data, self.path = data, path
+    def __init__(
+        self, data: bytes, path: str | None, mode: str | None, oriented: bool, allow_truncated: bool = False
+    ) -> None:
+        self.data, self.path, self.allow_truncated = data, path, allow_truncated
         try:
-            self.header = header = read_header(data)
+            self.header = header = read_header(data, allow_truncated)
         except DecodeError as error:
             error.path = path
             raise
@@ -179,6 +181,11 @@ class FileSource(Source):
             right if right < width else width,
         )
 
+    def runs_backwards(self) -> tuple[bool, bool]:
+        """Whether the displayed y, and x, run against the stored axis."""
+        stored = self.orientation in _UPSIDE_DOWN, self.orientation in _MIRRORED
+        return stored if self.orientation < 5 else stored[::-1]
+
     def region(self, stored: Window) -> _nvimgcodec.Region:
         return None if stored == (0, 0, self.header.height, self.header.width) else stored
 
@@ -205,11 +212,27 @@ class FileSource(Source):
             from .._codecs import _pillow
 
             try:
-                array = _pillow.decode(self.data, self.header, self.mode, (left, top, right, bottom))
+                array = _pillow.decode(
+                    self.data, self.header, self.mode, (left, top, right, bottom), self.allow_truncated
+                )
             except DecodeError as error:
                 error.path = self.path
                 raise
         return self.displayed(address_of(array), array.strides, stored, array)
+
+
+class Kept(Source):
+    """A file that was decoded earlier. Like the file, it belongs to no device."""
+
+    device = None
+
+    def __init__(self, array: np.ndarray, path: str | None) -> None:
+        (self.height, self.width, self.channels), self.dtype, self.path = array.shape, array.dtype, path
+        y_stride, x_stride, channel_stride = array.strides
+        self.pixels = Pixels(address_of(array), y_stride, x_stride, channel_stride, (0,), array)
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
 
 
 class Recompressed(Source):
@@ -221,9 +244,9 @@ class Recompressed(Source):
         self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
 
     def read(self, window: Window) -> Pixels:
-        from .._codecs._pillow import encode_jpeg
+        from .._codecs._pillow import encode
 
-        files = (encode_jpeg(self.pixels[index], self.quality) for index in np.ndindex(self.lead))
+        files = (encode(self.pixels[index], "JPEG", quality=self.quality) for index in np.ndindex(self.lead))
         frames = [FileSource(data, None, None, False).read(window) for data in files]
         return frames[0]._replace(frames=[frame.origin - frames[0].origin for frame in frames], owner=frames)
 

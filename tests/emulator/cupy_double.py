@@ -325,6 +325,14 @@ def alloc_pinned_memory(size):
     return memory
 
 
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: machine.current.launches.append("free_all_blocks"))
+
+
+def get_default_pinned_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
+
+
 class RawModule:
     def __init__(self, code=None, *, path=None, options=()):
         assert "--fmad=false" in options, "the emulator never contracts, so the GPU must not either"

@@ -1,5 +1,6 @@
 """torch, JAX and TensorFlow as owners of emulated GPU memory, each with its own streams and its own DLPack habits."""
 
+import contextlib
 import importlib
 from types import SimpleNamespace
 
@@ -68,6 +69,14 @@ def _torch(torch):
         allocated_by_torch = False
         dtype = property(lambda self: getattr(torch, self.array.dtype.name))
 
+        def untyped_storage(self):
+            return SimpleNamespace(resizable=lambda: self.allocated_by_torch)
+
+        def record_stream(self, stream):
+            """Its allocator will wait for that stream before it reuses the memory."""
+            assert self.allocated_by_torch
+            self.array.histories[0].awaited.append(cupy_double.stream_with_handle(stream.cuda_stream).timeline)
+
         def is_neg(self):
             return False
 
@@ -80,9 +89,18 @@ def _torch(torch):
         def data_ptr(self):
             return self.array.data.ptr
 
+    def current():
+        return getattr(machine.current.local, "torch_stream", None) or TorchTensor.stream
+
+    @contextlib.contextmanager
+    def entered(stream):
+        machine.current.local.torch_stream = stream
+        yield
+        machine.current.local.torch_stream = None
+
     def empty(shape, *, dtype, device):
         assert device.type == "cuda"
-        with cupy_double.Device(device.index), TorchTensor.stream:
+        with cupy_double.Device(device.index), current():
             tensor = TorchTensor(cupy_double.empty(shape, np.dtype(str(dtype).removeprefix("torch."))))
         tensor.allocated_by_torch = True
         return tensor
@@ -91,9 +109,12 @@ def _torch(torch):
         torch.cuda,
         is_available=lambda: True,
         device=cupy_double.Device,
-        current_stream=lambda index: SimpleNamespace(cuda_stream=TorchTensor.stream.ptr),
+        current_stream=lambda index: SimpleNamespace(cuda_stream=current().ptr),
+        ExternalStream=lambda stream_ptr, device: cupy_double.stream_with_handle(stream_ptr),
+        stream=entered,
     )
-    assert hasattr(torch.cuda.Stream, "cuda_stream")
+    assert hasattr(torch.cuda.Stream, "cuda_stream") and hasattr(torch.Tensor, "record_stream")
+    assert torch.empty(1).untyped_storage().resizable() > torch.from_dlpack(np.ones(1)).untyped_storage().resizable()
     overlay = Overlay(torch, Tensor=TorchTensor, cuda=cuda, empty=empty, from_dlpack=_import_on_own_stream(TorchTensor))
     return TorchTensor, overlay
 

@@ -56,6 +56,7 @@ class History:
     def __init__(self, address, size, timeline):
         self.address, self.size, self.timeline = address, size, timeline
         self.reads, self.writes = {}, {}
+        self.awaited = []  # other streams that its allocator waits for
 
     def unordered(self, clock, reads_too):
         earlier = [*self.writes.items(), *(self.reads.items() if reads_too else ())]
@@ -102,7 +103,10 @@ class Machine:
 
     def free(self, history, start):
         with self.lock:
-            if history.unordered(history.timeline.known(), reads_too=True):
+            clock = dict(history.timeline.known())
+            for other in history.awaited:
+                merge(clock, other.clock)
+            if history.unordered(clock, reads_too=True):
                 self.faults.append("memory was freed for reuse while another stream may still use it")
             del self.blocks[history.address]
             _libc.free(start)

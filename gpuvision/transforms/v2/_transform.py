@@ -211,7 +211,7 @@ class Transform:
     ) -> list[Sample]:
         trees = samples_of(samples, self._input_layout)
         streams = sample_streams(len(trees), seed, epoch, indices)
-        recorded = [Sample(tree, stream, i) for i, (tree, stream) in enumerate(zip(trees, streams, strict=True))]
+        recorded = list(map(Sample, trees, streams, call.names or range(len(trees))))
         call.count = len(recorded)
         outer = current.stream
         try:

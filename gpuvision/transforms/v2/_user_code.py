@@ -34,7 +34,7 @@ def cut_chain(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -
 
 
 def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, lifted: bool) -> None:
-    unpacks = call.unpacks or (call.is_batch and _takes_several(step))
+    unpacks = call.unpacks or (call.is_batch and takes_several(step))
 
     def run(sample: Sample) -> None:
         if lifted and sample.images is None:
@@ -54,7 +54,7 @@ def for_each_sample(work: Callable[[Sample], object], samples: Sequence[Sample],
                 call.fail(sample, error)
 
 
-def _takes_several(step: Callable[..., Any]) -> bool:
+def takes_several(step: Callable[..., Any]) -> bool:
     """Whether it is written as step(image, target), which in a batch only its signature can tell."""
     try:
         signature = inspect.signature(getattr(step, "forward", step))

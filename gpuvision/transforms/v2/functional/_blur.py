@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...._engine._pending import Pending
+from ...._limits import LIMITS, past_limit
 from ....interop._dtypes import FLOAT32, FLOATS
 from ....plan._linked import Fork, Operand, Overlay
 from ....plan._program import clip, quantize
@@ -41,6 +42,8 @@ def _gaussian(size: int, sigma: float) -> tuple[float, ...]:
 
 
 def record_blur(image: Pending, sides: Sequence[int], sigmas: Sequence[float]) -> Pending:
+    if max(sides) > LIMITS["kernel_size"] and 2 * _REACH * max(sigmas) > LIMITS["kernel_size"]:
+        raise ValueError(f"a kernel of {tuple(sides)} taps is {past_limit('kernel_size')}")
     across, down = _gaussian(sides[0], float(sigmas[0])), _gaussian(sides[1], float(sigmas[1]))
     if len(across) == len(down) == 1:
         return image

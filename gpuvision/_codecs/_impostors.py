@@ -1,0 +1,24 @@
+"""What a file is, when it is not an image that we can read."""
+
+import re
+
+_AGAIN = "download the image again"
+_KINDS = [
+    (rb"version https://git-lfs", "a Git LFS pointer, not the image; run `git lfs pull`"),
+    (rb"/annex/objects/", "a git-annex pointer, not the image; run `git annex get`"),
+    (rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", "a HEIC file, which gpuvision cannot decode; convert it to JPEG"),
+    (rb"....ftyp|\x1aE\xdf\xa3", "a video; extract its frames"),
+    (rb"\xff\x0a|....JXL ", "a JPEG XL file, which gpuvision cannot decode; convert it to JPEG or PNG"),
+    (rb"(?i:(<\?xml.*?)?(<!doctype )?<?svg\b)", "an SVG drawing; render it to PNG"),
+    (rb"(?i:.*?<(!doctype html|html|head|body)\b)", f"an HTML page, probably a server's error; {_AGAIN}"),
+    (rb"<\?xml|\{\s*\"", f"XML or JSON text, probably a server's error; {_AGAIN}"),
+    (rb"%PDF", "a PDF; render its pages to PNG"),
+    (rb"PK\x03\x04|\x1f\x8b", "an archive; unpack it"),
+    (rb"\x00\x05\x16\x07|....Bud1", "metadata that macOS left; remove it"),
+    (rb"\x00{64}", f"all zeros at its start, as after a failed copy; {_AGAIN}"),
+]
+
+
+def what_it_is(data: bytes) -> str | None:
+    start = data[:1024].removeprefix(b"\xef\xbb\xbf").lstrip()
+    return next((f"it is {kind}" for pattern, kind in _KINDS if re.match(pattern, start, re.DOTALL)), None)

@@ -1,0 +1,56 @@
+"""`gpuvision info`: what was found on this machine, and what to install for the rest."""
+
+import argparse
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+from .. import __version__
+from .._codecs import _nvimgcodec
+from .._engines import cvcuda_problem
+from .._threads import get_num_threads
+from ..interop._gpu import Driver, Gpu
+
+_PACKAGES = ("numpy", "numba", "pillow", "optree", "cupy", "torch", "torchvision", "jax", "tensorflow", "keras")
+_EXTRAS = {"pycocotools": ("COCO masks", "coco"), "ray": ("Ray Data", "ray")}
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("info", help="show the devices, decoders, engines and versions found")
+    parser.set_defaults(run=_run)
+
+
+def _lines() -> Iterator[tuple[str, str]]:
+    from .._codecs._pillow import formats
+
+    versions = {(each.name or "").lower(): each.version for each in importlib.metadata.distributions()}
+    yield "gpuvision", f"{__version__}, on Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    yield "cpu", f"{get_num_threads()} threads"
+    try:
+        count = Driver.load().cuda.runtime.getDeviceCount()
+    except RuntimeError:
+        count = 0
+        yield "gpu", f"none: {Driver.problem}"
+    for index in range(count):
+        yield f"cuda:{index}", Gpu.get(index).name
+    if (codec := _nvimgcodec.library()) is None:
+        yield "nvImageCodec", "missing, so JPEGs are decoded whole; install gpuvision's cpu, cu12 or cu13 extra"
+    else:
+        yield "nvImageCodec", f"{codec.__version__}, for windows of JPEGs on the CPU{' and GPU' * bool(count)}"
+    yield "Pillow", ", ".join(formats())
+    yield "fused kernels", "CPU and GPU" if count else "CPU"
+    yield "CV-CUDA", cvcuda_problem() or "usable"
+    found = [f"{name} {version}" for name, version in sorted(versions.items()) if name.split("-")[0] in _PACKAGES]
+    yield "versions", ", ".join(found)
+    for package, (feature, extra) in _EXTRAS.items():
+        yield (
+            feature,
+            f"{package} {versions[package]}" if package in versions else f"missing; install gpuvision's {extra} extra",
+        )
+
+
+def _run(options: argparse.Namespace) -> int:
+    for name, text in _lines():
+        print(f"{name:<15}{text}")
+    return 0

@@ -1,0 +1,46 @@
+"""Keeping decoded files for later epochs."""
+
+import contextlib
+import hashlib
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from .._codecs._encoded import EncodedImage
+from .._engine._call import Call
+from .._engine._execute import Output, execute
+from .._engine._pending import Form, Pending, lift
+from .._errors import DecodeError
+
+
+def _key(image: EncodedImage) -> Hashable:
+    content = image.path or hashlib.sha1(image._read(), usedforsecurity=False).digest()
+    return content, image.mode, image.apply_exif_orientation, image.allow_truncated
+
+
+class Cache:
+    """It fills once and never evicts: when every epoch reads everything, no other choice would hit more often."""
+
+    def __init__(self, budget: int, on_host: bool) -> None:
+        self.budget, self.used, self.on_host = budget, 0, on_host
+        self._images: dict[Hashable, Any] = {}
+
+    def find(self, image: EncodedImage) -> Any:
+        """The decoded image, or else the file, read."""
+        found = self._images.get(_key(image))
+        return image._with_bytes() if found is None else Pending.decoded(found, image.path)
+
+    def admit(self, files: Sequence[EncodedImage], call: Call) -> None:
+        """Decode those that fit, whole and where the chain would, so that the pixels are the same."""
+        outputs: dict[Hashable, tuple[Output, int]] = {}
+        room = self.budget - self.used
+        for file in files:
+            with contextlib.suppress(DecodeError):  # The chain will meet it too, and name the sample.
+                image, key = lift(file), _key(file)
+                size = image.height * image.width * image.channels * image.dtype.itemsize + 511 & -512
+                if size <= room and key not in outputs and key not in self._images:
+                    outputs[key] = Output((image,), Form(on_host=self.on_host), call.device_for((image,))), size
+                    room -= size
+        while errors := execute([output for output, _ in outputs.values()], Call()):
+            outputs = {key: entry for key, entry in outputs.items() if entry[0].images[0] not in errors}
+        self._images |= {key: output.result for key, (output, _) in outputs.items()}
+        self.used += sum(size for _, size in outputs.values())

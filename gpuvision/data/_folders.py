@@ -1,0 +1,127 @@
+"""Finding image files in folders as people keep them."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._codecs._encoded import EncodedImage
+
+EXTENSIONS = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".ppm",
+    ".bmp",
+    ".pgm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".gif",
+    ".avif",
+    ".jp2",
+)
+# They cannot be decoded, but they are images, and to pass over them would lose data without a word.
+_UNREADABLE = (".heic", ".heif", ".jxl")
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
+
+
+def has_image_name(path: str) -> bool:
+    return path.lower().endswith(EXTENSIONS + _UNREADABLE)
+
+
+def _folders(folder: str, above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and the names of its files. Links are followed, unless they lead back up."""
+    waiting = [(folder, above)]
+    while waiting:
+        folder, above = waiting.pop()
+        status, names = os.stat(folder), []
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            continue
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if _is_litter(entry.name):
+                    continue
+                if _is_folder(entry):
+                    waiting.append((entry.path, above | {identity}))
+                else:
+                    names.append(entry.name)
+        yield folder, names
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def find_files(folder: str, wanted: Callable[[str], bool] = has_image_name, parent: str | None = None) -> list[str]:
+    """In torchvision's order. A link back to `parent` is not followed either."""
+    above = frozenset((status.st_dev, status.st_ino) for status in map(os.stat, [parent] if parent else []))
+    paths = (os.path.join(each, name) for each, names in sorted(_folders(folder, above)) for name in sorted(names))
+    return list(filter(wanted, paths))
+
+
+class ImageFolder:
+    """A folder for each class, as in torchvision. Items are `(EncodedImage, label)`.
+
+    Hidden files and folders are passed over. A class with no images keeps its number, with a warning unless
+    `allow_empty`. `loader` makes an image of a path, and `is_valid_file` takes the place of the test of its extension.
+    A `Loader` needs no `transform` here, and is faster without one.
+
+    Attributes:
+        classes, class_to_idx: the folders' names in sorted order, and their labels.
+        samples, imgs, targets: each item's (path, label), the same list again, and each item's label.
+    """
+
+    __module__ = "gpuvision.data"
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        loader: Callable[[str], Any] = EncodedImage,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> None:
+        self.root, self.extensions = os.path.expanduser(os.fsdecode(root)), None if is_valid_file else EXTENSIONS
+        self.transform, self.target_transform, self.loader = transform, target_transform, loader
+        with os.scandir(self.root) as entries:
+            folders = [entry for entry in entries if _is_folder(entry) and not _is_litter(entry.name)]
+        self.classes = sorted(entry.name for entry in folders if not os.path.samefile(entry, self.root))
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+        self.samples = self.imgs = [
+            (path, label)
+            for label, name in enumerate(self.classes)
+            for path in find_files(os.path.join(self.root, name), is_valid_file or has_image_name, self.root)
+        ]
+        self.targets = [label for _, label in self.samples]
+        if not self.samples and not (allow_empty and self.classes):
+            raise FileNotFoundError(
+                f"found no images in folders of classes under {self.root!r}; if they have no labels, give Loader a "
+                f"list of them"
+            )
+        if not allow_empty and (empty := sorted(set(range(len(self.classes))) - set(self.targets))):
+            names = [self.classes[label] for label in empty]
+            warnings.warn(f"these classes have no images, but keep their numbers: {names}", stacklevel=2)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        path, label = self.samples[index]
+        image = self.loader(path)
+        return (
+            image if self.transform is None else self.transform(image),
+            label if self.target_transform is None else self.target_transform(label),
+        )
+
+    def __repr__(self) -> str:
+        return f"ImageFolder({self.root!r}, {len(self)} images in {len(self.classes)} classes)"

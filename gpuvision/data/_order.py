@@ -1,0 +1,136 @@
+"""Which samples each step of an epoch takes, as a function of the seed and the epoch alone.
+
+Checkpoints rely on it, so it uses no generator whose numbers another library might change.
+"""
+
+import itertools
+import operator
+import sys
+import threading
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._random import derive
+
+_SHUFFLE, _STAND_IN = 1, 2
+_MOST_SORTED = 1 << 16
+_BLOCK = 4096
+
+
+def _mixed(values: np.ndarray, key: int) -> np.ndarray:
+    z = (values ^ np.uint64(key)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
+    return z ^ z >> np.uint64(32)
+
+
+def _shuffled(start: int, count: int, key: int) -> np.ndarray:
+    """A block of a permutation of `range(count)`, from `start` on. A long one is a cipher, and takes no memory."""
+    if count <= _MOST_SORTED:
+        return np.argsort(_mixed(np.arange(count, dtype=np.uint64), key), kind="stable")[start : start + _BLOCK]
+    half = np.uint64(((count - 1).bit_length() + 1) // 2)
+    values, mask = np.arange(start, min(start + _BLOCK, count), dtype=np.uint64), np.uint64(2 ** int(half) - 1)
+    outside = np.arange(len(values))
+    while len(outside):  # What lands past the end is enciphered again.
+        left, right = values[outside] >> half, values[outside] & mask
+        for turn in range(6):
+            left, right = right, left ^ _mixed(right, derive(key, turn)) & mask
+        values[outside] = left << half | right
+        outside = outside[values[outside] >= count]
+    return values
+
+
+class Order:
+    """One epoch's indices, before they are shared among ranks. A sampler is drawn from only as far as is needed."""
+
+    def __init__(self, size: int, seed: int, epoch: int, shuffle: bool, sampler: Any) -> None:
+        self.epoch, self._size, self._key, self._shuffle = epoch, size, derive(0, seed, epoch), shuffle
+        self._block: tuple[int, list[int]] = (-1, [])
+        self._drawn, self._lock = array("q"), threading.Lock()
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)
+        self._sampler = None if sampler is None else iter(sampler)
+
+    def count_up_to(self, most: int) -> int:
+        """Its length, or `most` if it is longer."""
+        if self._sampler is None:
+            return min(self._size, most)
+        with self._lock:
+            for index in itertools.islice(self._sampler, max(most - len(self._drawn), 0)):
+                if isinstance(index, list | tuple) or not 0 <= operator.index(index) < self._size:
+                    raise IndexError(f"the sampler gave {index!r}; it must give single indices below {self._size}")
+                self._drawn.append(operator.index(index))
+        return min(len(self._drawn), most)
+
+    def __getitem__(self, position: int) -> int:
+        """Past its end it starts again."""
+        position %= self.count_up_to(position + 1)
+        if self._sampler is not None:
+            return self._drawn[position]
+        if not self._shuffle:
+            return position
+        start, block = self._block
+        if start != position - position % _BLOCK:
+            start = position - position % _BLOCK
+            self._block = _, block = start, _shuffled(start, self._size, derive(self._key, _SHUFFLE)).tolist()
+        return block[position - start]
+
+    def stand_in(self, position: int, attempt: int) -> int:
+        """An index at random, to take the place of a bad sample or to join a mosaic."""
+        chance = derive(self._key, _STAND_IN, position, attempt)
+        return chance % self._size if self._sampler is None else self._drawn[chance % self.count_up_to(_BLOCK)]
+
+
+class Slot(NamedTuple):
+    """A row of a batch. Its draws are keyed by `position`. It is not `valid` if it only fills the batch."""
+
+    position: int
+    index: int  # type: ignore[assignment]
+    valid: bool
+
+
+class Step(NamedTuple):
+    order: Order
+    number: int
+    slots: list[Slot]
+
+
+class Schedule(NamedTuple):
+    """How an order is cut into this rank's batches. `sampler_shard` is how a sampler has already cut it."""
+
+    batch_size: int
+    rank: int
+    world: int
+    sampler_shard: tuple[int, int]
+    equal_steps: bool
+    drop_last: bool
+    pad_last: bool
+
+    def rows(self, count: int) -> int:
+        """How many this rank takes of an order of `count`."""
+        if self.drop_last:
+            return count // self.world // self.batch_size * self.batch_size
+        rows = -(-count // self.world) if self.equal_steps else len(range(self.rank, count, self.world))
+        return rows + -rows % self.batch_size * self.pad_last
+
+    def steps(self, order: Order, first: int) -> Iterator[Step]:
+        size, (outer_rank, outer_world) = self.batch_size, self.sampler_shard
+        for number in itertools.count(first):
+            count = order.count_up_to((number + 1) * size * self.world)
+            rows = range(number * size, min((number + 1) * size, self.rows(count)))
+            if not rows:
+                return
+            places = [row * self.world + self.rank for row in rows]
+            yield Step(order, number, [Slot(p * outer_world + outer_rank, order[p], p < count) for p in places])
+
+
+def detected_shard() -> tuple[int, int]:
+    """This process's rank and their number, from torch.distributed or JAX, whichever has been started."""
+    distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    if jax is not None and getattr(jax.distributed, "is_initialized", lambda: True)():
+        return jax.process_index(), jax.process_count()
+    return 0, 1
