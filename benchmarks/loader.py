@@ -26,10 +26,10 @@ CORES = gv.get_num_threads()
 Epoch = Callable[[], Iterable[Any]]
 
 
-def ours(paths: list[str], **options: Any) -> Epoch:
+def ours(paths: list[str], task: str = "train", **options: Any) -> Epoch:
     samples = [(path, 0) for path in paths]
     options = {"shuffle": True, "layout": "CHW", "device": "cpu", **options}
-    return gv.data.Loader(samples, _imagenet.our_chain("train"), BATCH, **options).__iter__
+    return gv.data.Loader(samples, _imagenet.our_chain(task), BATCH, **options).__iter__
 
 
 def in_memory(paths: list[str]) -> Epoch:
@@ -171,31 +171,18 @@ def large_photos(files: list[bytes], folder: Path, rounds: int) -> None:
         for corner in itertools.product(range(0, 4000, 333), range(0, 3000, 333)):
             canvas.paste(Image.fromarray(next(tiles)), corner)
         canvas.save(path := str(folder / f"large-{number}.jpg"), quality=90)
-        paths += [path] * 4
-    timings = timed({name: ours(paths, fast_decode=name == "fast") for name in ("exact", "fast")}, rounds)
-    exact, fast = (
-        next(
-            iter(
-                gv.data.Loader(
-                    paths, _imagenet.geometry(gv.transforms.v2, "train")[0], 32, device="cpu", fast_decode=flag
-                )
-            )
+        paths += [path] * 3
+    rows = []
+    for task in ("train", "eval"):
+        timings = timed({name: ours(paths, task, fast_decode=name == "fast") for name in ("exact", "fast")}, rounds)
+        chain = gv.transforms.v2.Compose(_imagenet.geometry(gv.transforms.v2, task))
+        (exact,), (fast,) = (
+            gv.data.Loader(paths, chain, len(paths), device="cpu", fast_decode=on) for on in (False, True)
         )
-        for flag in (False, True)
-    )
-    distance = abs(exact.astype(int) - fast)
-    rates = [round(len(paths) / timings.median(name)) for name in timings]
-    row = [
-        *rates,
-        timings.ratio("exact", "fast"),
-        float(distance.mean()),
-        int(np.percentile(distance, 99)),
-        distance.max(),
-    ]
+        distance, rates = abs(exact.astype(int) - fast), [len(paths) / timings.median(name) for name in timings]
+        rows.append([task, *rates, timings.ratio("exact", "fast"), float(distance.mean()), distance.max()])
     print_table(
-        "12-megapixel photos, per second",
-        ["exact", "fast_decode", "speed-up", "mean distance", "99th percentile", "largest"],
-        [row],
+        "12-megapixel photos, per second", ["", "exact", "fast_decode", "speed-up", "mean distance", "largest"], rows
     )
 
 
@@ -203,7 +190,7 @@ def over_epochs(paths: list[str]) -> Iterator[list[object]]:
     epoch, process = ours(paths[:128]), psutil.Process()
     for number in range(1, 51):
         drain(epoch)
-        if number in (5, 25, 50):
+        if number in (10, 20, 30, 40, 50):
             yield [number, round(process.memory_info().rss / 1e6), process.num_threads()]
 
 

@@ -7,3 +7,10 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 #define DEVICE __device__ __forceinline__
+
+// Blocks per multiprocessor. Four fill half of an H100's threads; other cards' compilers need more registers than that leaves.
+#if __CUDA_ARCH__ == 900
+#define BLOCKS 4
+#else
+#define BLOCKS (ALL_OPS ? 2 : 3)
+#endif

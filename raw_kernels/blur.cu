@@ -61,7 +61,7 @@ DEVICE void blur_quad(const Row& row, Arguments a, Band& band, int top, int left
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 blur(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     __shared__ Band band;
     __shared__ Row row;

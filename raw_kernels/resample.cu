@@ -10,6 +10,17 @@ constexpr int TILE = 32, BAND = 48, TAPS = 32;
 constexpr int WARPS = THREADS / 32, QUADS_ACROSS = TILE / QUAD;
 static_assert(TILE == 32 && QUADS_ACROSS * TILE == THREADS, "a warp spans a tile, and each thread ends with one quad");
 
+// threadIdx.x, read anew each time. Otherwise all that derives from it is hoisted out of the loops, and spills.
+DEVICE unsigned thread() {
+#ifdef __CUDACC_RTC__
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+#else
+    return threadIdx.x;
+#endif
+}
+
 struct Shared {
     Packet<int> band[BAND][GROUP][QUADS_ACROSS];  // ints for uint8 images, else the bits of floats
     int x_weights[TAPS][TILE];
@@ -47,7 +58,7 @@ DEVICE int warp_max(int value) {
 
 // The first warp finds the columns' spans and the second the rows'.
 DEVICE void find_spans(const Row& row, Shared& shared, int top, int left) {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int lane = thread() % 32, warp = thread() / 32;
     if (warp >= 2) return;
     const Axis& axis = warp == 0 ? row.x : row.y;
     Resampler resampler;
@@ -61,20 +72,20 @@ DEVICE void find_spans(const Row& row, Shared& shared, int top, int left) {
 }
 
 DEVICE void weigh_columns(Shared& shared, int first_tap, bool fixed_point) {
-    const int column = threadIdx.x % 32;
+    const int column = thread() % 32;
     const Span& span = shared.x_spans[column];
 #pragma unroll 1
-    for (int tap = threadIdx.x / 32; tap < min(span.count - first_tap, TAPS); tap += WARPS) {
+    for (int tap = thread() / 32; tap < min(span.count - first_tap, TAPS); tap += WARPS) {
         shared.x_weights[tap][column] = shared.x.weight(span, span.first + first_tap + tap, fixed_point);
     }
 }
 
 DEVICE void weigh_rows(Shared& shared, int band_top, bool fixed_point) {
-    const int y = threadIdx.x / QUADS_ACROSS;
+    const int y = thread() / QUADS_ACROSS;
     const Span& span = shared.y_spans[y];
     const int end = min(span.first + span.count, band_top + BAND);
 #pragma unroll 1
-    for (int line = max(span.first, band_top) + threadIdx.x % QUADS_ACROSS; line < end; line += QUADS_ACROSS) {
+    for (int line = max(span.first, band_top) + thread() % QUADS_ACROSS; line < end; line += QUADS_ACROSS) {
         shared.y_weights[y][line - band_top] = shared.y.weight(span, line, fixed_point);
     }
 }
@@ -82,7 +93,7 @@ DEVICE void weigh_rows(Shared& shared, int band_top, bool fixed_point) {
 // A warp takes one source line at a time, so its loads are neighbours. Unfinished sums wait in the band.
 template <typename Sum>
 DEVICE void horizontal_pass(const Row& row, Shared& shared, int band_top, int first_tap, int channel) {
-    const int column = threadIdx.x % 32, channels = row.source_channels - channel;
+    const int column = thread() % 32, channels = row.source_channels - channel;
     const int taps = min(shared.x_spans[column].count - first_tap, TAPS);
     const int lines = min(shared.end_line - band_top, BAND);
     const bool last = first_tap + TAPS >= shared.most_taps;
@@ -90,7 +101,7 @@ DEVICE void horizontal_pass(const Row& row, Shared& shared, int band_top, int fi
     const i64 corner = row.source + channel * channel_stride + (shared.x_spans[column].first + first_tap) * x_stride;
 
 #pragma unroll 1
-    for (int line = threadIdx.x / 32; line < lines; line += WARPS) {
+    for (int line = thread() / 32; line < lines; line += WARPS) {
         int sum[GROUP] = {Sum::START, Sum::START, Sum::START, Sum::START};
         if (first_tap > 0) FOR_CHANNELS(c, channels) sum[c] = shared.band[line][c][column / QUAD].lane[column % QUAD];
         i64 pixel = corner + (band_top + line) * row.y.source_stride;
@@ -109,13 +120,13 @@ DEVICE void horizontal_pass(const Row& row, Shared& shared, int band_top, int fi
 
 template <typename Sum>
 DEVICE void vertical_pass(const Shared& shared, int band_top, int channels, int (&sum)[GROUP][QUAD]) {
-    const int y = threadIdx.x / QUADS_ACROSS;
+    const int y = thread() / QUADS_ACROSS;
     const int first = shared.y_spans[y].first - band_top, end = min(first + shared.y_spans[y].count, BAND);
 #pragma unroll 1
     for (int line = max(first, 0); line < end; ++line) {
         const int weight = shared.y_weights[y][line];
         FOR_CHANNELS(c, channels) {
-            const Packet<int> packet = shared.band[line][c][threadIdx.x % QUADS_ACROSS];
+            const Packet<int> packet = shared.band[line][c][thread() % QUADS_ACROSS];
             FOR_PIXELS(p) sum[c][p] = Sum::add(sum[c][p], packet.lane[p], weight);
         }
     }
@@ -146,7 +157,7 @@ DEVICE void resample_quad(const Row& row, Shared& shared, Quad& quad) {
 
 DEVICE void make_tile(const Row& row, Shared& shared, const int* __restrict__ programs, int top, int left, int channel) {
     Quad quad;
-    quad.y = top + threadIdx.x / QUADS_ACROSS, quad.x = left + threadIdx.x % QUADS_ACROSS * QUAD, quad.channel = channel;
+    quad.y = top + thread() / QUADS_ACROSS, quad.x = left + thread() % QUADS_ACROSS * QUAD, quad.channel = channel;
 
     // A sample that happens to need no resize shares the launch with those that do.
     if (row.filter < Filter::LINEAR) {
@@ -163,8 +174,7 @@ DEVICE void make_tile(const Row& row, Shared& shared, const int* __restrict__ pr
     if (quad.y < row.y.length && quad.x < row.x.length) finish(row, programs, quad);
 }
 
-// Four blocks per multiprocessor would leave 64 registers, and that spills.
-extern "C" __global__ void __launch_bounds__(THREADS, ALL_OPS ? 2 : 3)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 resample(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
     __shared__ Shared shared;
     __shared__ Row row;

@@ -100,7 +100,7 @@ def sanitizer_environment():
 
 def test_kernels_under_the_sanitizers():
     selection = "(random_chains and (0 or 1 or 2)) or extreme_scales and bicubic or share_a_batch"
-    selection += " or not_sound or not_finite or several_chunks or nms_padded or test_multiscale"
+    selection += " or not_sound or not_finite or several_chunks or test_multiscale or random_calls"
     code = f"""
         import sys, pytest
         files = ["tests/test_fusion.py", "tests/test_resize.py", "tests/test_nms.py", "tests/test_roi.py"]

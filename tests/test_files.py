@@ -377,3 +377,14 @@ def test_info_says_what_to_install():
         words in text
         for words in ("none: CuPy cannot be imported", "cu12 or cu13 extra", "decoded whole", "JPEG, PNG", "torch 2.")
     )
+
+
+def test_no_photo_shows_up_in_another(backend):
+    files = [io.EncodedImage(encode(PIL.Image.new("L", (9 + k, 80 - k), 4 * k))) for k in range(64)]
+
+    def run(start):
+        return backend.get(v2.Resize((4, 4)).batch(files[start : start + 4], device=backend.device))
+
+    with ThreadPoolExecutor(4) as pool:
+        images = np.concatenate(list(pool.map(run, range(0, 64, 4))))
+    assert (images == 4 * np.arange(64)[:, None, None, None]).all()

@@ -227,3 +227,15 @@ def test_a_fill_over_another_border_in_one_channel(backend, mode):
     image, steps = noise(9, 7, 1), [(F.pad, 3, None, mode), (F.pad, 2, 68)]
     expected = np.pad(np.pad(image[..., 0], 3, mode), 2, constant_values=68)
     assert_close(backend.run(Steps(steps), image)[..., 0], expected)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_resizing_and_normalizing_into_planes(backend, channels):
+    image = tv_tensors.Image(backend.put(noise(channels, 41, 67)), layout="CHW")
+    placing = [(F.resize, (30, 50)), (F.crop, 3, 5, 21, 37), (F.vertical_flip,), (F.horizontal_flip,)]
+    for count in range(1, 5):
+        for tail in ([], [(F.normalize, noise(channels, dtype="float32").tolist(), [0.3])]):
+            steps, expected = [*placing[:count], (F.to_dtype, "float32", True), *tail], image
+            for step in steps:
+                expected = Steps([step])(expected)
+            assert_same_bits(backend.get(Steps(steps)(image).data), backend.get(expected.data))

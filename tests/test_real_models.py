@@ -6,6 +6,7 @@ import pytest
 from .support import photos, require
 
 torch, hub = require("torch"), require("huggingface_hub")
+box_iou = require("torchvision.ops").box_iou
 
 
 def loaded(example):
@@ -43,13 +44,16 @@ def test_detr():
     own = require("transformers").AutoImageProcessor.from_pretrained(
         example.NAME, size={"shortest_edge": 320, "longest_edge": 533}
     )
-    images = opened(paths)
-    with torch.no_grad():
-        output = model(**own(images, return_tensors="pt"))
-    expected = own.post_process_object_detection(output, 0.9, [image.size[::-1] for image in images])
-    assert sum(len(each["labels"]) for each in expected) > 30
-    for found, wanted, image in zip(example.detect(model, paths, 320), expected, images, strict=True):
-        assert torch.equal(found["labels"], wanted["labels"])
-        torch.testing.assert_close(
-            found["boxes"], wanted["boxes"].clamp(torch.zeros(4), torch.tensor(image.size * 2)), atol=1, rtol=0
-        )
+    paths, total = sorted(paths, key=lambda path: PIL.Image.open(path).width), 0
+    for group in (paths[:5], paths[5:]):
+        images = opened(group)
+        with torch.no_grad():
+            output = model(**own(images, return_tensors="pt"))
+        expected = own.post_process_object_detection(output, 0.8, [image.size[::-1] for image in images])
+        for found, wanted, image in zip(example.detect(model, group, 320, 0.8), expected, images, strict=True):
+            wanted["boxes"] = wanted["boxes"].clamp(torch.zeros(4), torch.tensor(image.size * 2))
+            same = (found["labels"][:, None] == wanted["labels"]) & (box_iou(found["boxes"], wanted["boxes"]) > 0.95)
+            # The resizes differ by a level, so an object at the very threshold may fall on either side.
+            assert same.any(1)[found["scores"] > 0.9].all() and same.any(0)[wanted["scores"] > 0.9].all()
+            total += (wanted["scores"] > 0.9).sum()
+    assert total > 30

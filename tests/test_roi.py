@@ -1,6 +1,7 @@
 """The kernels of the RoI ops and of deformable convolution, forward and backward, against torchvision."""
 
 import mmap
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from gpuvision import ops
 from gpuvision.interop._framework import framework_of
 from gpuvision.ops import _deform, _library, _primitive
 
+from .conftest import BACKENDS
 from .emulator import cupy_double, emulated_gpu
 from .emulator.machine import History
 from .support import Backend, assert_close, assert_same_bits, noise, require
@@ -267,3 +269,62 @@ def test_columns_are_built_in_bounded_chunks(machine, monkeypatch):
 def test_bad_input(name, shapes, rest, words):
     with pytest.raises(ValueError, match=words):
         getattr(ops, name)(*map(np.zeros, shapes), *rest)
+
+
+def random_calls(backend, seed, count, place=np.array):
+    """Ops on random shapes, strides and parameters, each with its gradient. Yields what they give."""
+    draw = np.random.default_rng(seed)
+
+    def made(*shape, spread=1):
+        order, steps = draw.permutation(len(shape)), [slice(None, None, draw.choice([1, 1, -1])) for _ in shape]
+        values = np.float32(draw.normal(0, spread, np.take(shape, order)))
+        return place(values).transpose(np.argsort(order))[tuple(steps)]
+
+    for _ in range(count):
+        (name, options), (height, width, rows, columns) = (
+            POOLS[draw.integers(len(POOLS))],
+            draw.integers(1, [20, 20, 6, 6]).tolist(),
+        )
+        features = made(
+            2, rows * columns * draw.integers(1, 4) if "ps" in name else draw.choice([1, 17, 32, 35]), height, width
+        )
+        boxes = made(draw.integers(0, 6), 5, spread=15)
+        boxes[:, 0] = draw.integers(-1, 3, len(boxes))
+        pool = partial(getattr(ops, name), output_size=(rows, columns), deterministic=bool(draw.integers(2)), **options)
+        result, _, gradients = with_gradients(backend, pool, [features, boxes])
+        yield from (result, *gradients)
+
+        groups, offset_groups, stride, padding = draw.integers(1, 4, 4).tolist()
+        kernel, channels = draw.integers(1, 4, 2), groups * offset_groups * draw.integers(1, 4)
+        size = (np.array([height, width]) + 2 * padding - kernel) // stride + 1
+        arrays = [
+            made(1, channels, height, width),
+            made(1, 2 * offset_groups * kernel.prod(), *size, spread=4),
+            made(groups, channels // groups, *kernel),
+        ]
+        result, _, gradients = with_gradients(
+            backend, partial(ops.deform_conv2d, stride=stride, padding=padding), arrays
+        )
+        yield from (result, *gradients)
+
+        boxes, scores = (
+            backend.put(each) for each in (made(number := draw.integers(0, 200), 5, spread=9), made(number))
+        )
+        yield backend.get(
+            ops.nms_padded(boxes[:, :4], scores, draw.random(), draw.integers(0, 99), score_threshold=-1)[0]
+        )
+        yield backend.get(ops.nms_rotated(boxes, scores, draw.random()))
+        yield backend.get(ops.soft_nms(boxes[:9, :4], scores[:9], method="linear")[0])
+
+
+@pytest.mark.parametrize("backend", BACKENDS[1:], indirect=True)
+def test_random_calls_agree_with_the_cpu(backend):
+    for found, expected in zip(random_calls(backend, 0, 12), random_calls(Backend("cpu"), 0, 12), strict=True):
+        assert_close(found, expected, 1e-3)
+
+
+@pytest.mark.skipif("gpu" not in BACKENDS, reason="it needs 9 GB on a GPU")
+@pytest.mark.parametrize("backend", ["gpu"], indirect=True)
+def test_more_than_2_to_the_31_outputs(backend):
+    boxes = backend.put(np.tile(np.float32([0, 0, 0, 3, 3]), (172_000, 1)))
+    assert np.allclose(backend.get(ops.roi_align(backend.put(np.ones((1, 256, 4, 4), "f4")), boxes, 7)[-1]), 1)

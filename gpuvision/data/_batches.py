@@ -138,6 +138,8 @@ class Maker(NamedTuple):
         (leaves, structure), cache = flatten(trees), self.cache
         assert cache is not None
         cache.admit([leaf for leaf in leaves if isinstance(leaf, EncodedImage)], call)
+        if cache.is_warm:
+            return trees
         return unflatten([cache.find(leaf) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves], structure)
 
     def _finish(self, batch: Any, epoch: int, slots: Sequence[Slot]) -> Any:

@@ -22,6 +22,7 @@ class Cache:
 
     def __init__(self, budget: int, on_host: bool) -> None:
         self.budget, self.used, self.on_host = budget, 0, on_host
+        self.is_warm = False  # whether the last batch was all here
         self._images: dict[Hashable, Any] = {}
 
     def find(self, image: EncodedImage) -> Any:
@@ -32,7 +33,7 @@ class Cache:
     def admit(self, files: Sequence[EncodedImage], call: Call) -> None:
         """Decode those that fit, whole and where the chain would, so that the pixels are the same."""
         outputs: dict[Hashable, tuple[Output, int]] = {}
-        room = self.budget - self.used
+        room, self.is_warm = self.budget - self.used, not files
         for file in files:
             with contextlib.suppress(DecodeError):  # The chain will meet it too, and name the sample.
                 image, key = lift(file), _key(file)

@@ -222,7 +222,7 @@ class Loader:
         is_ours = type(self.source).__module__ == __package__ and not getattr(self.source, "transform", None)
         read = partial(_on, None if is_ours else side, maker.read)
         make = partial(_on, side, _make, maker, self._sharded, self._device, side)
-        self._passes.add(ahead := Prefetcher(self._workers, steps, read, make, self._prefetch))
+        self._passes.add(ahead := Prefetcher(self._workers, steps, read, make, self._prefetch, maker.cache))
         return self._deliver(ahead, side, endless)
 
     def _deliver(self, ahead: Prefetcher, side: SideStream | None, endless: bool) -> Iterator[Any]:

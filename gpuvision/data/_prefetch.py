@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ._batches import Read
+from ._cache import Cache
 from ._order import Order, Slot, Step
 
 
@@ -36,8 +37,10 @@ class Prefetcher:
         read: Callable[[Order, Slot], Read],
         make: Callable[[Step, list[Read]], Any],
         depth: int,
+        cache: Cache | None,
     ) -> None:
         self._workers, self._steps, self._read, self._make, self._depth = workers, steps, read, make, depth
+        self._cache = cache
         self._under_way: deque[tuple[Step, Future[Any]]] = deque()
         self._stopped: list[bool] = []  # shared with the workers, who must not keep us alive
         self._top_up(depth)
@@ -45,7 +48,8 @@ class Prefetcher:
     def _top_up(self, count: int) -> None:
         workers = self._workers
         while len(self._under_way) < count and (step := next(self._steps, None)) is not None:
-            size = -(-len(step.slots) // workers.count)
+            # With no file to wait for, more readers would only fight for the GIL.
+            size = -(-len(step.slots) // (1 if self._cache and self._cache.is_warm else workers.count))
             shares = [step.slots[start : start + size] for start in range(0, len(step.slots), size)]
             reads = [
                 workers.readers.submit(_read_all, self._read, step.order, share, self._stopped) for share in shares

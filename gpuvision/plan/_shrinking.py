@@ -44,7 +44,10 @@ def _before_resize(job: Job) -> tuple[Stage, int, int]:
     if type(resize) is not Resize or not resize.fold(stage.copy()).blends:
         return stage, count, 1
     reduction = min(stage.y.length / resize.height, stage.x.length / resize.width) / _LEFT_TO_RESIZE
-    return stage, count, max(factor for factor in (1, 2, 4, 8) if factor <= max(reduction, 1))
+    factor = max(factor for factor in (1, 2, 4, 8) if factor <= max(reduction, 1))
+    # Shrinking takes whole lines from the top down, at about half the cost of each pixel. A small window is cheaper.
+    pays = factor > 2 or 2 * stage.y.length * stage.x.length > stage.y.visible()[1] * source.width
+    return stage, count, factor if pays else 1
 
 
 def _shrunk_span(axis: Axis, factor: int, runs_backwards: bool) -> tuple[int, int]:

@@ -25,6 +25,7 @@ from ._intrinsics import (
     transpose,
 )
 from ._jit import helper, kernel
+from ._normalizing import normalize
 from ._scalars import float32, int32, int64, uint8
 
 
@@ -133,8 +134,12 @@ def _resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
 
 # One kernel for each type: when two processes cache two signatures of one function at once, Numba can mix them up.
 @kernel
-def resample_bytes(table: bytes, target: int, padded_width: int) -> bool:
-    return _resample(table, uint8(0), target, padded_width)
+def resample_bytes(table: bytes, target: int, padded_width: int, normalization: bytes) -> bool:
+    """With a `normalization` it finishes the row too, and so takes the GIL back only once."""
+    done = _resample(table, uint8(0), target, padded_width)
+    if done and len(normalization):
+        normalize(table, normalization, target, padded_width)
+    return done
 
 
 @kernel

@@ -7,7 +7,7 @@ from numba import int64, typeof
 
 from ..._errors import DecodeError
 from ..._threads import for_each
-from ...interop._dtypes import UINT8
+from ...interop._dtypes import FLOAT32, UINT8
 from ...interop._host_memory import address_of
 from ...plan._planner import Job, plan
 from ...plan._sources import Pixels, Source, Window
@@ -16,6 +16,7 @@ from ...plan._steps import Step
 from . import _routines
 from ._bytes import as_bit_operations, as_fill, map_runs
 from ._move import move
+from ._normalizing import as_normalization
 from ._place import DONE, place
 from ._resample import resample_bytes, resample_floats
 
@@ -100,11 +101,15 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
     ):
         done = move(row, fill)
     elif stage.blends and stage.footprint is None and height and width:
-        resample, size = (resample_bytes, 1) if stage.source_dtype == UINT8 else (resample_floats, 4)
-        width = width + 15 & -16
+        size, width = 1 if stage.source_dtype == UINT8 else 4, width + 15 & -16
         blended = np.empty(height * (stage.source_channels * width + 63 & -64) * size + 64, UINT8)
         address = address_of(blended) + 63 & -64
-        done = resample(row, address, width) and _place(row, program, address, width)
+        is_plain = (
+            size == 1 and target.x_stride == 4 and stage.dtype == FLOAT32 and not (stage.border or stage.statistic)
+        )
+        numbers = as_normalization(program, stage.channels) if is_plain else b""
+        done = resample_bytes(row, address, width, numbers) if size == 1 else resample_floats(row, address, width)
+        done = done and (numbers or _place(row, program, address, width))
     else:
         done = _place(row, program, 0, 0)
     if not done:
@@ -122,6 +127,6 @@ def compile_all() -> None:
     place.compile((table, table, int64, int64, int64))
     move.compile((table, table))
     map_runs.compile((table, int64, int64))
-    for resample in (resample_bytes, resample_floats):
-        resample.compile((table, int64, int64))
+    resample_bytes.compile((table, int64, int64, table))
+    resample_floats.compile((table, int64, int64))
     _routines.provide_all()
