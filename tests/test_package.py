@@ -53,5 +53,6 @@ def test_a_wheel_runs_the_main_job_with_no_extra(tmp_path):
         import gpuvision as gv
         from gpuvision._made_up import jpegs
         assert gv.__file__.startswith(sys.path[0])
-        assert next(iter(gv.data.Loader(jpegs(2), gv.recipes.imagenet_train(), 2, layout="CHW"))).shape == (2, 3, 224, 224)
+        (batch,) = gv.data.Loader(jpegs(2), gv.recipes.imagenet_train(), 2, layout="CHW")
+        assert batch.shape == (2, 3, 224, 224)
     """)

@@ -307,9 +307,8 @@ def random_calls(backend, seed, count, place=np.array):
         )
         yield from (result, *gradients)
 
-        boxes, scores = (
-            backend.put(each) for each in (made(number := draw.integers(0, 200), 5, spread=9), made(number))
-        )
+        number = draw.integers(0, 200)
+        boxes, scores = backend.put(made(number, 5, spread=9)), backend.put(made(number))
         yield backend.get(
             ops.nms_padded(boxes[:, :4], scores, draw.random(), draw.integers(0, 99), score_threshold=-1)[0]
         )
