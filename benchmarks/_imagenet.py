@@ -13,7 +13,8 @@ from PIL import Image
 from gpuvision import io
 from gpuvision._codecs import _nvimgcodec
 from gpuvision._engine._call import Call
-from gpuvision.plan._planner import window_of
+from gpuvision.plan._planner import plan
+from gpuvision.plan._sources import Window
 from gpuvision.transforms import v2
 
 from ._harness import MEAN, STD, Work
@@ -36,11 +37,13 @@ def ours(task: str, files: Sequence[bytes], device: str = "cpu") -> Work:
     return lambda: chain.batch([io.EncodedImage(data) for data in files], layout="CHW", device=device)
 
 
-def window_decode(task: str, files: Sequence[bytes]) -> Work:
+def window_decode(chain: v2.Transform, files: Sequence[bytes]) -> Work:
     """Only the decoder, on windows such as the chain asks for."""
-    samples = our_chain(task)._record_batch([io.EncodedImage(data) for data in files], 0, 0, None, Call())
-    images = [sample.leaves[0] for sample in samples]
-    windows = [image.source.stored_window(window_of(image.source, image.steps)) for image in images]
+    wanted: dict[Any, Window] = {}
+    for sample in chain._record_batch([io.EncodedImage(data) for data in files], 0, 0, None, Call()):
+        for image in sample.leaves:
+            plan(image.source, image.steps, wanted)
+    windows = [source.stored_window(window) for source, window in wanted.items()]
 
     def work() -> None:
         for data, window in zip(files, windows, strict=True):

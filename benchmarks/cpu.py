@@ -25,7 +25,7 @@ def main() -> None:
     print_versions("albumentations", "nvidia-dali", "nvidia-nvimgcodec", "opencv", "pillow", "torchvision", "numba")
     peers = {name: build for name, (module, build) in PEERS.items() if installed(module)}
     for task in ("train", "eval"):
-        contestants: dict[str, Work] = {"decode": _imagenet.window_decode(task, files)}
+        contestants: dict[str, Work] = {"decode": _imagenet.window_decode(_imagenet.our_chain(task), files)}
         for threads in THREADS:
             contestants[f"gpuvision {threads}"] = partial(on_threads, threads, _imagenet.ours(task, files))
             for name, build in peers.items():

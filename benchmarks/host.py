@@ -10,14 +10,14 @@ from unittest import mock
 
 import numpy as np
 
-from gpuvision import io
+from gpuvision import io, recipes
 from gpuvision._codecs import _gpu_decoder, _nvimgcodec
 from gpuvision._engine import _pending
 from gpuvision.backends import _cuda
 from gpuvision.interop._gpu import Driver, Gpu
 from gpuvision.transforms import v2
 
-from . import _imagenet
+from . import _augmentations, _imagenet
 from ._harness import Work, arguments, interleave, load_jpegs, print_table
 
 BATCH = 256
@@ -76,23 +76,36 @@ def without_files(chain: v2.Transform, files: list[bytes]) -> Work:
     return work
 
 
+def decoder_objects(files: list[bytes]) -> Work:
+    """What nvImageCodec itself takes for the objects that name each file, its window and its output."""
+    codec, pixels = _nvimgcodec.library(), np.empty((8, 8, 3), np.uint8)
+    return lambda: (
+        [_nvimgcodec.code_stream(data, (0, 0, 8, 8)) for data in files],
+        codec.as_images([pixels] * len(files)),
+    )
+
+
 def main() -> None:
     options = arguments(__doc__, rounds=31)
     photos = load_jpegs(options.folder)
     files = (photos * BATCH)[:BATCH]
+    chains: dict[str, v2.Transform] = {f"ImageNet {task}": _imagenet.our_chain(task) for task in ("train", "eval")}
+    chains |= {"SimCLR, both views": recipes.simclr(), "TrivialAugment": _augmentations.our_chain("TrivialAugment")}
     rows = []
     with contextlib.ExitStack() as stack:
         idle_gpu(stack)
-        for task in ("train", "eval"):
-            chain = _imagenet.our_chain(task)
-            contestants = {"decode": _imagenet.window_decode(task, files)}
-            contestants |= {"plan": without_files(chain, files), "all": everything(chain, files)}
-            timings = interleave(contestants, options.rounds)
-            micros = {name: timings.median(name) * 1e6 / BATCH for name in contestants}
-            shares = [f"{micros[name]:.1f} ({timings.ratio(name, 'decode'):.1%})" for name in ("plan", "all")]
-            rows.append([task, f"{micros['decode']:.0f}", *shares])
+        for name, chain in chains.items():
+            parts = {
+                "plan": without_files(chain, files),
+                "all": everything(chain, files),
+                "codec": decoder_objects(files),
+            }
+            timings = interleave({"decode": _imagenet.window_decode(chain, files), **parts}, options.rounds)
+            micros = {part: timings.median(part) * 1e6 / BATCH for part in timings}
+            shares = [f"{micros[part]:.0f} ({timings.ratio(part, 'decode'):.1%})" for part in parts]
+            rows.append([name, f"{micros['decode']:.0f}", *shares])
     header = ["chain", "CPU window decode", "draw, record, plan, table", "with headers and decoder set-up"]
-    print_table(f"us per sample at batch {BATCH}", header, rows)
+    print_table(f"us per sample at batch {BATCH}", [*header, "of which nvImageCodec's objects"], rows)
 
 
 if __name__ == "__main__":

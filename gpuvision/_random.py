@@ -1,12 +1,13 @@
 """One counter-based random stream per sample, and where its key comes from when no seed is given."""
 
+import contextlib
 import itertools
 import operator
 import os
 import sys
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ._threads import in_dataloader_worker
@@ -15,7 +16,7 @@ _MASK = 2**64 - 1
 _INCREMENT = 0x9E3779B97F4A7C15
 
 
-def _scramble(z: int) -> int:
+def _scramble(z: Any) -> Any:
     """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB & _MASK
@@ -104,11 +105,59 @@ def rng() -> Stream:
 
 def sample_streams(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[Stream]:
     """A stream for each sample of a batch, keyed by (seed, epoch, index)."""
-    positions = range(count) if indices is None else [operator.index(index) for index in indices]
+    return [Stream(_scramble(key)) for key in _unscrambled_keys(count, seed, epoch, indices)]
+
+
+def _unscrambled_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[int]:
+    positions = range(count) if indices is None else list(map(operator.index, indices))
     if len(positions) != count:
         raise ValueError(f"got {len(positions)} indices for {count} samples; give one for each")
     key = derive(0, rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
-    return [Stream(_scramble((key ^ index) + _INCREMENT & _MASK)) for index in positions]
+    return [(key ^ index) + _INCREMENT & _MASK for index in positions]
+
+
+class _Prepared(Stream):
+    __slots__ = ("bits",)  # an iterator's `__next__`
+
+
+class Streams:
+    """`sample_streams` as arrays: the same numbers, made for the samples `rows` at once."""
+
+    _MOST_DRAWS = 12
+
+    def __init__(self, count: int, seed: int, epoch: int, indices: Iterable[int] | None) -> None:
+        import numpy as np
+
+        self._counters = _scramble(np.array(_unscrambled_keys(count, seed, epoch, indices), np.uint64))
+        self._ahead = np.arange(self._MOST_DRAWS + 1, dtype=np.uint64) * _INCREMENT
+
+    def bits(self, rows: Any) -> Any:
+        self._counters[rows] = counters = self._counters[rows] + _INCREMENT
+        return _scramble(counters)
+
+    def chance(self, rows: Any) -> Any:
+        return (self.bits(rows) >> 11) * 2.0**-53
+
+    @contextlib.contextmanager
+    def single(self, row: int) -> Iterator[Stream]:
+        stream = Stream(int(self._counters[row]))
+        yield stream
+        self._counters[row] = stream._counter
+
+    def for_each(self, rows: Any, draw: Callable[[Any], Any], arguments: Iterable[Any]) -> list[Any]:
+        """`draw` of each row's argument, with `rng()` as that row's stream. It may draw `_MOST_DRAWS` times."""
+        outer, stream, results, left = current.stream, _Prepared(), [], []
+        current.stream = stream
+        try:
+            upcoming = _scramble(self._counters[rows, None] + self._ahead[1:]).tolist()
+            for numbers, argument in zip(map(iter, upcoming), arguments, strict=True):
+                stream.bits = numbers.__next__  # type: ignore[method-assign]
+                results.append(draw(argument))
+                left.append(operator.length_hint(numbers))
+        finally:
+            current.stream = outer
+        self._counters[rows] += self._ahead[::-1][left]
+        return results
 
 
 class _Seed:

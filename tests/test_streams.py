@@ -70,7 +70,9 @@ def test_any_cuda_array_comes_in_and_leaves_as_cupy(machine):
     array = cupy_double.asarray(IMAGE)
 
     class Interface:
-        __cuda_array_interface__ = {"shape": IMAGE.shape, "typestr": "|u1", "data": (array.data.ptr, False)}  # noqa: RUF012
+        @property
+        def __cuda_array_interface__(self):
+            return {"shape": IMAGE.shape, "typestr": "|u1", "data": (array.data.ptr, False), "version": 2}
 
     class Dlpack:
         __dlpack__, __dlpack_device__ = array.__dlpack__, array.__dlpack_device__

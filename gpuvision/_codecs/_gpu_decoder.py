@@ -5,9 +5,10 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from .._threads import get_num_threads
 from ..interop._gpu import Gpu, HighWater, Queue
@@ -51,11 +52,8 @@ class DecoderOptions:
 DecoderOptions.default = DecoderOptions()
 
 
-class Request(NamedTuple):
-    data: bytes
-    region: _nvimgcodec.Region
-    height: int
-    width: int
+# A file, the region wanted, and that region's height and width.
+Request = tuple[bytes, _nvimgcodec.Region, int, int]
 
 
 class _Slot:
@@ -66,7 +64,7 @@ class _Slot:
     def __init__(self, arena: Any, address: int, request: Request, stream: int) -> None:
         self.arena = arena
         self.__cuda_array_interface__ = {
-            "shape": (request.height, request.width, 3),
+            "shape": (request[2], request[3], 3),
             "typestr": "|u1",
             "data": (address, False),
             "strides": None,
@@ -92,13 +90,11 @@ class _Decoder:
         self.in_flight: object = None
 
     def decode(self, requests: Sequence[Request]) -> list[int | None]:
-        offsets = [0]
-        for request in requests:
-            offsets.append(offsets[-1] + (3 * request.height * request.width + _ALIGNMENT - 1 & -_ALIGNMENT))
-        streams = {}
-        for position, request in enumerate(requests):
+        sizes = [3 * height * width + _ALIGNMENT - 1 & -_ALIGNMENT for _, _, height, width in requests]
+        offsets, streams = list(itertools.accumulate(sizes, initial=0)), {}
+        for position, (data, region, _, _) in enumerate(requests):
             try:
-                streams[position] = _nvimgcodec.code_stream(request.data, request.region)
+                streams[position] = _nvimgcodec.code_stream(data, region)
             except RuntimeError:  # Its parser refused the header.
                 continue
 

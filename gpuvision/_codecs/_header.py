@@ -12,6 +12,8 @@ _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _WITHOUT_LENGTH = frozenset([0x00, 0x01, *range(0xD0, 0xD9)])
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+_SKIPPED = frozenset([0xFFC4, 0xFFDD, 0xFFE0, 0xFFE2, 0xFFED, 0xFFFE])  # the commonest segments that tell us nothing
+_read_segment = struct.Struct(">HH").unpack_from
 _read_frame = struct.Struct(">BHHB").unpack_from
 
 
@@ -47,8 +49,12 @@ def read_header(data: bytes, allow_truncated: bool = False) -> Header:
 def _read_jpeg(data: bytes, allow_truncated: bool) -> Header:
     at, frame, orientation, ordinary, has_tables = 2, 0, 0, True, False
     while True:
-        marker = data[at + 1]
-        if data[at] != 0xFF or marker in _WITHOUT_LENGTH:
+        code, length = _read_segment(data, at)
+        if code in _SKIPPED:
+            at += length + 2
+            continue
+        marker = code & 0xFF
+        if code < 0xFF00 or marker in _WITHOUT_LENGTH:
             # Stray bytes are harmless, but libjpeg complains of them on stderr unless Pillow is driving it.
             at, ordinary = data.find(0xFF, at + 1) % (len(data) + 1), False
             continue
@@ -57,7 +63,7 @@ def _read_jpeg(data: bytes, allow_truncated: bool) -> Header:
             continue
         if marker == _SCAN:
             break
-        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        end = at + 2 + length
         if marker in _FRAMES:
             if frame:
                 raise DecodeError("the JPEG header describes two frames; the file is damaged")

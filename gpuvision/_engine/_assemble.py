@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def cannot_stack(first_sample: Sample, first: Any, sample: Sample, leaf: Any) ->
 def as_padded(
     samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], padded: Padded, call: Call
 ) -> Any:
-    framework, device = _home(outputs, call)
+    framework, device = home_of(outputs.values(), call)
     leaves: list[Any] = []
     for position, column in enumerate(zip(*rows, strict=True)):
         first = column[0]
@@ -64,13 +64,13 @@ def as_padded(
             )
             leaves.append(PaddedRows(*map(home.array, pad_rows(column, padded))))
         else:
-            leaves.append(_stack_other(samples, column, framework, device, call))
+            leaves.append(stack_other(samples, column, framework, device, call))
     return unflatten(leaves, samples[0].structure)
 
 
-def _home(outputs: dict[Any, Output], call: Call) -> tuple[Framework, int]:
+def home_of(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
     """The framework and device that labels go to."""
-    first = min(outputs.values(), key=lambda output: output.form.is_mask, default=None)
+    first = min(outputs, key=lambda output: output.form.is_mask, default=None)
     framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
     if framework is not call.to and framework.name in ("numpy", "cupy", "dlpack"):
         framework = NUMPY if device == HOST else framework_named("cupy")
@@ -78,17 +78,19 @@ def _home(outputs: dict[Any, Output], call: Call) -> tuple[Framework, int]:
 
 
 def as_stacked(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = _home(outputs, call)
+    framework, device = home_of(outputs.values(), call)
     leaves = []
     for position, column in enumerate(zip(*rows, strict=True)):
         if position in outputs:
             leaves.append(outputs[position].result)
         else:
-            leaves.append(_stack_other(samples, column, framework, device, call))
+            leaves.append(stack_other(samples, column, framework, device, call))
     return unflatten(leaves, samples[0].structure)
 
 
-def _stack_other(samples: Sequence[Sample], column: Sequence[Any], home: Framework, device: int, call: Call) -> Any:
+def stack_other(samples: Sequence[Sample], column: Sequence[Any], home: Framework, device: int, call: Call) -> Any:
+    if set(map(type, column)) <= {int, float}:
+        return place(np.array(column), home, device)
     if not all(_is_numeric(leaf) for leaf in column):
         return list(column)
     first = column[0]
@@ -108,7 +110,7 @@ def _stack_other(samples: Sequence[Sample], column: Sequence[Any], home: Framewo
 
 
 def as_lists(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = _home(outputs, call)
+    framework, device = home_of(outputs.values(), call)
     trees = []
     for r, (sample, row) in enumerate(zip(samples, rows, strict=True)):
         leaves = list(row)

@@ -54,9 +54,9 @@ def compute(image: Pending, call: Call) -> Any:
     if call.device is None and image.device is None and image.source.device == HOST and not form.pil_mode:
         # The commonest call by far, and the shortest, so it skips the bookkeeping of `execute`.
         framework = NUMPY if form.framework.name == "dlpack" else form.framework
-        buffer, (target,) = _allocate((image,), form, False, framework, None)
+        buffer, (target,) = allocate((image,), form, False, framework, None)
         cpu_backend().run_one(image.source, image.steps, target)
-        return _present(framework.publish(buffer, None), form)
+        return present(framework.publish(buffer, None), form)
     output = Output((image,), form, call.device_for((image,)))
     for error in execute([output], call).values():
         raise error
@@ -67,7 +67,7 @@ def execute(outputs: Sequence[Output], call: Call) -> dict[Pending, DecodeError]
     """Set each output's `result`. If any image cannot be decoded, returns the errors and the results are void."""
     groups: dict[tuple[int, Framework], list[Output]] = {}
     for output in outputs:
-        groups.setdefault((output.device, _framework_for(output, call)), []).append(output)
+        groups.setdefault((output.device, framework_for(output, call)), []).append(output)
     errors: dict[Pending, DecodeError] = {}
     for (device, framework), group in groups.items():
         queue = None if device == HOST else gpu_queue(framework, Gpu.get(device))
@@ -76,7 +76,7 @@ def execute(outputs: Sequence[Output], call: Call) -> dict[Pending, DecodeError]
     return errors
 
 
-def _framework_for(output: Output, call: Call) -> Framework:
+def framework_for(output: Output, call: Call) -> Framework:
     """NumPy and CuPy stand in for each other, unless the caller named one."""
     framework = output.form.framework
     if framework.name in ("numpy", "cupy", "dlpack") and framework is not call.to:
@@ -91,7 +91,7 @@ def _execute_group(
     jobs, images, buffers = [], [], []
     downloads: dict[int, np.ndarray] = {}
     for output in outputs:
-        buffer, targets = _allocate(output.images, output.form, output.stacked, framework, queue)
+        buffer, targets = allocate(output.images, output.form, output.stacked, framework, queue)
         buffers.append(buffer)
         for image, target in zip(output.images, targets, strict=True):
             source, steps = image.source, image.steps
@@ -110,7 +110,7 @@ def _execute_group(
     if queue is not None and framework is NUMPY:
         warn_copy(device, HOST)
     for output, buffer in zip(outputs, buffers, strict=True):
-        output.result = _present(framework.publish(buffer, queue), output.form)
+        output.result = present(framework.publish(buffer, queue), output.form)
     return {}
 
 
@@ -124,7 +124,7 @@ def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, 
     return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default, call.engine)
 
 
-def _allocate(
+def allocate(
     images: Sequence[Pending], form: Form, stacked: bool | tuple[int, ...], framework: Framework, queue: Queue | None
 ) -> tuple[Any, list[Pixels]]:
     first = images[0]
@@ -165,7 +165,7 @@ def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]
     )
 
 
-def _present(array: Any, form: Form) -> Any:
+def present(array: Any, form: Form) -> Any:
     if form.channels_last:
         array = array.movedim(-1, -3)
     if form.wrapper is not None:

@@ -44,6 +44,17 @@ def flatten(tree: Any) -> tuple[list[Any], Any]:
     return leaves, structure
 
 
+def columns_of(trees: list[Any]) -> tuple[list[list[Any]], Any] | None:
+    """Each position's leaves and the structure, if the trees all have the same one."""
+    first, structure = flatten(trees[0])
+    if structure is None:
+        return [trees], None
+    leaves, whole = _optree().tree_flatten(trees, none_is_leaf=True, namespace=NAMESPACE)
+    if whole.children().count(structure) < len(trees):
+        return None
+    return [leaves[k :: len(first)] for k in range(len(first))], structure
+
+
 def unflatten(leaves: list[Any], structure: Any) -> Any:
     return leaves[0] if structure is None else structure.unflatten(leaves)
 

@@ -1,6 +1,7 @@
 """Running jobs on a GPU: one decode, one table upload, and one launch per stage for the whole ragged batch."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._codecs._gpu_decoder import DecoderOptions, Request, decoded
 from .._engines import steps_for_cvcuda
 from .._errors import DecodeError
 from ..interop._gpu import Gpu, Queue
+from ..plan._groups import Group, Plan, lay_out
 from ..plan._operators import MeanStage, Operator
 from ..plan._planner import Job, plan
 from ..plan._sources import ArraySource, Blank, FileSource, Source, Window
@@ -18,7 +20,7 @@ from ..plan._stage import Memory, Stage
 from ..plan._to_operators import is_hue, translate
 from ..raw_kernels._kernel import Kernel
 from ._cvcuda import calls_for
-from ._launches import Launch, schedule, write_rows
+from ._launches import Launch, schedule, write_groups, write_rows
 from ._upload import upload_windows
 
 # By name, and by whether the programs use the instructions that the first three lack.
@@ -37,32 +39,63 @@ def run(jobs: Sequence[Job], queue: Queue, options: DecoderOptions, engine: str 
         ]
     windows: dict[Source, Window] = {}
     plans = [plan(source, steps, windows) for source, steps, _ in jobs]
+    with _on_gpu(windows, queue, options) as (pixels, errors):
+        if errors:
+            return _by_position(errors, plans)
+        _launch(jobs, plans, pixels, queue)
+    return {}
+
+
+def run_together(
+    plan: Plan, sources: Sequence[Source], memory: np.ndarray, queue: Queue, options: DecoderOptions
+) -> bool:
+    """`run` for a batch that was planned at once, with its results laid out in `memory`. False if a file is bad."""
+    with _on_gpu(dict(zip(sources, plan.windows(), strict=True)), queue, options) as (pixels, errors):
+        if errors:
+            return False
+        origins, *strides, frames, _ = zip(*map(pixels.__getitem__, sources), strict=True)
+        memory[: len(sources)].T[:] = origins, *strides
+        memory[: len(sources), 0] += [offsets[0] for offsets in frames]
+        inner = [group for group in plan.groups if group.remaining]
+        scratch = [
+            _allot_groups([group for group in inner if not group.like.statistic], queue.empty, memory),
+            _allot_groups([group for group in inner if group.like.statistic], queue.zeros, memory),
+        ]
+        launches = schedule(plan.groups)
+        _send(launches, write_groups(launches, memory), queue)
+        del scratch
+    return True
+
+
+@contextlib.contextmanager
+def _on_gpu(
+    windows: dict[Source, Window], queue: Queue, options: DecoderOptions
+) -> Iterator[tuple[Memory, dict[Source, DecodeError]]]:
+    """The sources' pixels, or the errors of those that cannot be decoded. Read them on `queue`, inside the block."""
     files, requests = _decode_requests(windows)
     with decoded(requests, queue, options) as addresses:
         pixels: Memory = {
-            source: source.displayed(address, (3 * request.width, 3, 1), stored)
-            for (source, stored), request, address in zip(files, requests, addresses, strict=True)
+            source: source.displayed(address, (3 * width, 3, 1), stored)
+            for (source, stored), (_, _, _, width), address in zip(files, requests, addresses, strict=True)
             if address is not None
         }
         resident = [s for s in windows if isinstance(s, ArraySource) and s.queue is not None]
         for producer in {s.queue.handle: s.queue for s in resident if s.queue}.values():
             queue.wait_for(producer)
         pixels.update({source: source.pixels for source in resident})
+        errors: dict[Source, DecodeError] = {}
         if len(pixels) < len(windows):
             pixels.update({source: source.pixels for source in windows if isinstance(source, Blank)})
         if len(pixels) < len(windows):
             uploaded, errors = upload_windows({s: window for s, window in windows.items() if s not in pixels}, queue)
-            if errors:
-                return _by_position(errors, plans)
             pixels.update(uploaded.items())
         try:
-            _launch(jobs, plans, pixels, queue)
+            yield pixels, errors
         finally:
             # An allocator that does not know our stream could give an input's memory away before we have read it.
             borrowed = [source.pixels.owner for source in resident if not source.freed_in_order_on(queue)]
             if borrowed:
                 queue.hold(borrowed)
-    return {}
 
 
 def _decode_requests(windows: dict[Source, Window]) -> tuple[list[tuple[FileSource, Window]], list[Request]]:
@@ -71,7 +104,7 @@ def _decode_requests(windows: dict[Source, Window]) -> tuple[list[tuple[FileSour
         if isinstance(source, FileSource) and source.suits_nvimgcodec:
             top, left, bottom, right = stored = source.stored_window(window)
             files.append((source, stored))
-            requests.append(Request(source.data, source.region(stored), bottom - top, right - left))
+            requests.append((source.data, source.region(stored), bottom - top, right - left))
     if requests and _nvimgcodec.library() is None:
         raise RuntimeError(
             "decoding JPEG on the GPU needs nvImageCodec 0.9 or later; install gpuvision's cu12 or cu13 extra, "
@@ -114,8 +147,13 @@ def _launch(jobs: Sequence[Job], plans: list[list[Stage]], memory: Memory, queue
         for launch in launches
         for each in ([launch] if launch in ours else calls_for(launch.kernel, launch.stages, targets, memory))
     ]
+    _send(work, programs, queue)
+    del scratch  # The stream's next allocation may reuse it, which is safe only now.
 
-    parts = [b"".join(each.rows) if isinstance(each, Launch) else each.data for each in work]
+
+def _send(work: Sequence[Any], programs: bytes, queue: Queue) -> None:
+    """Upload all that the launches and CV-CUDA's calls read, at once, and queue them."""
+    parts = [each.table if isinstance(each, Launch) else each.data for each in work]
     *starts, end = accumulate([len(part) + 15 & -16 for part in parts], initial=0)  # CV-CUDA reads 16-byte vectors.
     data = b"".join([*(part + bytes(-len(part) % 16) for part in parts), programs, bytes(16)])
     staged = queue.staging((len(data),))
@@ -125,10 +163,9 @@ def _launch(jobs: Sequence[Job], plans: list[list[Stage]], memory: Memory, queue
     for each, part, start in zip(work, parts, starts, strict=True):
         if isinstance(each, Launch):
             share, rows = each.blocks_per_row(), table[start : start + len(part)]
-            KERNELS[each.kernel, each.all_ops].launch(queue, share * len(each.rows), rows, words, np.int32(share))
+            KERNELS[each.kernel, each.all_ops].launch(queue, share * each.rows, rows, words, np.int32(share))
         else:
             each.run(queue, table.data.ptr + start)
-    del scratch  # The stream's next allocation may reuse it, which is safe only now.
 
 
 def _allot(stages: list[Stage], allocate: Callable[..., Any], targets: Memory, memory: Memory) -> Any:
@@ -141,6 +178,16 @@ def _allot(stages: list[Stage], allocate: Callable[..., Any], targets: Memory, m
     for stage, (frames, size) in zip(stages, sizes, strict=True):
         targets[stage], memory[stage] = stage.scratch_at(address, frames)
         address += frames * size
+    return block
+
+
+def _allot_groups(groups: list[Group], allocate: Callable[..., Any], memory: np.ndarray) -> Any:
+    if not groups:
+        return None
+    sizes = [len(group.rows) * group.like.scratch_layout()[3] for group in groups]
+    block = allocate((sum(sizes),))
+    for group, address in zip(groups, accumulate(sizes, initial=block.data.ptr), strict=False):
+        lay_out(memory, group.writes, np.arange(len(group.rows)), group.like.scratch_at(address, 1)[0])
     return block
 
 

@@ -1,14 +1,16 @@
 """Gathering the stages of a whole batch into few launches, and writing their rows."""
 
 import struct
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from ..plan._groups import Group
 from ..plan._stage import Memory, Stage
 from ..raw_kernels._kernel import MAX_BLOCKS, THREADS
-from ..raw_kernels._table import Op
+from ..raw_kernels._table import ROW, Op
 
 # These only size the grid: a row's blocks loop until the row is done, however many there are.
 _PIXELS_PER_BLOCK = {"gather": 16 * THREADS, "move": 8 * THREADS, "measure": 32 * THREADS, "warp": 4 * THREADS}
@@ -24,21 +26,25 @@ class Launch:
     def __init__(self, kernel: Any) -> None:
         self.kernel = kernel
         self.all_ops = kernel not in (*_GATHERERS, "move")
-        self.stages: list[Stage] = []
-        self.rows: list[bytes] = []
+        self.stages: list[Any] = []  # or groups of them
+        self.table = b""
+
+    @property
+    def rows(self) -> int:
+        return len(self.table) // ROW.itemsize
 
     def blocks_per_row(self) -> int:
-        sizes = [(stage.y.length, stage.x.length, stage.channels) for stage in self.stages]
-        height, width, channels = np.array(sizes, np.int64).T
+        table = np.frombuffer(self.table, ROW)
+        height, width, channels = table["y"]["length"].astype(np.int64), table["x"]["length"], table["target_channels"]
         if self.kernel in _PIXELS_PER_BLOCK:
             blocks = -(-height * width // _PIXELS_PER_BLOCK[self.kernel])
         else:
             blocks = -(-height // _TILE) * -(-width // _TILE) * -(-channels // 4)
         # One huge image among small ones must not give every row a huge share of idle blocks.
-        return int(min(blocks.max(), 4 * blocks.mean() + 1, MAX_BLOCKS // len(self.rows), 2**20))
+        return int(min(blocks.max(), 4 * blocks.mean() + 1, MAX_BLOCKS // self.rows, 2**20))
 
 
-def schedule(stages: list[Stage]) -> list[Launch]:
+def schedule(stages: Sequence[Stage | Group]) -> list[Launch]:
     """Each stage joins the first launch that can run it after its inputs.
 
     Those with the most still to come choose first, so the longest chain sets the launches and the others fit in. There
@@ -48,10 +54,8 @@ def schedule(stages: list[Stage]) -> list[Launch]:
     places: dict[object, int] = {}
     for stage in sorted(stages, key=_REMAINING, reverse=True):
         kernel, place = stage.kernel, 0
-        if stage.depth:
-            place = places.get(stage.input, -1) + 1
-            for link in stage.links:
-                place = max(place, places.get(link.input, -1) + 1)
+        for earlier in stage.inputs:
+            place = max(place, places.get(earlier, -1) + 1)
         while place < len(launches) and launches[place].kernel != kernel:
             if kernel in _GATHERERS and launches[place].kernel in _GATHERERS:
                 launches[place].kernel = "resample"
@@ -69,6 +73,7 @@ def write_rows(launches: list[Launch], targets: Memory, memory: Memory) -> bytes
     programs = bytearray()
     for launch in launches:
         starts: dict[bytes, int] = {}
+        rows = []
         for stage in launch.stages:
             source, target, program = memory[stage.input], targets[stage], stage.program
             for frame, target_offset in enumerate(target.frames):
@@ -79,8 +84,20 @@ def write_rows(launches: list[Launch], targets: Memory, memory: Memory) -> bytes
                     start = starts[program] = len(programs) >> 2
                     programs += program + bytes(len(program) % 8)  # `move` reads 8-byte fills
                     launch.all_ops = launch.all_ops or (not stage.exact and _needs_all_ops(program))
-                launch.rows.append(stage.row(source, source.frames[frame], target, target_offset, start, frame))
+                rows.append(stage.row(source, source.frames[frame], target, target_offset, start, frame))
+        launch.table = b"".join(rows)
     return bytes(programs)
+
+
+def write_groups(launches: list[Launch], memory: np.ndarray) -> bytes:
+    """`write_rows`, for launches of groups."""
+    programs = b""
+    for launch in launches:
+        for group in launch.stages:
+            programs += group.fill_table(memory, len(programs) >> 2)
+            launch.table += group.table.tobytes()
+            launch.all_ops = launch.all_ops or any(map(_needs_all_ops, set(group.programs)))
+    return programs
 
 
 def _needs_all_ops(program: bytes) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._codecs._encoded import EncodedImage
 from .._engine._call import Call
-from .._engine._collate import collate
 from .._engine._padded import Padded
 from .._engine._pending import is_pil, plain_array
 from .._engine._sample import flatten, unflatten
@@ -124,11 +123,11 @@ class Maker(NamedTuple):
         trees = [reads[k].sample for k in rows]
         if self.cache is not None:
             trees = self._from_cache(trees, call)
-        samples = self.transform._record_batch(trees, self.seed, order.epoch, [slots[k].position for k in rows], call)
-        batch = collate(
-            samples, call, self.layout, self.collate if isinstance(self.collate, Padded) else self.collate == "stack"
+        positions = [slots[k].position for k in rows]
+        batch, samples = self.transform._make_batch(
+            trees, self.seed, order.epoch, positions, call, self.layout, self.collate
         )
-        for k, sample in zip(rows, samples, strict=True):
+        for k, sample in zip(rows, samples, strict=False):
             if sample.error is not None and not isinstance(sample.error, DecodeError):
                 raise sample.error
             reads[k] = Read(reads[k].sample, sample.error)

@@ -11,7 +11,7 @@ from ._stage import Link, Reach, Stage
 from ._steps import Step
 
 EMPTY_LINK = (0,) * (LINK.size // 4)
-_FIRST_ARGUMENT = 8  # bytes into an instruction
+FIRST_ARGUMENT = 8  # bytes into an instruction
 
 
 class Measured(NamedTuple):
@@ -38,10 +38,12 @@ class Measured(NamedTuple):
         return self.apply(stage, measure)
 
     def apply(self, stage: Stage, measure: Stage | Source) -> Stage:
-        stage.program += self.before
-        stage.link(Link(len(stage.program) + _FIRST_ARGUMENT, measure))
-        stage.program += instruction(self.op, *self.floats, integers=EMPTY_LINK) + self.after
+        stage.link(Link(len(stage.program) + len(self.before) + FIRST_ARGUMENT, measure))
+        stage.program += self.program()
         return stage
+
+    def program(self) -> bytes:
+        return self.before + instruction(self.op, *self.floats, integers=EMPTY_LINK) + self.after
 
     def describe(self) -> str:
         return self.name
@@ -86,7 +88,7 @@ class Overlay(NamedTuple):
     def fold(self, stage: Stage, fork: Stage | None = None) -> Stage:
         stage, reader = stage.for_program(), self.operand.reader(fork)
         y, x = Reach.between(stage.y, self.top, reader.y), Reach.between(stage.x, self.left, reader.x)
-        stage.link(Link(len(stage.program) + _FIRST_ARGUMENT, reader.input, y, x, self.channel_shift))
+        stage.link(Link(len(stage.program) + FIRST_ARGUMENT, reader.input, y, x, self.channel_shift))
         box = (y.low, y.high, x.low, x.high, self.first_channel, self.end_channel)
         stage.program += instruction(self.op, *self.floats, integers=EMPTY_LINK + box)
         stage.positional = True

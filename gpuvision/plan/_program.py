@@ -1,7 +1,7 @@
 """Pointwise programs: what casting and normalizing mean, as instructions that both back ends run."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -11,7 +11,12 @@ from ..raw_kernels._table import Op
 
 
 def instruction(op: int, *floats: float, integers: Sequence[int] = ()) -> bytes:
-    return struct.pack(f"={2 + len(integers)}i{len(floats)}f", op, len(integers) + len(floats), *integers, *floats)
+    return _packer(len(integers), len(floats))(op, len(integers) + len(floats), *integers, *floats)
+
+
+@lru_cache(maxsize=256)
+def _packer(integers: int, floats: int) -> Callable[..., bytes]:
+    return struct.Struct(f"={2 + integers}i{floats}f").pack
 
 
 @cache

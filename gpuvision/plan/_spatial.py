@@ -33,10 +33,12 @@ class Blur(NamedTuple):
     dtype: np.dtype
     sigmas: tuple[float, ...] = ()  # x and y, if it is a Gaussian
 
-    def fold(self, stage: Stage) -> Stage:
+    def settings(self) -> bytes:
         across, down = self.x_weights, self.y_weights
-        settings = struct.pack(f"=2i{len(across) + len(down)}f", len(across) // 2, len(down) // 2, *across, *down)
-        stage = _start(stage, _BLUR, stage.y.length, stage.x.length, settings, self.rounding)
+        return struct.pack(f"=2i{len(across) + len(down)}f", len(across) // 2, len(down) // 2, *across, *down)
+
+    def fold(self, stage: Stage) -> Stage:
+        stage = _start(stage, _BLUR, stage.y.length, stage.x.length, self.settings(), self.rounding)
         stage.footprint, stage.dtype = self, self.dtype
         return stage
 

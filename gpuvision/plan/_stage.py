@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -13,14 +13,14 @@ from ..interop._dtypes import SUPPORTED
 from ..raw_kernels._table import HISTOGRAM_BINS, LINK, Border, Element, Filter, Statistic, pack_row
 from ._sources import Pixels, Source, Window
 
-_element = cache(lambda dtype: int(Element[dtype.name.upper()]))
-WIDE = frozenset(dtype for dtype in SUPPORTED if _element(dtype) >= Element.INT32)
+element_of = cache(lambda dtype: int(Element[dtype.name.upper()]))
+WIDE = frozenset(dtype for dtype in SUPPORTED if element_of(dtype) >= Element.INT32)
 
 # Plain integers: reading an enum member costs several times as much, and this file runs for every sample.
 _CONSTANT, _EDGE, _LINEAR, _TRIANGLE = map(int, (Border.CONSTANT, Border.EDGE, Filter.LINEAR, Filter.TRIANGLE))
 _BLUR = int(Filter.BLUR)
 _STATISTIC_BYTES = {Statistic.SUM: 8, Statistic.RANGE: 8, Statistic.HISTOGRAM: 4 * HISTOGRAM_BINS}
-_RADII = {Filter.BOX: 0.5, Filter.SHARP_CUBIC: 2.0, Filter.CUBIC: 2.0, Filter.LANCZOS: 3.0}
+RADII = {Filter.BOX: 0.5, Filter.SHARP_CUBIC: 2.0, Filter.CUBIC: 2.0, Filter.LANCZOS: 3.0}
 
 
 class Axis:
@@ -110,7 +110,7 @@ class Axis:
                 if kind < _LINEAR:
                     support = scale / 2 + 2 + size * 2.0**-21  # allows for float32 index arithmetic
                 else:  # the same arithmetic as the kernels' spans
-                    support = _RADII.get(kind, 1.0) * (scale if kind >= _TRIANGLE and scale > 1.0 else 1.0)  # type: ignore[call-overload]
+                    support = RADII.get(kind, 1.0) * (scale if kind >= _TRIANGLE and scale > 1.0 else 1.0)  # type: ignore[call-overload]
                 low = max(int((low + 0.5) * scale - support + 0.5), 0)
                 high = min(int((high - 0.5) * scale + support + 0.5), size)
         start = self.start
@@ -210,6 +210,11 @@ class Stage:
             self.depth = max(self.depth, link.input.depth + 1)
 
     @property
+    def inputs(self) -> Sequence[Stage | Source]:
+        """All that it reads, if that includes a stage."""
+        return (self.input, *[link.input for link in self.links]) if self.depth else ()
+
+    @property
     def blends(self) -> bool:
         return self.filter >= _LINEAR
 
@@ -273,7 +278,7 @@ class Stage:
             origin += frames[frame if len(frames) > 1 else 0] + channel_shift * channel_stride
             LINK.pack_into(
                 program, offset, origin + y.start * y_stride + x.start * x_stride,
-                y_stride * y.direction, x_stride * x.direction, channel_stride, _element(other.dtype),
+                y_stride * y.direction, x_stride * x.direction, channel_stride, element_of(other.dtype),
             )  # fmt: skip
         return bytes(program)
 
@@ -294,8 +299,8 @@ class Stage:
             x.size, x.resized, x.low, x.high, x.origin, x.step, x.length, x.used_low, x.used_high,
             self.filter,
             self.border,
-            _element(self.source_dtype),
-            self.statistic or _element(self.dtype),
+            element_of(self.source_dtype),
+            self.statistic or element_of(self.dtype),
             self.source_channels,
             self.channels,
             start,

@@ -79,14 +79,17 @@ class TVTensor(metaclass=_IncludesTorchTwin):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The array's shape, as a tuple."""
         return tuple(self.data.shape)
 
     @property
     def ndim(self) -> int:
+        """The array's number of axes."""
         return len(self.data.shape)
 
     @property
     def dtype(self) -> Any:
+        """The array's dtype, in its framework's terms."""
         return self.data.dtype
 
     def __len__(self) -> int:

@@ -1,6 +1,6 @@
 """Running jobs on the CPU. A thread decodes a sample and runs all its stages while it is in cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numba import int64, typeof
@@ -9,10 +9,12 @@ from ..._errors import DecodeError
 from ..._threads import for_each
 from ...interop._dtypes import FLOAT32, UINT8
 from ...interop._host_memory import address_of
+from ...plan._groups import Group, Plan
 from ...plan._planner import Job, plan
 from ...plan._sources import Pixels, Source, Window
 from ...plan._stage import Memory, Stage
 from ...plan._steps import Step
+from ...raw_kernels._table import Filter
 from . import _routines
 from ._bytes import as_bit_operations, as_fill, map_runs
 from ._move import move
@@ -41,6 +43,49 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
         by_source.setdefault(id(job.source), []).append(position)
     for_each(run_source, list(by_source.values()))
     return errors
+
+
+def run_together(plan: Plan, sources: Sequence[Source], memory: np.ndarray) -> bool:
+    """`run` for a batch that was planned at once, with one stage for each image. False if a file is bad."""
+    makers, windows = [_maker(group, memory, sources[0].channels) for group in plan.groups], plan.windows()
+
+    def run_source(position: int) -> None:
+        pixels = sources[position].read(windows[position])
+        for make in makers:
+            make(position, pixels)
+
+    try:
+        for_each(run_source, range(len(sources)))
+    except DecodeError:
+        return False
+    return True
+
+
+def _maker(group: Group, memory: np.ndarray, source_channels: int) -> Callable[[int, Pixels], None]:
+    group.fill_table(memory, 0)
+    table, like = group.table, group.like
+    table["program_end"] -= table["program_start"]  # Each row is handed its own program.
+    table["settings"] = table["program_start"] = 0
+    blends, is_plain = (
+        (table["filter"] >= Filter.LINEAR).tolist(),
+        like.dtype == FLOAT32 and memory[group.writes[0], 2] == 4,
+    )
+
+    def make(position: int, source: Pixels) -> None:
+        row, program = group.row_reading(position, source), group.programs[position]
+        if blends[position]:
+            numbers = as_normalization(program, like.channels) if is_plain else b""
+            done = _resize(row, program, numbers, like.y.length, like.x.length, source_channels, True)
+        else:
+            done = _place(row, program, 0, 0)
+        if not done:
+            raise _out_of_memory(like)
+
+    return make
+
+
+def _out_of_memory(stage: Stage) -> MemoryError:
+    return MemoryError(f"out of memory for a {stage.y.length}x{stage.x.length} image")
 
 
 def run_one(source: Source, steps: Sequence[Step], target: Pixels) -> None:
@@ -101,19 +146,22 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
     ):
         done = move(row, fill)
     elif stage.blends and stage.footprint is None and height and width:
-        size, width = 1 if stage.source_dtype == UINT8 else 4, width + 15 & -16
-        blended = np.empty(height * (stage.source_channels * width + 63 & -64) * size + 64, UINT8)
-        address = address_of(blended) + 63 & -64
-        is_plain = (
-            size == 1 and target.x_stride == 4 and stage.dtype == FLOAT32 and not (stage.border or stage.statistic)
-        )
-        numbers = as_normalization(program, stage.channels) if is_plain else b""
-        done = resample_bytes(row, address, width, numbers) if size == 1 else resample_floats(row, address, width)
-        done = done and (numbers or _place(row, program, address, width))
+        is_plain = target.x_stride == 4 and stage.dtype == FLOAT32 and not (stage.border or stage.statistic)
+        numbers = as_normalization(program, stage.channels) if is_plain and stage.source_dtype == UINT8 else b""
+        done = _resize(row, program, numbers, height, width, stage.source_channels, stage.source_dtype == UINT8)
     else:
         done = _place(row, program, 0, 0)
     if not done:
-        raise MemoryError(f"out of memory for a {stage.y.length}x{stage.x.length} image")
+        raise _out_of_memory(stage)
+
+
+def _resize(row: bytes, program: bytes, numbers: bytes, height: int, width: int, channels: int, is_bytes: bool) -> bool:
+    """`numbers` is the program as a normalization, if it is one. The size is that of the part that is used."""
+    width = width + 15 & -16
+    blended = np.empty(height * (channels * width + 63 & -64) * (1 if is_bytes else 4) + 64, UINT8)
+    address = address_of(blended) + 63 & -64
+    done = resample_bytes(row, address, width, numbers) if is_bytes else resample_floats(row, address, width)
+    return done and (bool(numbers) or _place(row, program, address, width))
 
 
 def _place(row: bytes, program: bytes, blended: int, blended_width: int) -> bool:

@@ -169,10 +169,7 @@ class Transform:
         layout = None if layout is None else parse_layout(layout)
         call = self._batch_call(to, device)
         call.skips_errors, call.traces = on_error == "skip", return_geometry
-        recorded = self._record_batch(samples, seed, epoch, indices, call)
-        batch = collate_samples(
-            recorded, call, layout, stacked=collate if isinstance(collate, Padded) else collate == "stack"
-        )
+        batch, recorded = self._make_batch(samples, seed, epoch, indices, call, layout, collate)
         if return_geometry:
             batch = batch, geometry_of([sample for sample in recorded if sample.error is None])
         if call.skips_errors:
@@ -205,6 +202,28 @@ class Transform:
         call.to, call.is_batch = None if to is None else framework_named(to), True
         call.check_device()
         return call
+
+    def _make_batch(
+        self,
+        samples: Any,
+        seed: int | None,
+        epoch: int,
+        indices: Iterable[int] | None,
+        call: Call,
+        layout: str | None,
+        collate: str | Padded,
+    ) -> tuple[Any, list[Sample]]:
+        """The batch, and the samples as they were recorded. Those may be left out if none is bad or traced."""
+        from ._whole_batch import whole_batch  # It knows the subclasses.
+
+        trees = samples_of(samples, self._input_layout)
+        seed, indices = rng().bits() if seed is None else seed, None if indices is None else list(indices)
+        batch = whole_batch(self, trees, seed, epoch, indices, call, layout) if collate == "stack" else None
+        if batch is not None:
+            return batch, []
+        recorded = self._record_batch(trees, seed, epoch, indices, call)
+        stacked = collate if isinstance(collate, Padded) else collate == "stack"
+        return collate_samples(recorded, call, layout, stacked), recorded
 
     def _record_batch(
         self, samples: Any, seed: int | None, epoch: int, indices: Iterable[int] | None, call: Call

@@ -1,6 +1,6 @@
 """The ops as functions of one image, with nothing random about them."""
 
-from typing import TYPE_CHECKING, Any
+import typing as _typing
 
 from . import _moving, _suffixed  # noqa: F401  The first tells the functionals how to move boxes and keypoints.
 from ._arguments import InterpolationMode
@@ -117,6 +117,6 @@ _by_type = _suffixed.make(globals())
 globals().update(_by_type)
 __all__ += _by_type
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any: ...
+    def __getattr__(name: str) -> _typing.Any: ...

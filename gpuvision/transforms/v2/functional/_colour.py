@@ -153,8 +153,11 @@ def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = Non
 @on_colours()
 def adjust_brightness(inpt: Any, brightness_factor: float, *, device: Any = None) -> Any:
     """Multiply by the factor: 0 is black, and 1 changes nothing."""
-    factor = checked_factor(brightness_factor, "brightness_factor")
-    return _mapped(inpt, "brightness", instruction(_MULTIPLY, factor) + clip(inpt.dtype))
+    return _mapped(inpt, "brightness", brightening(checked_factor(brightness_factor, "brightness_factor"), inpt.dtype))
+
+
+def brightening(factor: float, dtype: np.dtype) -> bytes:
+    return instruction(_MULTIPLY, factor) + clip(dtype)
 
 
 @functional
@@ -162,20 +165,24 @@ def adjust_brightness(inpt: Any, brightness_factor: float, *, device: Any = None
 def adjust_saturation(inpt: Any, saturation_factor: float, *, device: Any = None) -> Any:
     """Scale each pixel's distance from its own gray: 0 is gray, and 1 changes nothing."""
     factor = checked_factor(saturation_factor, "saturation_factor")
-    if inpt.channels == 1:
-        return inpt
-    program = instruction(_SATURATE, *_LUMA, factor, 1 - factor, inpt.dtype not in FLOATS)
-    return _mapped(inpt, "saturation", program + clip(inpt.dtype))
+    return inpt if inpt.channels == 1 else _mapped(inpt, "saturation", saturating(factor, inpt.dtype))
+
+
+def saturating(factor: float, dtype: np.dtype) -> bytes:
+    return instruction(_SATURATE, *_LUMA, factor, 1 - factor, dtype not in FLOATS) + clip(dtype)
 
 
 @functional
 @on_colours()
 def adjust_contrast(inpt: Any, contrast_factor: float, *, device: Any = None) -> Any:
     """Scale each pixel's distance from the image's mean gray: 0 is flat, and 1 changes nothing."""
-    factor = checked_factor(contrast_factor, "contrast_factor")
-    measuring, unit = _summable_gray(inpt.channels, inpt.dtype)
-    floats = (factor, 1 - factor, inpt.height * inpt.width * unit)
-    return _then(inpt, Measured("contrast", _SUM, measuring, 1, b"", _BLEND_MEAN, floats, clip(inpt.dtype)))
+    return _then(inpt, contrast_step(checked_factor(contrast_factor, "contrast_factor"), inpt))
+
+
+def contrast_step(factor: float, image: Pending) -> Measured:
+    measuring, unit = _summable_gray(image.channels, image.dtype)
+    floats = (factor, 1 - factor, image.height * image.width * unit)
+    return Measured("contrast", _SUM, measuring, 1, b"", _BLEND_MEAN, floats, clip(image.dtype))
 
 
 @functools.cache
@@ -192,10 +199,11 @@ def adjust_hue(inpt: Any, hue_factor: float, *, device: Any = None) -> Any:
     """Turn the hue of HSV by this share of the circle, from -0.5 to 0.5."""
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor must be from -0.5 to 0.5, got {hue_factor}")
-    if inpt.channels == 1:
-        return inpt
-    turn = instruction(_HUE, float(hue_factor) % 1 * 6)
-    return _mapped(inpt, "hue", rescale(inpt.dtype, FLOAT32) + turn + rescale(FLOAT32, inpt.dtype))
+    return inpt if inpt.channels == 1 else _mapped(inpt, "hue", turning_hue(float(hue_factor), inpt.dtype))
+
+
+def turning_hue(factor: float, dtype: np.dtype) -> bytes:
+    return rescale(dtype, FLOAT32) + instruction(_HUE, factor % 1 * 6) + rescale(FLOAT32, dtype)
 
 
 @functional
