@@ -183,23 +183,12 @@ def test_a_classic_chain_gives_torchvisions_bits_in_one_stage():
     assert classic(v2).explain(image).count("stage") == 1
 
 
-class Photos(torch.utils.data.Dataset):
-    def __init__(self):
-        self.transform = v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip(), v2.ToImage()])
-
-    def __len__(self):
-        return 8
-
-    def __getitem__(self, index):
-        return self.transform(picture(300, 300)), gv.get_num_threads()
-
-
 @pytest.mark.parametrize(("method", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
 @pytest.mark.parametrize("seeder", ["torch", "gv"])
 def test_dataloader_workers_are_reproducible_and_never_repeat(method, persistent, seeder):
     code = f"""
         import hashlib, torch, gpuvision as gv
-        from tests.test_torch import Photos
+        from tests.worker_dataset import Photos
         {seeder}.manual_seed(0)
         Photos()[0]
         loader = torch.utils.data.DataLoader(

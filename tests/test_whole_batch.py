@@ -29,10 +29,16 @@ def both(monkeypatch):
     """Runs a function on each route. Returns its results, and whether the first route was taken."""
 
     def run(make):
-        batches, original = [], _whole_batch.whole_batch
+        batches, original = [], _whole_batch.plan_whole_batch
+
+        def watched(*arguments):
+            compute = original(*arguments)
+            batches.append(compute and compute())
+            return lambda: batches[-1]
+
         with monkeypatch.context() as patch:
             patch.setattr(_whole_batch, "FEWEST_SAMPLES", 1)
-            patch.setattr(_whole_batch, "whole_batch", lambda *a: batches.append(original(*a)) or batches[-1])
+            patch.setattr(_whole_batch, "plan_whole_batch", watched)
             together = make()
         with monkeypatch.context() as patch:
             patch.setattr(_whole_batch, "FEWEST_SAMPLES", 10**9)

@@ -1,21 +1,20 @@
-"""Pillow as the decoder of all that nvImageCodec does not take, and the pixels of PIL images."""
+"""Pillow as the decoder of all that nvImageCodec does not take."""
 
 import io
 from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageMode, JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ._header import Header, read_orientation
 from ._impostors import what_it_is
+from ._pil_images import DEEP_MODES, pixels_of
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
-# Our names for the 16-bit PNGs that Pillow holds in 8 bits, by its name for how they are stored.
-_DEEP_MODES = {"LA;16B": "LA;16", "RGB;16B": "RGB;16", "RGBA;16B": "RGBA;16"}
 
 
 @cache
@@ -49,7 +48,7 @@ def read_header(data: bytes) -> Header:
     orientation = read_orientation(image.info["exif"].removeprefix(b"Exif\0\0")) if oriented else 1
     mode = "I;16" if image.format == "PPM" and image.mode == "I" else image.mode
     if image.format == "PNG" and image.tile:
-        mode = _DEEP_MODES.get(image.tile[0][3], mode)
+        mode = DEEP_MODES.get(image.tile[0][3], mode)
     if min(image.size) < 1:
         raise DecodeError("its header has no valid size; the file is damaged")
     return Header(str(image.format), image.height, image.width, mode, orientation, False)
@@ -147,45 +146,3 @@ def decode_smaller(data: bytes, header: Header, factor: int, rows: int) -> np.nd
         return pixels_of(image)
     except OSError as error:
         raise _damaged(error) from error
-
-
-@cache
-def describe_mode(mode: str) -> tuple[int, np.dtype]:
-    """The channels and dtype of a Pillow mode."""
-    if mode in _DEEP_MODES.values():
-        return mode.index(";"), np.dtype(np.uint16)
-    description = ImageMode.getmode(mode)
-    return len(description.bands), np.dtype(description.typestr).newbyteorder("=")
-
-
-def pixels_of(image: Image.Image) -> np.ndarray:
-    """A read-only (H, W, C) array."""
-    if image.mode == "RGB":  # Pillow stores RGBX, so this copies lines whole instead of repacking each pixel.
-        return np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, image.width, 4)[..., :3]
-    channels, dtype = describe_mode(image.mode)
-    return np.asarray(image, dtype).reshape(image.height, image.width, channels)
-
-
-def image_from(pixels: np.ndarray, mode: str, like: Image.Image | None = None) -> Image.Image:
-    """The image of contiguous (H, W, C) `pixels`, with the palette and metadata of `like`."""
-    stored = pixels.astype(ImageMode.getmode(mode).typestr, copy=False)
-    image = Image.frombytes(
-        mode, (pixels.shape[1], pixels.shape[0]), stored.data, "raw", "1;8" if mode == "1" else mode
-    )
-    if like is not None:
-        image.info = like.info.copy()
-        if mode in ("P", "PA") and like.palette is not None:
-            image.putpalette(like.getpalette(like.palette.mode) or [], like.palette.mode)
-    return image
-
-
-def encode(pixels: np.ndarray, format: str, **options: Any) -> bytes:
-    """(H, W, C) uint8 pixels of any strides, or one channel of uint16."""
-    if pixels.shape[2] > 1 and pixels.flags.c_contiguous:
-        image = Image.fromarray(pixels)
-    else:
-        planes = [Image.fromarray(np.ascontiguousarray(pixels[..., c])) for c in range(pixels.shape[2])]
-        image = Image.merge(("LA", "RGB", "RGBA")[len(planes) - 2], planes) if len(planes) > 1 else planes[0]
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()

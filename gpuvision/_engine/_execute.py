@@ -173,7 +173,7 @@ def present(array: Any, form: Form) -> Any:
             return array.as_subclass(form.wrapper)
         return with_metadata(array, form.wrapper, {} if form.is_mask else {"layout": form.layout})
     if form.pil_mode is not None and isinstance(array, np.ndarray):
-        from .._codecs._pillow import image_from
+        from .._codecs._pil_images import image_from
 
         return image_from(array, form.pil_mode, form.pil_like)
     return array

@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from .._codecs._encoded import EncodedImage
 from .._engine._call import Call
-from .._engine._collate import collate
 from .._engine._pending import Pending, lift
 from .._engine._sample import flatten
 from .._threads import get_num_threads
@@ -23,6 +22,7 @@ from ..plan._planner import plan
 from ..plan._sources import Source, Window
 from ..recipes import IMAGENET_MEAN, IMAGENET_STD
 from ..transforms import v2
+from ..transforms.v2._whole_batch import plan_whole_batch
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 
 
@@ -56,19 +56,24 @@ def _breakdown(
     """Seconds for one batch. Decoding and the kernels share their threads, so the first is found by leaving it out."""
     files = [EncodedImage(path)._with_bytes() for path in paths]
 
-    def record(images: list[Any]) -> tuple[list[Any], Call]:
+    def new_call() -> Call:
         call = chain._batch_call(None, options.device)
         call.fast_decode = options.fast_decode
-        return chain._record_batch(images, 0, 0, None, call), call
+        return call
+
+    def make(images: list[Any]) -> None:
+        chain._make_batch(images, 0, 0, None, new_call(), None, "stack")
 
     def plan_only() -> None:
+        if plan_whole_batch(chain, files, 0, 0, None, new_call(), None) is not None:
+            return
         windows: dict[Source, Window] = {}
-        for image in (leaf for sample in record(files)[0] for leaf in sample.leaves if type(leaf) is Pending):
+        samples = chain._record_batch(files, 0, 0, None, new_call())
+        for image in (leaf for sample in samples for leaf in sample.leaves if type(leaf) is Pending):
             plan(image.source, image.steps, windows)
 
     decoded = [Pending.decoded(array) for array in v2.Identity().batch(files, collate="list", device=options.device)]
-    whole = _seconds(lambda: collate(*record(files), None, True), wait)
-    without_decode = _seconds(lambda: collate(*record(decoded), None, True), wait)
+    whole, without_decode = _seconds(lambda: make(files), wait), _seconds(lambda: make(decoded), wait)
     planning = _seconds(plan_only, wait)
     return {
         "read": _seconds(lambda: [EncodedImage(path)._with_bytes() for path in paths], wait),

@@ -17,6 +17,7 @@ from .._errors import DeviceCopyWarning
 from ..interop import convert
 from ..interop._gpu import HOST, Gpu
 from ..transforms import v2
+from ..transforms.v2._whole_batch import FEWEST_SAMPLES
 from ._op_checks import op_checks
 
 # A check gives each element's distance from what it should be, and the largest distance allowed.
@@ -118,6 +119,12 @@ def _kernel_checks(device: str) -> Iterator[Check]:
 
     for name, steps, allowed in _chains():
         yield name, partial(measure, v2.Compose(steps, engine="fused")), allowed
+
+    # Stacked batches of this size are planned by another route.
+    many = [np.asarray(_made_up.picture(40 + seed, 70 - seed, seed)) for seed in range(FEWEST_SAMPLES)]
+    steps = [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ColorJitter(0.5, 0.5), v2.GaussianBlur(5)]
+    stacked = partial(v2.Compose(steps, engine="fused").batch, many, seed=0)
+    yield "a batch planned at once", lambda: _distances([stacked(device=device)], [stacked(device="cpu")]), 0
 
 
 def _cvcuda_checks(device: str) -> Iterator[Check]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import itertools
 import operator
 import os
 import warnings
@@ -19,11 +18,10 @@ from ..transforms import v2
 from ..tv_tensors._wrappers import parse_layout
 from ._batches import Made, Maker, Read
 from ._cache import Cache
-from ._order import Order, Schedule, Step, detected_shard
+from ._checkpoint import read_state, write_state
+from ._order import Order, Schedule, Step, shards_for
 from ._prefetch import Prefetcher, Workers
 from ._side_stream import SideStream
-
-_STATE_VERSION = 1
 
 
 class Loader:
@@ -116,7 +114,7 @@ class Loader:
         self._shuffle, self._prefetch, self._read_threads = bool(shuffle), prefetch, read_threads
         self._schedule = Schedule(
             self.batch_size,
-            *_shards(shard, sampler),
+            *shards_for(shard, sampler),
             bool(shuffle or drop_last or pad_last or sampler is not None),
             bool(drop_last),
             bool(pad_last),
@@ -217,7 +215,7 @@ class Loader:
         if side is not None:
             side.catch_up()
         order = partial(Order, len(self.source), maker.seed, shuffle=self._shuffle, sampler=self.sampler)
-        steps = _steps(self._schedule, order, epoch, first, endless)
+        steps = self._schedule.steps_from(order, epoch, first, endless)
         # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
         is_ours = type(self.source).__module__ == __package__ and not getattr(self.source, "transform", None)
         read = partial(_on, None if is_ours else side, maker.read)
@@ -245,31 +243,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that you took, as a few numbers. Any rank's serves them all."""
-        epoch, step = self._consumed
-        return {"version": _STATE_VERSION, "seed": self._maker.seed, "epoch": epoch, "step": step, **self._settings()}
+        return write_state(self._maker.seed, *self._consumed, self._settings())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with the saved seed."""
-        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
-            found = (
-                f"version {state['version']!r}" if isinstance(state, Mapping) and "version" in state else "no version"
-            )
-            raise ValueError(
-                f"this state has {found}, and this gpuvision reads version {_STATE_VERSION}; give what state_dict "
-                f"returned, or upgrade"
-            )
-        try:
-            seed, epoch, step = (operator.index(state[name]) for name in ("seed", "epoch", "step"))
-            changed = [
-                f"{name} was {state[name]} and is {now}" for name, now in self._settings().items() if state[name] != now
-            ]
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"this state is damaged ({error!r})") from error
-        if changed or step < 0:
-            raise ValueError(
-                f"cannot resume at step {step}: {', '.join(changed)}. Build the loader as it was, or call "
-                f"set_epoch({epoch}) instead"
-            )
+        seed, epoch, step = read_state(state, self._settings())
         self._maker = self._maker._replace(seed=seed)
         self._next = self._consumed = epoch, step
         self._may_roll_over = True
@@ -315,39 +293,8 @@ class Loader:
         vars(self).update(state, _passes=weakref.WeakSet())
 
 
-def _shards(shard: Any, sampler: Any) -> tuple[int, int, tuple[int, int]]:
-    """Our rank and world, and those by which the sampler has already been cut."""
-    if isinstance(shard, str) and shard == "auto":
-        if sampler is None:
-            return *detected_shard(), (0, 1)
-        # Only so that the ranks do not repeat each other's draws.
-        return 0, 1, (sampler.rank, sampler.num_replicas) if hasattr(sampler, "num_replicas") else detected_shard()
-    if shard is None:
-        return 0, 1, (0, 1)
-    if (
-        not isinstance(shard, tuple | list)
-        or len(shard) != 2
-        or not 0 <= operator.index(shard[0]) < operator.index(shard[1])
-    ):
-        raise ValueError(f"shard is (rank, world) with 0 <= rank < world, None or 'auto'; got {shard!r}")
-    return int(shard[0]), int(shard[1]), (0, 1)
-
-
 def _fixed_device(device: Any) -> Any:
     return device if parse_device(device) in (None, HOST) else f"cuda:{resolve_device(parse_device(device) or 0, None)}"
-
-
-def _steps(schedule: Schedule, order: Callable[[int], Order], epoch: int, first: int, endless: bool) -> Iterator[Step]:
-    for number in itertools.count(epoch) if endless else [epoch]:
-        is_empty = not first
-        for step in schedule.steps(order(number), first):
-            is_empty = False
-            yield step
-        if is_empty and endless:
-            raise ValueError(
-                "an epoch has no batches, so there is nothing to repeat; use a smaller batch_size or no drop_last"
-            )
-        first = 0
 
 
 def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:

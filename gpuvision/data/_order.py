@@ -8,7 +8,7 @@ import operator
 import sys
 import threading
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,8 +125,21 @@ class Schedule(NamedTuple):
             places = [row * self.world + self.rank for row in rows]
             yield Step(order, number, [Slot(p * outer_world + outer_rank, order[p], p < count) for p in places])
 
+    def steps_from(self, order_of: Callable[[int], Order], epoch: int, first: int, endless: bool) -> Iterator[Step]:
+        """The rest of an epoch, and all later ones if `endless`."""
+        for number in itertools.count(epoch) if endless else [epoch]:
+            is_empty = not first
+            for step in self.steps(order_of(number), first):
+                is_empty = False
+                yield step
+            if is_empty and endless:
+                raise ValueError(
+                    "an epoch has no batches, so there is nothing to repeat; use a smaller batch_size or no drop_last"
+                )
+            first = 0
 
-def detected_shard() -> tuple[int, int]:
+
+def _detected_shard() -> tuple[int, int]:
     """This process's rank and their number, from torch.distributed or JAX, whichever has been started."""
     distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
@@ -134,3 +147,21 @@ def detected_shard() -> tuple[int, int]:
     if jax is not None and getattr(jax.distributed, "is_initialized", lambda: True)():
         return jax.process_index(), jax.process_count()
     return 0, 1
+
+
+def shards_for(shard: Any, sampler: Any) -> tuple[int, int, tuple[int, int]]:
+    """Our rank and world, and those by which the sampler has already been cut."""
+    if isinstance(shard, str) and shard == "auto":
+        if sampler is None:
+            return *_detected_shard(), (0, 1)
+        # Only so that the ranks do not repeat each other's draws.
+        return 0, 1, (sampler.rank, sampler.num_replicas) if hasattr(sampler, "num_replicas") else _detected_shard()
+    if shard is None:
+        return 0, 1, (0, 1)
+    if (
+        not isinstance(shard, tuple | list)
+        or len(shard) != 2
+        or not 0 <= operator.index(shard[0]) < operator.index(shard[1])
+    ):
+        raise ValueError(f"shard is (rank, world) with 0 <= rank < world, None or 'auto'; got {shard!r}")
+    return int(shard[0]), int(shard[1]), (0, 1)

@@ -19,7 +19,7 @@ Path = str | os.PathLike[str]
 
 def _encoded(input: Any, format: str, **options: int) -> Any:
     """The file's bytes, as the kind of array that `input` is, on its device."""
-    from .._codecs._pillow import encode
+    from .._codecs._encoder import encode
 
     image = lift(input)
     is_deep = format == "PNG" and image.dtype == np.uint16 and image.channels == 1

@@ -118,16 +118,16 @@ class ArraySource(Source):
 
 class PilSource(Source):
     def __init__(self, image: Any) -> None:
-        from .._codecs import _pillow
+        from .._codecs._pil_images import describe_mode, pixels_of
 
-        self._pillow, self.image = _pillow, image
+        self._pixels_of, self.image = pixels_of, image
         self.width, self.height = image.size
-        self.channels, self.dtype = _pillow.describe_mode(image.mode)
+        self.channels, self.dtype = describe_mode(image.mode)
 
     def read(self, window: Window) -> Pixels:
         top, left, bottom, right = window
         whole = bottom - top == self.height and right - left == self.width
-        array = self._pillow.pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
+        array = self._pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
         y_stride, x_stride, channel_stride = array.strides
         origin = address_of(array) - top * y_stride - left * x_stride
         return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
@@ -153,7 +153,7 @@ class FileSource(Source):
         if self.mode == "RGB":
             self.channels, self.dtype = 3, UINT8
         else:
-            from .._codecs._pillow import describe_mode
+            from .._codecs._pil_images import describe_mode
 
             self.channels, self.dtype = describe_mode(self.mode)
         if header.mode in ("I", "F") and mode is not None:
@@ -244,7 +244,7 @@ class Recompressed(Source):
         self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
 
     def read(self, window: Window) -> Pixels:
-        from .._codecs._pillow import encode
+        from .._codecs._encoder import encode
 
         files = (encode(self.pixels[index], "JPEG", quality=self.quality) for index in np.ndindex(self.lead))
         frames = [FileSource(data, None, None, False).read(window) for data in files]

@@ -214,12 +214,12 @@ class Transform:
         collate: str | Padded,
     ) -> tuple[Any, list[Sample]]:
         """The batch, and the samples as they were recorded. Those may be left out if none is bad or traced."""
-        from ._whole_batch import whole_batch  # It knows the subclasses.
+        from ._whole_batch import plan_whole_batch  # It knows the subclasses.
 
         trees = samples_of(samples, self._input_layout)
         seed, indices = rng().bits() if seed is None else seed, None if indices is None else list(indices)
-        batch = whole_batch(self, trees, seed, epoch, indices, call, layout) if collate == "stack" else None
-        if batch is not None:
+        compute = plan_whole_batch(self, trees, seed, epoch, indices, call, layout) if collate == "stack" else None
+        if compute is not None and (batch := compute()) is not None:
             return batch, []
         recorded = self._record_batch(trees, seed, epoch, indices, call)
         stacked = collate if isinstance(collate, Padded) else collate == "stack"

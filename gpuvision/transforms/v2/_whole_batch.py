@@ -4,7 +4,7 @@ The transforms still draw and say what their steps are, on an image that stands 
 identical, so whatever does not fit here, errors included, is simply left to the general route.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -39,10 +39,10 @@ _FACTORS = ("brightness_factor", "contrast_factor", "saturation_factor", "hue_fa
 _PROGRAMS = (brightening, None, saturating, turning_hue)
 
 
-def whole_batch(
+def plan_whole_batch(
     chain: Any, trees: list[Any], seed: int, epoch: int, indices: Iterable[int] | None, call: Call, layout: str | None
-) -> Any:
-    """The stacked batch, or None if it must be made sample by sample."""
+) -> Callable[[], Any] | None:
+    """What computes the stacked batch. It is None, or returns None, if the batch must be made sample by sample."""
     chains = chain.transforms if type(chain) is v2.MultiView else [chain]
     steps = [step for each in chains for step in _steps_in(each)]
     if len(trees) < FEWEST_SAMPLES or call.traces or call.fast_decode or not all(map(_suits, steps)):
@@ -59,8 +59,12 @@ def whole_batch(
         leaves = together.stack_labels()
     except (Unsuited, OSError, ValueError, TypeError, RuntimeError):
         return None
-    results = together.compute()
-    return results and together.assemble(leaves, results if type(chain) is v2.MultiView else results[0])
+
+    def compute() -> Any:
+        results = together.compute()
+        return results and together.assemble(leaves, results if type(chain) is v2.MultiView else results[0])
+
+    return compute
 
 
 def _steps_in(chain: Any) -> Iterator[Any]:
