@@ -12,5 +12,16 @@ typedef unsigned long long u64;
 #if __CUDA_ARCH__ == 900
 #define BLOCKS 4
 #else
-#define BLOCKS (ALL_OPS ? 2 : 3)
+#define BLOCKS 3
 #endif
+
+// threadIdx.x, read anew each time. Otherwise all that derives from it is hoisted out of the loops, and spills.
+DEVICE unsigned thread() {
+#ifdef __CUDACC_RTC__
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+#else
+    return threadIdx.x;
+#endif
+}

@@ -92,19 +92,38 @@ DEVICE void finish(const Row& row, const int* __restrict__ programs, Quad& quad)
 
 DEVICE int channel_groups(const Row& row) { return ceil_div(row.target_channels, GROUP); }
 
+// A block's way through its row. It is read from shared memory at each use, which leaves the registers to the pixels.
+struct Walk {
+    Row row;
+    volatile int first, across, down, right;  // in quads
+};
+
+// A barrier must follow.
+DEVICE void begin_walk(Walk& walk, const Row* __restrict__ rows, int blocks_per_row) {
+    const Share share = share_of_block(blocks_per_row);
+    copy_to_shared(walk.row, rows[share.row]);
+    if (threadIdx.x != 0) return;
+    const int stride = blocks_per_row * THREADS, across = ceil_div(rows[share.row].x.length, QUAD);
+    walk.first = share.first_tile * THREADS;
+    walk.across = across;
+    walk.down = stride / across;
+    walk.right = stride % across;
+}
+
 // Consecutive threads take consecutive quads, so a warp's accesses are contiguous whatever the width.
 template <typename Function>
-DEVICE void for_each_quad(const Row& row, int first_tile, int blocks_per_row, Function function, int only_group = -1) {
-    const int across = ceil_div(row.x.length, QUAD), height = row.y.length;
-    const int first = first_tile * THREADS + threadIdx.x, stride = blocks_per_row * THREADS;
-    const int down = stride / across, right = stride % across;
-    for (int group = max(only_group, 0); group < (only_group < 0 ? channel_groups(row) : only_group + 1); ++group) {
-        for (int y = first / across, column = first % across; y < height;) {
-            Quad quad;
-            quad.y = y, quad.x = column * QUAD, quad.channel = group * GROUP;
-            function(quad);
-            y += down, column += right;
-            if (column >= across) ++y, column -= across;
-        }
+DEVICE void for_each_quad(const Walk& walk, int channel, Function function) {
+    const int first = walk.first + thread(), across = walk.across;
+    for (int y = first / across, column = first % across; y < walk.row.y.length;) {
+        Quad quad;
+        quad.y = y, quad.x = column * QUAD, quad.channel = channel;
+        function(quad);
+        y += walk.down, column += walk.right;
+        if (column >= walk.across) ++y, column -= walk.across;
     }
+}
+
+template <typename Function>
+DEVICE void for_each_quad(const Walk& walk, Function function) {
+    for (int channel = 0; channel < walk.row.target_channels; channel += GROUP) for_each_quad(walk, channel, function);
 }

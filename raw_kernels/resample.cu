@@ -10,17 +10,6 @@ constexpr int TILE = 32, BAND = 48, TAPS = 32;
 constexpr int WARPS = THREADS / 32, QUADS_ACROSS = TILE / QUAD;
 static_assert(TILE == 32 && QUADS_ACROSS * TILE == THREADS, "a warp spans a tile, and each thread ends with one quad");
 
-// threadIdx.x, read anew each time. Otherwise all that derives from it is hoisted out of the loops, and spills.
-DEVICE unsigned thread() {
-#ifdef __CUDACC_RTC__
-    unsigned index;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-    return index;
-#else
-    return threadIdx.x;
-#endif
-}
-
 struct Shared {
     Packet<int> band[BAND][GROUP][QUADS_ACROSS];  // ints for uint8 images, else the bits of floats
     int x_weights[TAPS][TILE];

@@ -53,38 +53,48 @@ DEVICE void sample(const Row& row, Arguments a, float y, float x, int channel, P
 }
 
 template <typename Load>
-DEVICE void warp_quad(const Row& row, Arguments a, Quad& quad, Load load) {
-    const int line = content_at(row.y, row.border, quad.y);
-    map_pixels(quad, [&](Pixel& pixel, int i) {
-        FOR_CHANNELS(c, GROUP) pixel[c] = 0.0f;
-        const int column = content_at(row.x, row.border, i);
-        if (line == OUTSIDE || column == OUTSIDE) return;
-        const float u = (float)(column - row.x.resized / 2), v = (float)(line - row.y.resized / 2);
-        const auto times = [&](int k) { return fmaf(a[MATRIX + k], u, fmaf(a[MATRIX + k + 1], v, a[MATRIX + k + 2])); };
-        float x = times(0), y = times(3);
-        if (a.words[IS_PROJECTIVE]) x /= times(6), y /= times(6);
-        if (a.wide(0)) {
-            x = fmaf(a.load(a.linked(line, column, 0)), 0.5f * (float)row.x.size, x);
-            y = fmaf(a.load(a.linked(line, column, 1)), 0.5f * (float)row.y.size, y);
-        }
-        sample(row, a, clamp(y, -0x1p25f, 0x1p25f), clamp(x, -0x1p25f, 0x1p25f), quad.channel, pixel, load);
-    });
+DEVICE void warp_pixel(const Row& row, Arguments a, int line, int column, int channel, Pixel& pixel, Load load) {
+    const float u = (float)(column - row.x.resized / 2), v = (float)(line - row.y.resized / 2);
+    const auto times = [&](int k) { return fmaf(a[MATRIX + k], u, fmaf(a[MATRIX + k + 1], v, a[MATRIX + k + 2])); };
+    float x = times(0), y = times(3);
+    if (a.words[IS_PROJECTIVE]) x /= times(6), y /= times(6);
+    if (a.wide(0)) {
+        x = fmaf(a.load(a.linked(line, column, 0)), 0.5f * (float)row.x.size, x);
+        y = fmaf(a.load(a.linked(line, column, 1)), 0.5f * (float)row.y.size, y);
+    }
+    sample(row, a, clamp(y, -0x1p25f, 0x1p25f), clamp(x, -0x1p25f, 0x1p25f), channel, pixel, load);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+// A thread's finished pixels wait here, since sampling the next one needs their registers.
+using Sampled = float[QUAD][GROUP][THREADS];
+
+template <typename Load>
+DEVICE void warp_quad(const Row& row, Arguments a, Sampled& sampled, const Quad& quad, Load load) {
+    const int line = content_at(row.y, row.border, quad.y);
+#pragma unroll 1
+    for (int p = 0; p < QUAD; ++p) {
+        const int column = content_at(row.x, row.border, quad.x + p);
+        Pixel pixel = {};
+        if (line != OUTSIDE && column != OUTSIDE) warp_pixel(row, a, line, column, quad.channel, pixel, load);
+        FOR_CHANNELS(c, GROUP) sampled[p][c][thread()] = pixel[c];
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 warp(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row) {
-    const Share share = share_of_block(blocks_per_row);
-    __shared__ Row row;
-    copy_to_shared(row, rows[share.row]);
+    __shared__ Sampled sampled;
+    __shared__ Walk walk;
+    begin_walk(walk, rows, blocks_per_row);
     __syncthreads();
-    for_each_quad(row, share.first_tile, blocks_per_row, [&](Quad& quad) {
-        FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = 0.0f;
+    const Row& row = walk.row;
+    for_each_quad(walk, [&](Quad& quad) {
         const Arguments settings = {programs + row.settings, 0};
         if (row.source_element == Element::UINT8) {
-            warp_quad(row, settings, quad, [](i64 at) { return (float)read<u8>(at); });
+            warp_quad(row, settings, sampled, quad, [](i64 at) { return (float)read<u8>(at); });
         } else {
-            warp_quad(row, settings, quad, [&](i64 at) { return load_float(at, row.source_element); });
+            warp_quad(row, settings, sampled, quad, [&](i64 at) { return load_float(at, row.source_element); });
         }
+        FOR_CHANNELS(c, GROUP) FOR_PIXELS(p) quad.value[c][p] = sampled[p][c][thread()];
         finish(row, programs, quad);
     });
 }

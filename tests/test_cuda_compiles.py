@@ -43,7 +43,10 @@ def test_compiles_cleanly(name, architecture):
     log = compile_log(ALL[name].source, architecture)
     assert "warning" not in log.lower(), log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
-    assert max(map(int, re.findall(r"Used (\d+) registers", log))) * THREADS <= 65536
+    # On an H100, four blocks are half of a multiprocessor's threads. Each also takes 1 KiB of its shared memory.
+    blocks = 4 if architecture == 90 and "float64" not in name else 1
+    assert max(map(int, re.findall(r"Used (\d+) registers", log))) * THREADS * blocks <= 65536
+    assert (max(map(int, re.findall(r"(\d+) bytes smem", log)), default=0) + 1024) * blocks <= 228 * 1024
 
 
 def test_every_source_file_is_a_kernel_in_use():

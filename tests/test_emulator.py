@@ -100,10 +100,10 @@ def sanitizer_environment():
 
 def test_kernels_under_the_sanitizers():
     selection = "(random_chains and (0 or 1 or 2)) or extreme_scales and bicubic or share_a_batch"
-    selection += " or not_sound or not_finite or several_chunks or test_multiscale or random_calls"
+    selection += " or not_sound or not_finite or several_chunks or test_multiscale or random_calls or every_alignment"
     code = f"""
         import sys, pytest
-        files = ["tests/test_fusion.py", "tests/test_resize.py", "tests/test_nms.py", "tests/test_roi.py"]
+        files = [f"tests/test_{{name}}.py" for name in ("fusion", "geometry", "resize", "nms", "roi")]
         sys.exit(pytest.main(["-qsx", *files, "--backend=emulated", "-k", {selection!r}]))
     """
     assert " passed" in run_python(code, **sanitizer_environment()).stdout

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -20,6 +22,17 @@ def test_crop_and_flip(backend, dtype, channels):
     for top, left, height, width in [(3, 5, 10, 20), (0, 0, 1, 1), (-4, -7, 40, 50), (15, 30, 9, 9), (40, -50, 5, 6)]:
         expected = canvas[60 + top :, 60 + left :][:height, :width]
         assert_close(backend.run(F.crop, image, top, left, height, width), expected)
+
+
+@pytest.mark.parametrize(("layout", "channels"), [("HWC", 3), ("HWC", 1), ("CHW", 3), ("CHW", 6)])
+def test_whole_words_are_read_at_every_alignment(backend, layout, channels):
+    for width, left, flips in itertools.product(range(11, 15), range(4), (False, True)):
+        pixels = noise(5, width, channels, seed=width)
+        stored = np.ascontiguousarray(pixels.transpose(2, 0, 1)) if layout == "CHW" else pixels
+        steps = [v2.Pad((-left, 0, 0, 0)), v2.RandomHorizontalFlip(int(flips)), v2.Pad((2, 1, 0, 0))]
+        result = backend.get(v2.Compose(steps)(tv_tensors.Image(backend.put(stored), layout=layout)).data)
+        expected = np.pad(pixels[:, left:][:, :: -1 if flips else 1], [(1, 0), (2, 0), (0, 0)])
+        assert_close(result.transpose(1, 2, 0) if layout == "CHW" else result, expected)
 
 
 def test_center_crop_rounds_and_pads_as_torchvision_does(backend):

@@ -17,6 +17,7 @@ from ..._engine._together import Together, View
 from ..._random import Streams
 from ...plan._columns import Unsuited
 from .. import v2
+from .functional._blur import checked_kernel_size, record_blur
 from .functional._colour import brightening, contrast_step, saturating, turning_hue
 
 # In a smaller batch, NumPy's cost for each call outweighs what is saved on each sample.
@@ -93,6 +94,8 @@ def _record(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
         _crop_and_resize(step, view, rows, streams)
     elif type(step) is v2.ColorJitter and step.contrast is not None and view.like.channels == 3:
         _jitter(step, view, rows, streams)
+    elif type(step) is v2.GaussianBlur:
+        _blur(step, view, rows, streams)
     else:
         _record_steps(step, view, rows, streams)
 
@@ -143,3 +146,10 @@ def _jitter(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
     view.columns.append(rows.tolist(), before)
     view.columns.measure(rows, contrasts, like.channels, like.dtype)
     view.columns.append(rows.tolist(), after)
+
+
+def _blur(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
+    like, sides = view.like, checked_kernel_size(step.kernel_size)
+    sigmas = streams.for_each(rows, lambda _: step.make_params([like])["sigma"], rows.tolist())
+    step.transform(like, {"sigma": sigmas[0]})  # Its checks.
+    view.columns.follow(rows, [record_blur(like, sides, each).steps for each in sigmas], like.channels, like.dtype)
