@@ -61,6 +61,11 @@ struct alignas(QUAD * sizeof(T)) Packet {
     T lane[QUAD];
 };
 
+// Left to itself, the compiler stores floats one by one.
+DEVICE void write(i64 address, Packet<float> packet) {
+    __stwb(reinterpret_cast<float4*>(address), float4{packet.lane[0], packet.lane[1], packet.lane[2], packet.lane[3]});
+}
+
 template <typename T, int CHANNELS, typename Encode>
 DEVICE void store_interleaved(i64 address, const Quad& quad, Encode encode) {
 #pragma unroll

@@ -17,6 +17,7 @@ struct Shared {
     Span x_spans[TILE], y_spans[TILE];
     Resampler x, y;
     int most_taps, first_line, end_line;
+    volatile int next_tile;  // kept here for want of a register
 };
 
 // uint8 sums are Pillow's: 22-bit weights, rounded and clamped after each pass.
@@ -169,8 +170,12 @@ resample(const Row* __restrict__ rows, const int* __restrict__ programs, int blo
     __shared__ Row row;
     const Share share = share_of_block(blocks_per_row);
     copy_to_shared(row, rows[share.row]);
-    for (int tile = share.first_tile;; tile += blocks_per_row) {
+    if (thread() == 0) shared.next_tile = share.first_tile;
+    while (true) {
         __syncthreads();
+        const int tile = shared.next_tile;
+        __syncthreads();
+        if (thread() == 0) shared.next_tile = tile + blocks_per_row;
         const int across = ceil_div(row.x.length, TILE), down = ceil_div(row.y.length, TILE);
         if (tile >= across * down * channel_groups(row)) return;
         const int top = tile / across % down * TILE, left = tile % across * TILE;

@@ -16,7 +16,8 @@ from .support import require
 CUPY_OPTIONS = ["--device-as-default-execution-space", "-ftz=true"]
 
 
-def compile_log(source, architecture, options=OPTIONS):
+def compiled(source, architecture, options=OPTIONS):
+    """The log and the PTX."""
     nvrtc = require("cuda.bindings.nvrtc")
     folder = "cu13" if nvrtc.nvrtcVersion()[1] >= 13 else "cuda_runtime"
     includes = [
@@ -27,9 +28,11 @@ def compile_log(source, architecture, options=OPTIONS):
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(program)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    return log.decode()
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    return log.decode(), ptx.decode()
 
 
 # The kernels of one file share their source.
@@ -40,13 +43,17 @@ ALL |= {f"{kernel.file}-{real}": kernel for (_, real), kernel in _cuda_ops.KERNE
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("name", ALL)
 def test_compiles_cleanly(name, architecture):
-    log = compile_log(ALL[name].source, architecture)
+    log, ptx = compiled(ALL[name].source, architecture)
     assert "warning" not in log.lower(), log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
     # On an H100, four blocks are half of a multiprocessor's threads. Each also takes 1 KiB of its shared memory.
     blocks = 4 if architecture == 90 and "float64" not in name else 1
     assert max(map(int, re.findall(r"Used (\d+) registers", log))) * THREADS * blocks <= 65536
     assert (max(map(int, re.findall(r"(\d+) bytes smem", log)), default=0) + 1024) * blocks <= 228 * 1024
+    if name.rstrip("+") in ("gather", "resample", "blur", "warp"):
+        assert re.search(r"st\.global\S*\.v4\.[fb]32", ptx), "floats are stored one by one"
+    if name in ("blur+", "warp+") or "float32" in name:  # The others need it for weights and for Pillow's indices.
+        assert not re.search(r"(add|sub|mul|div|fma)\S*\.f64", ptx), "double precision"
 
 
 def test_every_source_file_is_a_kernel_in_use():
@@ -58,4 +65,4 @@ def test_every_source_file_is_a_kernel_in_use():
 def test_a_struct_that_drifts_from_the_table_does_not_compile():
     drifted = Kernel("move").source.replace("int low, high;", "i64 low, high;")
     with pytest.raises(AssertionError, match="static assertion failed"):
-        compile_log(drifted, 90)
+        compiled(drifted, 90)

@@ -39,7 +39,7 @@ def plant(monkeypatch, name, correct, faulty):
     monkeypatch.setitem(KERNELS, (name, False), kernel)
 
 
-@pytest.mark.parametrize("barrier", range(5))
+@pytest.mark.parametrize("barrier", range(6))
 def test_each_barrier_in_resample_is_missed_when_removed(monkeypatch, barrier):
     images = [noise(300, 700, 3), noise(200, 200, 3), *[noise(4, 4, 3)] * 30]
     sizes = [(32, 20), (130, 130), *[(2, 2)] * 30]
@@ -55,7 +55,7 @@ def test_each_barrier_in_resample_is_missed_when_removed(monkeypatch, barrier):
         return [convert(image, "numpy").tobytes() for image in batch]
 
     pieces = KERNELS["resample", False].source.split("__syncthreads();")
-    assert len(pieces) == 6
+    assert len(pieces) == 7
     kernel = Kernel("resample")
     kernel.source = (
         "__syncthreads();".join(pieces[: barrier + 1]) + ";" + "__syncthreads();".join(pieces[barrier + 1 :])

@@ -190,6 +190,9 @@ template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, st
 
 inline void __threadfence() {}  // Blocks run one after another.
 
+struct alignas(16) float4 { float x, y, z, w; };
+inline void __stwb(float4* at, float4 value) { *at = value; }
+
 template <typename T> T __ldg(const T* at) {
     emulator::check_read(reinterpret_cast<uint64_t>(at), sizeof(T));
     return *at;
