@@ -47,7 +47,7 @@ def window_decode(chain: v2.Transform, files: Sequence[bytes]) -> Work:
 
     def work() -> None:
         for data, window in zip(files, windows, strict=True):
-            _nvimgcodec.decode_on_cpu(data, window)
+            _nvimgcodec.decode_on_cpu(data, window, window[2] - window[0], window[3] - window[1])
 
     return work
 

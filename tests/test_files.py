@@ -295,6 +295,20 @@ def test_after_one_huge_image_the_arena_and_the_pools_shrink(machine, monkeypatc
     assert machine.bytes_in_use() == 0 and machine.launches == ["free_all_blocks"] and not _host_memory._spare
 
 
+def test_decoding_leaves_no_object_behind():
+    run_python("""
+        import gc, sys
+        from gpuvision import io
+        from tests.support import jpeg, train_chain
+        chain, files, counts = train_chain(8), [io.EncodedImage(jpeg(16, 16))] * 500, []
+        for _ in range(7):
+            chain.batch(files, device="cpu")
+            gc.collect()
+            counts.append(sys.getallocatedblocks())
+        assert counts[-1] - counts[2] < 500, counts
+    """)
+
+
 def test_crops_of_many_sizes_do_not_grow_the_pool(machine):
     files, used = [io.EncodedImage(jpeg(64, 64))] * 20, []
     for seed in range(100):

@@ -57,8 +57,8 @@ def code_stream(data: bytes, region: Region) -> Any:
     return stream if region is None else stream.get_sub_code_stream(0, codec.Region(*region))
 
 
-def decode_on_cpu(data: bytes, region: Region) -> np.ndarray | None:
-    """The region as (H, W, 3), or None if the library declines the file."""
+def decode_on_cpu(data: bytes, region: Region, height: int, width: int) -> np.ndarray | None:
+    """The region as (height, width, 3), or None if the library declines the file or finds another size."""
     codec = library()
     decoder = borrow("cpu") or codec.Decoder(
         device_id=codec.NVIMGCODEC_DEVICE_CPU_ONLY,
@@ -66,12 +66,14 @@ def decode_on_cpu(data: bytes, region: Region) -> np.ndarray | None:
         backends=[codec.Backend(codec.BackendKind.CPU_ONLY)],
         options=":fancy_upsampling=1",
     )
+    # Into our own array, since version 0.9 leaks 32 bytes each time NumPy wraps one of its images.
+    pixels = np.empty((height, width, 3), np.uint8)
     try:
-        image = decoder.decode(code_stream(data, region), params=parameters())
-    except RuntimeError:  # Its parser refused the header.
+        image = decoder.decode(code_stream(data, region), image=codec.as_image(pixels), params=parameters())
+    except (RuntimeError, ValueError):  # Its parser refused the header, or the image does not fit.
         image = None
     idle_decoders["cpu"].append(decoder)
-    return None if image is None else np.asarray(image)
+    return pixels if image is not None and image.shape == pixels.shape else None
 
 
 def _abandon_decoders() -> None:

@@ -207,8 +207,8 @@ class FileSource(Source):
         top, left, bottom, right = stored = self.stored_window(window)
         array = None
         if self.suits_nvimgcodec and _nvimgcodec.library():
-            array = _nvimgcodec.decode_on_cpu(self.data, self.region(stored))
-        if array is None or array.shape != (bottom - top, right - left, 3):
+            array = _nvimgcodec.decode_on_cpu(self.data, self.region(stored), bottom - top, right - left)
+        if array is None:
             from .._codecs import _pillow
 
             try:
