@@ -51,7 +51,7 @@ def random_chain(draw, with_stages):
     def pick(*options):
         return options[draw.integers(len(options))]
 
-    mode = pick("bilinear", "bicubic", "lanczos", "box", *["nearest", "nearest-exact"] * with_stages)
+    mode = pick("bilinear", "bicubic", "lanczos", "box", "nearest", "nearest-exact")
     antialias = mode not in ("bilinear", "bicubic") or pick(True, False)
     flips = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
     geometry = pick(
@@ -59,6 +59,7 @@ def random_chain(draw, with_stages):
         [v2.RandomCrop(22), v2.RandomResizedCrop(22, (0.8, 1), interpolation=mode, antialias=antialias)],
         [v2.Resize(24, mode, antialias=antialias), pick(*flips), pick(v2.CenterCrop(9), v2.RandomCrop((20, 7)))],
         [v2.CenterCrop(20), v2.Resize((45, 20), mode, antialias=antialias)],
+        [v2.RandomCrop((21, 18))],
     )
     tail = [*flips, v2.RandomGrayscale(0.5), v2.RandomInvert(), v2.RandomPosterize(3), v2.RandomSolarize(0.5)]
     tail += [v2.RandomApply([v2.RandomInvert(), pick(*flips)])]
@@ -72,7 +73,7 @@ def random_chain(draw, with_stages):
     return v2.Compose(steps + pick([], [v2.ToDtype("float32", scale=True), v2.Normalize(MEAN, STD)]))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_chains(backend, both, seed):
     draw = np.random.default_rng(seed)
     chains = [random_chain(draw, backend.device == "gpu") for _ in range(1 + seed % 2)]

@@ -78,7 +78,7 @@ class Together:
         device = call.device_for([like, *self._images])
         if {source.device for source in self._sources} - {None, device}:
             raise Unsuited
-        if steps_for_cvcuda(call.engine) if device != HOST else [g.kernel for g in groups] != ["resample"]:
+        if steps_for_cvcuda(call.engine) if device != HOST else len(groups) > 1:
             raise Unsuited
         image = like.but(height=groups[0].like.y.length, width=groups[0].like.x.length)
         output = Output((image,), batch_form(like.form, call.to, layout, stacked=True), device, (len(self.rows),))

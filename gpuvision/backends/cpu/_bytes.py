@@ -48,8 +48,10 @@ def map_runs(table: bytes, threshold: int, mask: int) -> bool:
     planes, n = (1, n * channels) if is_packed else (channels + 0, n + 0)
     source = row.source + row.y.origin * row.y.source_stride + row.x.origin * row.x.source_stride
     flip, lowest, kept = uint8(255 if threshold < 256 else 0), uint8(threshold), uint8(mask)
+    is_one_run = row.y.step * row.y.source_stride == n and row.y.target_stride == n
+    lines, n = (1, n * row.y.length) if is_one_run else (row.y.length + 0, n)
     for c in range(planes):
-        for y in range(row.y.length):
+        for y in range(lines):
             old = pointer(source + c * row.source_channel_stride + y * row.y.step * row.y.source_stride, uint8)
             new = pointer(row.target + c * row.target_channel_stride + y * row.y.target_stride, uint8)
             for i in range(n):

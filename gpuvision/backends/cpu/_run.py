@@ -66,22 +66,27 @@ def _maker(group: Group, memory: np.ndarray, source_channels: int) -> Callable[[
     table, like = group.table, group.like
     table["program_end"] -= table["program_start"]  # Each row is handed its own program.
     table["settings"] = table["program_start"] = 0
-    blends, is_plain = (
-        (table["filter"] >= Filter.LINEAR).tolist(),
-        like.dtype == FLOAT32 and memory[group.writes[0], 2] == 4,
-    )
+    filters, is_plain = table["filter"].tolist(), like.dtype == FLOAT32 and memory[group.writes[0], 2] == 4
+    first_blending = int(Filter.LINEAR)
 
     def make(position: int, source: Pixels) -> None:
         row, program = group.row_reading(position, source), group.programs[position]
-        if blends[position]:
+        if filters[position] >= first_blending:
             numbers = as_normalization(program, like.channels) if is_plain else b""
             done = _resize(row, program, numbers, like.y.length, like.x.length, source_channels, True)
         else:
-            done = _place(row, program, 0, 0)
+            is_bytes = like.dtype == UINT8 and not filters[position]
+            done = (is_bytes and _map_bytes(row, program)) or _place(row, program, 0, 0)
         if not done:
             raise _out_of_memory(like)
 
     return make
+
+
+def _map_bytes(row: bytes, program: bytes) -> bool:
+    """Run a uint8 row that has no filter or border, if it is simple enough."""
+    operations = as_bit_operations(program)
+    return operations is not None and map_runs(row, *operations)
 
 
 def _out_of_memory(stage: Stage) -> MemoryError:
@@ -131,10 +136,9 @@ def _run_stage(stage: Stage, memory: Memory, target: Pixels, frame: int) -> None
     source, program = memory[stage.input], stage.linked_program(memory, frame) if stage.links else stage.program
     source_offset = source.frames[frame if len(source.frames) > 1 else 0]
     row = stage.row(source, source_offset, target, target.frames[frame if len(target.frames) > 1 else 0], 0, frame)
-    if stage.dtype is stage.source_dtype is UINT8 and not (stage.filter or stage.border or stage.statistic):
-        operations = as_bit_operations(program)
-        if operations is not None and map_runs(row, *operations):
-            return
+    is_bytes = stage.dtype is stage.source_dtype is UINT8 and not (stage.filter or stage.border or stage.statistic)
+    if is_bytes and _map_bytes(row, program):
+        return
     height, width = stage.y.used_high - stage.y.used_low, stage.x.used_high - stage.x.used_low
     is_byte_plane = (
         stage.channels == stage.source_channels == stage.dtype.itemsize == 1 and stage.dtype is stage.source_dtype

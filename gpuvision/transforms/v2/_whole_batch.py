@@ -49,9 +49,9 @@ def plan_whole_batch(
     if len(trees) < FEWEST_SAMPLES or call.traces or call.fast_decode or not all(map(_suits, steps)):
         return None
     try:
-        together = Together(trees, call)
-        if not _ADD_STAGES.isdisjoint(map(type, steps)) and not together.may_run_on_gpu():
+        if not _ADD_STAGES.isdisjoint(map(type, steps)) and not Together(trees[:1], call).may_run_on_gpu():
             return None
+        together = Together(trees, call)
         streams = Streams(len(trees), seed, epoch, indices)
         for each in chains:
             view = together.new_view()
