@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import _imagenet, gpu, host
+from benchmarks import _imagenet, chart, gpu, host
 
 from .support import ROOT, jpeg
 
@@ -30,3 +30,7 @@ def test_on_gpu_without_a_gpu_says_so(tmp_path):
     environment = {**os.environ, "OUT": str(tmp_path), "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
     assert subprocess.run([ROOT / "benchmarks/on_gpu.sh"], env=environment, capture_output=True).returncode == 2
     assert "no usable GPU" in (tmp_path / "gpu-report.md").read_text()
+
+
+def test_the_chart_shows_the_recorded_figures():
+    assert (ROOT / "docs/speed.svg").read_text() == chart.chart(), "run python -m benchmarks.chart"

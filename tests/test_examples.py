@@ -63,8 +63,12 @@ def test_demo(tmp_path):
 def test_the_manual(page, tmp_path, monkeypatch):
     """Its links lead somewhere, and its Python runs."""
     text = page.read_text()
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["cat.jpg", "dog.jpg"]):
         (tmp_path / name).write_bytes(jpeg(300, 400, seed))
