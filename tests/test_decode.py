@@ -194,6 +194,27 @@ def test_missing_files_and_bad_windows(tmp_path):
         io.EncodedImage(b"", mode="BGR")
 
 
+def test_only_complaints_of_optional_libraries_are_held_back(tmp_path):
+    """The test environment has them all, so a stand-in complains as the real module does in a lean install."""
+    (tmp_path / "nvidia").mkdir()
+    (tmp_path / "nvidia/__init__.py").touch()
+    lines = b"Failed to load nvjpeg library! Please\nNote: If using nvImageCodec's\nsomething else\n"
+    (tmp_path / "nvidia/nvimgcodec.py").write_text(f"import os; os.write(2, {lines!r}); __version__ = '0.9.0'")
+    code = """
+        import os
+        from gpuvision._codecs import _nvimgcodec
+        assert _nvimgcodec.library() and _nvimgcodec.lacks_nvjpeg()
+        os.write(2, b"later")
+    """
+    assert run_python(code, PYTHONPATH=str(tmp_path)).stderr == "something else\nlater"
+
+
+def test_a_gpu_without_nvjpeg_warns(machine, monkeypatch):
+    monkeypatch.setattr(_nvimgcodec, "lacks_nvjpeg", lambda: True)
+    with pytest.warns(UserWarning, match="decoded on the CPU"):
+        io.decode(jpeg(9, 9), device="gpu")
+
+
 def test_nothing_is_printed():
     result = run_python("""
         import gpuvision as gv

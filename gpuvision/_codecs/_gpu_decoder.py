@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import operator
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -76,6 +77,11 @@ class _Slot:
 class _Decoder:
     def __init__(self, gpu: Gpu, options: DecoderOptions, threads: int) -> None:
         codec = _nvimgcodec.library()
+        if _nvimgcodec.lacks_nvjpeg():
+            warnings.warn(
+                "nvJPEG is not installed, so JPEGs are decoded on the CPU; install gpuvision's cu12 or cu13 extra",
+                stacklevel=1,
+            )
         kinds = codec.BackendKind
         backends = [codec.Backend(kinds.HYBRID_CPU_GPU), codec.Backend(kinds.CPU_ONLY)]
         if options.hw_decoder_load > 0:

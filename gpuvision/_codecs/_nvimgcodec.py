@@ -10,10 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ._stderr import holding_back
+
 # (top, left, bottom, right) in the stored image, or None for all of it.
 Region = tuple[int, int, int, int] | None
 
 _import_lock = threading.Lock()
+
+# At any verbosity, the import complains of each optional NVIDIA library that is not installed.
+_COMPLAINT = rb"Failed to load nv\w+ library!|Note: If using nvImageCodec"
+_complaints: list[bytes] = []
 
 # A decoder serves one thread at a time. Threads borrow from here, so that short-lived ones build nothing.
 idle_decoders: defaultdict[Hashable, list[Any]] = defaultdict(list)
@@ -27,7 +33,9 @@ def library() -> Any:
         quieted = "PYNVIMGCODEC_VERBOSITY" not in os.environ
         os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # Read once, at import.
         try:
-            from nvidia import nvimgcodec
+            with holding_back(_COMPLAINT) as complaints:
+                from nvidia import nvimgcodec
+            _complaints.extend(complaints)
         except ImportError:
             return None
         finally:
@@ -35,6 +43,11 @@ def library() -> Any:
                 del os.environ["PYNVIMGCODEC_VERBOSITY"]
     # Earlier versions mix up the height and width of a window.
     return nvimgcodec if tuple(map(int, nvimgcodec.__version__.split(".")[:2])) >= (0, 9) else None
+
+
+def lacks_nvjpeg() -> bool:
+    """Whether `library()` found that it can decode JPEGs only on the CPU."""
+    return any(b"load nvjpeg library" in line for line in _complaints)
 
 
 @cache

@@ -36,6 +36,8 @@ def _lines() -> Iterator[tuple[str, str]]:
         yield f"cuda:{index}", Gpu.get(index).name
     if (codec := _nvimgcodec.library()) is None:
         yield "nvImageCodec", "missing, so JPEGs are decoded whole; install gpuvision's cpu, cu12 or cu13 extra"
+    elif count and _nvimgcodec.lacks_nvjpeg():
+        yield "nvImageCodec", f"{codec.__version__}, on the CPU only; for nvJPEG, install the cu12 or cu13 extra"
     else:
         yield "nvImageCodec", f"{codec.__version__}, for windows of JPEGs on the CPU{' and GPU' * bool(count)}"
     yield "Pillow", ", ".join(formats())
