@@ -63,7 +63,6 @@ class HostPoints(_OnHost, KeyPoints, torch=False):
     pass
 
 
-Coordinates = HostBoxes | HostPoints
 ON_HOST = (HostBoxes, HostPoints)
 
 
