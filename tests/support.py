@@ -129,5 +129,5 @@ def run_python(code, *, check=True, **environment):
         text=True,
         timeout=600,
     )
-    assert not check or result.returncode == 0, result.stderr
+    assert not check or result.returncode == 0, result.stderr + result.stdout
     return result

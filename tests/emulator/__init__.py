@@ -27,6 +27,7 @@ def emulated_gpu(reverse=False, devices=2):
             mock.patch.multiple(Driver, cupy=None, problem=None),
             mock.patch.object(Gpu, "instances", {}),
             mock.patch.object(_nvimgcodec, "library", lambda: double),
+            mock.patch.object(_nvimgcodec, "lacks_nvjpeg", lambda: False),  # The double stands in for it.
             mock.patch.dict(_nvimgcodec.idle_decoders, clear=True),
         ):
             Driver.load()
