@@ -8,12 +8,9 @@ from typing import Any
 class ImageReadMode(Enum):
     """The channels to decode into. UNCHANGED keeps the file's own."""
 
-    UNCHANGED = 0
-    GRAY = 1
-    GRAY_ALPHA = 2
-    RGB = 3
-    RGB_ALPHA = 4
-    RGBA = 4
+    # But for the first, a mode's value is its number of channels.
+    UNCHANGED, GRAY, GRAY_ALPHA, RGB, RGB_ALPHA = range(5)
+    RGBA = RGB_ALPHA
 
 
 PILLOW_MODES = {

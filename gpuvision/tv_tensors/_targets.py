@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from enum import Enum
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,16 @@ class BoundingBoxFormat(Enum):
     Angles are in degrees, counter-clockwise. A member equals torchvision's of that name.
     """
 
-    XYXY = "XYXY"
-    XYWH = "XYWH"
-    CXCYWH = "CXCYWH"
-    XYWHR = "XYWHR"
-    CXCYWHR = "CXCYWHR"
-    XYXYXYXY = "XYXYXYXY"
+    @staticmethod
+    def _generate_next_value_(name: str, *_: Any) -> str:
+        return name
+
+    XYXY = auto()  # left, top, right, bottom
+    XYWH = auto()  # left, top, width, height
+    CXCYWH = auto()  # the centre, width, height
+    XYWHR = auto()  # XYWH, turned about that corner by an angle
+    CXCYWHR = auto()  # CXCYWH, turned about the centre by an angle
+    XYXYXYXY = auto()  # all four corners
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
