@@ -1,22 +1,21 @@
 """One counter-based random stream per sample, and where its key comes from when no seed is given."""
 
-import contextlib
 import itertools
 import operator
 import os
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ._threads import in_dataloader_worker
 
 _MASK = 2**64 - 1
-_INCREMENT = 0x9E3779B97F4A7C15
+INCREMENT = 0x9E3779B97F4A7C15
 
 
-def _scramble(z: Any) -> Any:
+def scramble(z: Any) -> Any:
     """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB & _MASK
@@ -26,7 +25,7 @@ def _scramble(z: Any) -> Any:
 def derive(key: int, *parts: int) -> int:
     """Hash integers into a key, so that neighbouring seeds, epochs and indices give unrelated streams."""
     for part in parts:
-        key = _scramble(((key ^ part) + _INCREMENT) & _MASK)
+        key = scramble(((key ^ part) + INCREMENT) & _MASK)
     return key
 
 
@@ -44,8 +43,8 @@ class Stream:
     def bits(self) -> int:
         """64 random bits."""
         counter = self._counter
-        self._counter = counter = ((_fresh_key() if counter is None else counter) + _INCREMENT) & _MASK
-        return _scramble(counter)
+        self._counter = counter = ((_fresh_key() if counter is None else counter) + INCREMENT) & _MASK
+        return scramble(counter)
 
     def chance(self) -> float:
         """A float in [0, 1). It is `random()`, without the cost of NumPy's arguments."""
@@ -105,59 +104,15 @@ def rng() -> Stream:
 
 def sample_streams(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[Stream]:
     """A stream for each sample of a batch, keyed by (seed, epoch, index)."""
-    return [Stream(_scramble(key)) for key in _unscrambled_keys(count, seed, epoch, indices)]
+    return [Stream(scramble(key)) for key in unscrambled_keys(count, seed, epoch, indices)]
 
 
-def _unscrambled_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[int]:
+def unscrambled_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[int]:
     positions = range(count) if indices is None else list(map(operator.index, indices))
     if len(positions) != count:
         raise ValueError(f"got {len(positions)} indices for {count} samples; give one for each")
     key = derive(0, rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
-    return [(key ^ index) + _INCREMENT & _MASK for index in positions]
-
-
-class _Prepared(Stream):
-    __slots__ = ("bits",)  # an iterator's `__next__`
-
-
-class Streams:
-    """`sample_streams` as arrays: the same numbers, made for the samples `rows` at once."""
-
-    _MOST_DRAWS = 12
-
-    def __init__(self, count: int, seed: int, epoch: int, indices: Iterable[int] | None) -> None:
-        import numpy as np
-
-        self._counters = _scramble(np.array(_unscrambled_keys(count, seed, epoch, indices), np.uint64))
-        self._ahead = np.arange(self._MOST_DRAWS + 1, dtype=np.uint64) * _INCREMENT
-
-    def bits(self, rows: Any) -> Any:
-        self._counters[rows] = counters = self._counters[rows] + _INCREMENT
-        return _scramble(counters)
-
-    def chance(self, rows: Any) -> Any:
-        return (self.bits(rows) >> 11) * 2.0**-53
-
-    @contextlib.contextmanager
-    def single(self, row: int) -> Iterator[Stream]:
-        stream = Stream(int(self._counters[row]))
-        yield stream
-        self._counters[row] = stream._counter
-
-    def for_each(self, rows: Any, draw: Callable[[Any], Any], arguments: Iterable[Any]) -> list[Any]:
-        """`draw` of each row's argument, with `rng()` as that row's stream. It may draw `_MOST_DRAWS` times."""
-        outer, stream, results, left = current.stream, _Prepared(), [], []
-        current.stream = stream
-        try:
-            upcoming = _scramble(self._counters[rows, None] + self._ahead[1:]).tolist()
-            for numbers, argument in zip(map(iter, upcoming), arguments, strict=True):
-                stream.bits = numbers.__next__  # type: ignore[method-assign]
-                results.append(draw(argument))
-                left.append(operator.length_hint(numbers))
-        finally:
-            current.stream = outer
-        self._counters[rows] += self._ahead[::-1][left]
-        return results
+    return [(key ^ index) + INCREMENT & _MASK for index in positions]
 
 
 class _Seed:

@@ -6,8 +6,9 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, recipes
-from gpuvision._engine._geometry import draw_crop, draw_crops
-from gpuvision._random import Streams, sample_streams
+from gpuvision._engine._batch_draws import Streams, draw_crops
+from gpuvision._engine._geometry import draw_crop
+from gpuvision._random import sample_streams
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import _whole_batch
 

@@ -5,10 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .._limits import LIMITS, past_limit
-from .._random import Stream, Streams
+from .._random import Stream
 
 # Keeps every coordinate on a stage's canvas within 32 bits.
 MAX_SIDE = 2**24
@@ -53,27 +51,3 @@ def draw_crop(
     rows = max(1, round(width / min(aspect))) if width / height < min(aspect) else height
     columns = max(1, round(height * max(aspect))) if width / height > max(aspect) else width
     return (height - rows) // 2, (width - columns) // 2, rows, columns
-
-
-def draw_crops(
-    streams: Streams, rows: np.ndarray, sizes: np.ndarray, area: Sequence[float], aspect: Sequence[float], attempts: int
-) -> np.ndarray:
-    """`draw_crop` for many images, with the same results, as an array of shape (4, images)."""
-    crops, waiting = np.zeros((4, len(rows)), np.int64), np.arange(len(rows))
-    least, spread = area[0] * sizes[0] * sizes[1], (area[1] - area[0]) * sizes[0] * sizes[1]
-    narrowest, span = aspect[0], aspect[1] / aspect[0]
-    while attempts and len(waiting) > 8:
-        bits = streams.bits(rows[waiting])
-        pixels = least[waiting] + spread[waiting] * (bits >> 32) * 2.0**-32
-        # Python's power, since NumPy's may differ in the last bit.
-        ratio = narrowest * np.array([span**share for share in ((bits & 0xFFFFFFFF) * 2.0**-32).tolist()])
-        sides = np.rint(np.sqrt([pixels / ratio, pixels * ratio]))
-        fits = ((sides > 0) & (sides <= sizes[:, waiting])).all(0)
-        done, waiting, attempts = waiting[fits], waiting[~fits], attempts - 1
-        bits, crops[2:, done] = streams.bits(rows[done]), sides[:, fits]
-        halves = np.array([bits >> 32, bits & 0xFFFFFFFF], np.int64)
-        crops[:2, done] = halves * (sizes[:, done] - crops[2:, done] + 1) >> 32
-    for k in waiting.tolist():  # The last few cost less one by one.
-        with streams.single(rows[k]) as stream:
-            crops[:, k] = draw_crop(stream, int(sizes[0, k]), int(sizes[1, k]), area, aspect, attempts)
-    return crops

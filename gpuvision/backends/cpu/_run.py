@@ -66,12 +66,12 @@ def _maker(group: Group, memory: np.ndarray, source_channels: int) -> Callable[[
     table, like = group.table, group.like
     table["program_end"] -= table["program_start"]  # Each row is handed its own program.
     table["settings"] = table["program_start"] = 0
-    filters, is_plain = table["filter"].tolist(), like.dtype == FLOAT32 and memory[group.writes[0], 2] == 4
-    first_blending = int(Filter.LINEAR)
+    filters, blends = table["filter"].tolist(), (table["filter"] >= Filter.LINEAR).tolist()
+    is_plain = like.dtype == FLOAT32 and memory[group.writes[0], 2] == 4
 
     def make(position: int, source: Pixels) -> None:
         row, program = group.row_reading(position, source), group.programs[position]
-        if filters[position] >= first_blending:
+        if blends[position]:
             numbers = as_normalization(program, like.channels) if is_plain else b""
             done = _resize(row, program, numbers, like.y.length, like.x.length, source_channels, True)
         else:

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine._batch_draws import Streams, draw_crops
 from ..._engine._call import Call
-from ..._engine._geometry import draw_crops
 from ..._engine._pending import Pending
 from ..._engine._together import Together, View
-from ..._random import Streams
 from ...plan._columns import Unsuited
 from .. import v2
 from .functional._blur import checked_kernel_size, record_blur
