@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from gpuvision import io
-from gpuvision._codecs import _nvimgcodec
 from gpuvision._engine._call import Call
 from gpuvision.plan._planner import plan
 from gpuvision.plan._sources import Window
@@ -43,11 +42,10 @@ def window_decode(chain: v2.Transform, files: Sequence[bytes]) -> Work:
     for sample in chain._record_batch([io.EncodedImage(data) for data in files], 0, 0, None, Call()):
         for image in sample.leaves:
             plan(image.source, image.steps, wanted)
-    windows = [source.stored_window(window) for source, window in wanted.items()]
 
     def work() -> None:
-        for data, window in zip(files, windows, strict=True):
-            _nvimgcodec.decode_on_cpu(data, window, window[2] - window[0], window[3] - window[1])
+        for source, window in wanted.items():
+            source.read(window)
 
     return work
 
@@ -94,6 +92,16 @@ def torchvision(task: str, files: Sequence[bytes], threads: int, route: str) -> 
     return per_sample(make, files, threads)
 
 
+def torchvision_on_cuda(task: str) -> Any:
+    """Geometry with a draw per sample, then the rest on the whole batch, as its users do."""
+    import torch
+    from torchvision.transforms import v2 as theirs
+
+    steps = theirs.Compose(geometry(theirs, task))
+    finish = theirs.Compose([theirs.ToDtype(torch.float32, scale=True), theirs.Normalize(MEAN, STD, inplace=True)])
+    return lambda images: finish(torch.stack([steps(image) for image in images]))
+
+
 def albumentations(task: str, files: Sequence[bytes], threads: int) -> Work:
     import cv2
 
@@ -109,24 +117,22 @@ def albumentations(task: str, files: Sequence[bytes], threads: int) -> Work:
     return per_sample(make, files, threads)
 
 
-def dali(task: str, files: Sequence[bytes], threads: int, on_gpu: bool = False) -> Work:
-    """On the CPU it runs synchronously, or its prefetching would work during the others' turns."""
+def dali(task: str, files: Sequence[bytes], threads: int) -> Work:
+    """It runs synchronously, or its prefetching would work during the others' turns."""
     from nvidia.dali import fn, pipeline_def, types
 
     arrays = [np.frombuffer(data, np.uint8) for data in files]
     synchronous = {"device_id": None, "exec_async": False, "exec_pipelined": False, "prefetch_queue_depth": 1}
-    device = "mixed" if on_gpu else "cpu"
 
     def graph() -> Any:
         encoded = fn.external_source(lambda: arrays, no_copy=True, dtype=types.UINT8)
         if task == "train":
-            images = fn.resize(fn.decoders.image_random_crop(encoded, device=device), size=[224, 224])
+            images = fn.resize(fn.decoders.image_random_crop(encoded), size=[224, 224])
         else:
-            images = fn.resize(fn.decoders.image(encoded, device=device), resize_shorter=256)
+            images = fn.resize(fn.decoders.image(encoded), resize_shorter=256)
         mirror = fn.random.coin_flip() if task == "train" else 0
         mean, std = [255 * value for value in MEAN], [255 * value for value in STD]
         return fn.crop_mirror_normalize(images, crop=(224, 224), mean=mean, std=std, mirror=mirror)
 
-    options = {"device_id": 0} if on_gpu else synchronous
-    pipeline = pipeline_def(graph, batch_size=len(files), num_threads=threads, **options)()
+    pipeline = pipeline_def(graph, batch_size=len(files), num_threads=threads, **synchronous)()
     return lambda: pipeline.run()

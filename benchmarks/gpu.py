@@ -9,14 +9,14 @@ import numpy as np
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._codecs import _nvimgcodec
+from gpuvision._decode._choice import can_use
 from gpuvision._engine._sample import flatten
 from gpuvision._engines import AUTO, cvcuda_problem
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F
 
-from . import _augmentations, _imagenet
+from . import _augmentations, _gpu_files, _imagenet
 from ._harness import MEAN, STD, Work, arguments, installed, interleave, load_jpegs, print_table, print_versions
 
 
@@ -33,23 +33,14 @@ def kernels_of(work: Work) -> Work:
         result = work()
     finally:
         Queue.launch = launch  # type: ignore[method-assign]
-    assert len(launches) == 1, "scratch memory between launches would be gone by the replay"
+    assert len(launches) <= 2, "scratch memory between stages would be gone by the replay"  # A resize has two.
 
     def replay() -> object:
-        launch(*launches[0])
-        return result  # The kernel writes there.
+        for each in launches:
+            launch(*each)
+        return result  # The kernels write there.
 
     return replay
-
-
-def torchvision_on_cuda(task: str) -> Any:
-    """Geometry with a draw per sample, then the rest on the whole batch, as its users do."""
-    import torch
-    from torchvision.transforms import v2 as theirs
-
-    geometry = theirs.Compose(_imagenet.geometry(theirs, task))
-    finish = theirs.Compose([theirs.ToDtype(torch.float32, scale=True), theirs.Normalize(MEAN, STD, inplace=True)])
-    return lambda images: finish(torch.stack([geometry(image) for image in images]))
 
 
 def report(title: str, contestants: Mapping[str, Work], count: int, rounds: int, gpu: Gpu) -> None:
@@ -74,25 +65,10 @@ def bandwidth(gpu: Gpu, count: int, rounds: int) -> None:
 def from_pixels(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
     images = [convert(image, "cupy") for image in io.decode(files)]
     call = partial(_imagenet.our_chain(task).batch, images, layout="CHW")
-    contestants: dict[str, Work] = {"gpuvision": call, "gpuvision, the kernel alone": kernels_of(call)}
+    contestants: dict[str, Work] = {"gpuvision": call, "gpuvision, the kernels alone": kernels_of(call)}
     if with_torch:
         tensors = [convert(image, "torch").permute(2, 0, 1).contiguous() for image in images]
-        contestants["torchvision"] = partial(torchvision_on_cuda(task), tensors)
-    return contestants
-
-
-def from_files(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
-    contestants: dict[str, Work] = {
-        "gpuvision": _imagenet.ours(task, files, "gpu"),
-        "whole decode": partial(io.decode, files, device="gpu"),
-    }
-    if with_torch:
-        from torchvision.io import decode_jpeg
-
-        chain, raw = torchvision_on_cuda(task), [convert(np.frombuffer(data, np.uint8), "torch") for data in files]
-        contestants["torchvision, nvJPEG"] = lambda: chain(decode_jpeg(raw, "RGB", "cuda"))
-    if installed("nvidia.dali"):
-        contestants["DALI"] = _imagenet.dali(task, files, gv.get_num_threads(), on_gpu=True)
+        contestants["torchvision"] = partial(_imagenet.torchvision_on_cuda(task), tensors)
     return contestants
 
 
@@ -167,16 +143,20 @@ def engines(files: list[bytes], rounds: int, gpu: Gpu) -> None:
 
 
 def decoder_distance(files: list[bytes]) -> None:
-    pairs = zip(io.decode(files, device="gpu"), io.decode(files), strict=True)
-    distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
-    row = [float(np.mean([d.mean() for d in distances])), max(d.max() for d in distances)]
-    print_table("GPU decode against CPU decode, in levels", ["mean", "largest"], [row])
+    rows, expected = [], io.decode(files)
+    for decoder in filter(can_use, ("builtin", "nvimgcodec")):
+        pairs = zip(io.decode(files, device="gpu", decoder=decoder), expected, strict=True)
+        distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
+        rows.append([decoder, float(np.mean([d.mean() for d in distances])), max(d.max() for d in distances)])
+    print_table("GPU decode against CPU decode, in levels", ["", "mean", "largest"], rows)
 
 
-def run(files: list[bytes], rounds: int) -> None:
+def run(files: list[bytes], rounds: int, batches: int = _gpu_files.BATCHES) -> None:
     gpu = Gpu.get(current_gpu())
     print(f"{gpu.name}; batches of {len(files)}; {gv.get_num_threads()} CPU threads")
     with_torch = installed("torchvision") and importlib.import_module("torch").cuda.is_available()
+    decoder_distance(files)
+    _gpu_files.run(files, with_torch, rounds, gpu, batches)
     bandwidth(gpu, len(files), rounds)
     for task in ("train", "eval"):
         report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
@@ -185,12 +165,8 @@ def run(files: list[bytes], rounds: int) -> None:
         importlib.import_module("benchmarks.ops").compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
     if cvcuda_problem() is None:
         engines(files[:64], rounds, gpu)
-    if _nvimgcodec.library() is not None:
-        decoder_distance(files)
-        for task in ("train", "eval"):
-            report(f"{task}, from JPEG bytes", from_files(task, files, with_torch), len(files), rounds, gpu)
-        chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}
-        report("gpuvision, from JPEG bytes", chains, len(files), rounds, gpu)
+    chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}
+    report("gpuvision, from JPEG bytes", chains, len(files), rounds, gpu)
 
 
 def main() -> None:

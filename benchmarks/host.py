@@ -1,111 +1,129 @@
-"""Python's time per sample on the GPU path, which bounds its speed. It needs no GPU.
+"""The host's time per sample on the GPU path, through the loader, which bounds its speed. It needs no GPU.
 
-The real path runs against a device that does nothing, so the figures hold all of our own work and none of CUDA's.
+"In all" is the CPU time of the whole process. "Holding the GIL" is that less the compiled reading and parsing of files,
+so it counts all else as Python's, even the switching of threads.
 """
 
 import contextlib
-from types import SimpleNamespace
-from typing import Any
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
-
+import gpuvision as gv
 from gpuvision import io, recipes
-from gpuvision._codecs import _gpu_decoder, _nvimgcodec
-from gpuvision._engine import _pending
-from gpuvision.backends import _cuda
-from gpuvision.interop._gpu import Driver, Gpu
-from gpuvision.transforms import v2
+from gpuvision._decode import _parse, _read
 
-from . import _augmentations, _imagenet
-from ._harness import Work, arguments, interleave, load_jpegs, print_table
+from ._harness import arguments, load_jpegs, print_table
+from ._idle_gpu import idle_gpu
 
-BATCH = 256
+BATCH, BATCHES = 256, 12
 
 
-class _Nothing:
-    """Any CuPy object or function, doing nothing."""
-
-    ptr, id, nbytes, done = 64, 0, 2**60, True
-
-    def __getattr__(self, name: str) -> Any:
-        return self
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self
-
-    __getitem__ = __enter__ = __call__
-
-    def __exit__(self, *error: object) -> None:
-        pass
+class Case(NamedTuple):
+    chain: Any
+    decoder: str = "builtin"
 
 
-def idle_gpu(stack: contextlib.ExitStack) -> None:
-    nothing, cupy, codec = _Nothing(), _Nothing(), _nvimgcodec.library()
-    vars(cupy).update(getDeviceCount=lambda: 1, getDevice=lambda: 0, alloc_pinned_memory=bytearray)
-    pixels = np.empty((8, 8, 3), np.uint8)
-    # The library's own wrapping is timed on host memory, since it asks CUDA about a device address.
-    idle_codec = SimpleNamespace(**vars(codec))
-    idle_codec.as_images = lambda slots, cuda_stream: codec.as_images([pixels] * len(slots))
-    idle_codec.Decoder = lambda **_: SimpleNamespace(decode=lambda streams, images, **_: images)
-    stack.enter_context(mock.patch.multiple(Driver, cupy=cupy, problem=None))
-    stack.enter_context(mock.patch.object(Gpu, "instances", {}))
-    stack.enter_context(mock.patch.object(_cuda, "KERNELS", dict.fromkeys(_cuda.KERNELS, nothing)))
-    stack.enter_context(
-        mock.patch.object(
-            _gpu_decoder, "_nvimgcodec", SimpleNamespace(**{**vars(_nvimgcodec), "library": lambda: idle_codec})
-        )
-    )
+def cases() -> dict[str, Case]:
+    return {
+        "imagenet_train": Case(recipes.imagenet_train()),
+        "imagenet_eval": Case(recipes.imagenet_eval()),
+        "imagenet_train, nvImageCodec": Case(recipes.imagenet_train(), "nvimgcodec"),
+        "imagenet_modern": Case(recipes.imagenet_modern()),
+        "simclr": Case(recipes.simclr()),
+    }
 
 
-def everything(chain: v2.Transform, files: list[bytes]) -> Work:
-    return lambda: chain.batch([io.EncodedImage(data) for data in files], layout="CHW", device="gpu")
+@contextlib.contextmanager
+def compiled_reading() -> Iterator[list[float]]:
+    """Yields the CPU seconds of each call of the loops that read and parse without the GIL."""
+    seconds: list[float] = []
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start, result = time.thread_time(), function(*arguments)
+            seconds.append(time.thread_time() - start)
+            return result
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for module, name in ((_read, "read_requests"), (_read, "copy_all"), (_parse, "parse_headers")):
+            stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
+        yield seconds
 
 
-def without_files(chain: v2.Transform, files: list[bytes]) -> Work:
-    """Draw, record, plan and table: the headers are already parsed, and the decoder is not set up."""
-    images = [_pending.lift(io.EncodedImage(data)) for data in files]
-
-    def work() -> object:
-        original, _cuda.decoded = _cuda.decoded, lambda requests, *_: contextlib.nullcontext([64] * len(requests))  # type: ignore[assignment]
-        try:
-            return chain.batch(images, layout="CHW", device="gpu")
-        finally:
-            _cuda.decoded = original
-
-    return work
+def loader_for(case: Case, paths: list[str], batch_size: int) -> Any:
+    samples = [(path, k % 1000) for k, path in zip(range(batch_size * BATCHES), itertools.cycle(paths))]
+    return gv.data.Loader(samples, case.chain, batch_size, shuffle=True, layout="CHW", device="gpu")
 
 
-def decoder_objects(files: list[bytes]) -> Work:
-    """What nvImageCodec itself takes for the objects that name each file, its window and its output."""
-    codec, pixels = _nvimgcodec.library(), np.empty((8, 8, 3), np.uint8)
-    return lambda: (
-        [_nvimgcodec.code_stream(data, (0, 0, 8, 8)) for data in files],
-        codec.as_images([pixels] * len(files)),
-    )
+def microseconds(case: Case, loader: Any) -> tuple[float, float]:
+    """For each sample of an epoch: holding the GIL, and in all."""
+    io.configure_decoder(decoder=case.decoder)
+    with compiled_reading() as seconds:
+        start = time.process_time()
+        for _ in loader:
+            pass
+        total = time.process_time() - start
+    return (total - sum(seconds)) * 1e6 / len(loader.source), total * 1e6 / len(loader.source)
+
+
+def calls_per_sample(case: Case, paths: list[str]) -> float:
+    """How many more calls of Python functions a batch takes for each further sample."""
+    io.configure_decoder(decoder=case.decoder)
+    counts = []
+    for size in (BATCH // 2, BATCH):
+        calls = itertools.count()
+
+        def count(frame: object, event: str, _: object, calls: Iterator[int] = calls) -> None:
+            if event == "call":
+                next(calls)
+
+        threading.setprofile(count)
+        sys.setprofile(count)
+        with loader_for(case, paths, size) as loader:
+            for _ in loader:
+                pass
+        sys.setprofile(None)
+        threading.setprofile(None)
+        counts.append(next(calls))
+    return max(counts[1] - counts[0], 0) / (BATCHES * BATCH // 2)
+
+
+def run(paths: list[str], rounds: int) -> None:
+    with idle_gpu():
+        chosen = cases()
+        loaders = {name: loader_for(case, paths, BATCH) for name, case in chosen.items()}
+        times = [{name: microseconds(chosen[name], loaders[name]) for name in chosen} for _ in range(rounds + 1)][1:]
+        rows = [
+            [
+                name,
+                *map(statistics.median, zip(*(each[name] for each in times), strict=True)),
+                calls_per_sample(case, paths),
+            ]
+            for name, case in chosen.items()
+        ]
+    header = ["recipe", "holding the GIL", "in all", "Python calls for each further sample"]
+    print_table(f"us per sample at batch {BATCH}", header, rows)
 
 
 def main() -> None:
-    options = arguments(__doc__, rounds=31)
-    photos = load_jpegs(options.folder)
-    files = (photos * BATCH)[:BATCH]
-    chains: dict[str, v2.Transform] = {f"ImageNet {task}": _imagenet.our_chain(task) for task in ("train", "eval")}
-    chains |= {"SimCLR, both views": recipes.simclr(), "TrivialAugment": _augmentations.our_chain("TrivialAugment")}
-    rows = []
-    with contextlib.ExitStack() as stack:
-        idle_gpu(stack)
-        for name, chain in chains.items():
-            parts = {
-                "plan": without_files(chain, files),
-                "all": everything(chain, files),
-                "codec": decoder_objects(files),
-            }
-            timings = interleave({"decode": _imagenet.window_decode(chain, files), **parts}, options.rounds)
-            micros = {part: timings.median(part) * 1e6 / BATCH for part in timings}
-            shares = [f"{micros[part]:.0f} ({timings.ratio(part, 'decode'):.1%})" for part in parts]
-            rows.append([name, f"{micros['decode']:.0f}", *shares])
-    header = ["chain", "CPU window decode", "draw, record, plan, table", "with headers and decoder set-up"]
-    print_table(f"us per sample at batch {BATCH}", [*header, "of which nvImageCodec's objects"], rows)
+    options = arguments(__doc__, rounds=15)
+    with tempfile.TemporaryDirectory() as folder:
+        files = load_jpegs(options.folder)
+        paths = [os.path.join(folder, f"{k}.jpg") for k in range(4 * BATCH)]
+        for path, data in zip(paths, itertools.cycle(files)):
+            Path(path).write_bytes(data)
+        run(paths, options.rounds)
 
 
 if __name__ == "__main__":

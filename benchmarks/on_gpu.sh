@@ -43,7 +43,7 @@ fi
 if command -v compute-sanitizer >/dev/null; then
     for tool in memcheck racecheck; do
         step "compute-sanitizer, $tool" 40 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-            --kernel-name 'regex=^(gather|resample|move|measure|blur|warp|nms_.*|soft_nms|rotated_ious|roi_.*|deform_.*)$' "$python" -m gpuvision selfcheck
+            --kernel-name 'regex=^(gather|resample|crop_rgb|weigh|resize_rgb|jpeg_.*|move|measure|blur|warp|nms_.*|soft_nms|rotated_ious|roi_.*|deform_.*)$' "$python" -m gpuvision selfcheck
     done
 else
     say "" "- not installed: compute-sanitizer"

@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from . import _moved
 from ._engines import get_engine, set_engine
 from ._errors import DecodeError, DeviceCopyWarning
 from ._limits import get_limits, set_limits
@@ -34,6 +35,8 @@ __all__ = [
     "transforms",
     "tv_tensors",
 ]
+
+_moved.keep_old_names()
 
 _ONLY_IN_TORCHVISION = ("datasets", "models", "utils")
 

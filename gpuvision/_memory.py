@@ -14,7 +14,7 @@ def empty_cache() -> None:
     gpus = list(Gpu.instances.values())
     for gpu in gpus:
         gpu.release()
-    if (codec := sys.modules.get(f"{__package__}._codecs._nvimgcodec")) is not None:
+    if (codec := sys.modules.get(f"{__package__}._decode._nvimgcodec")) is not None:
         codec.idle_decoders.clear()
     _host_memory.drop_spare()
     for gpu in gpus:

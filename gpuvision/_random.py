@@ -13,12 +13,13 @@ from ._threads import in_dataloader_worker
 
 _MASK = 2**64 - 1
 INCREMENT = 0x9E3779B97F4A7C15
+MULTIPLIERS = _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def scramble(z: Any) -> Any:
     """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB & _MASK
+    z = (z ^ (z >> 30)) * _FIRST & _MASK
+    z = (z ^ (z >> 27)) * _SECOND & _MASK
     return z ^ (z >> 31)
 
 
@@ -104,15 +105,23 @@ def rng() -> Stream:
 
 def sample_streams(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[Stream]:
     """A stream for each sample of a batch, keyed by (seed, epoch, index)."""
-    return [Stream(scramble(key)) for key in unscrambled_keys(count, seed, epoch, indices)]
+    return list(map(Stream, sample_keys(count, seed, epoch, indices).tolist()))
 
 
-def unscrambled_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> list[int]:
-    positions = range(count) if indices is None else list(map(operator.index, indices))
+def sample_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int] | None) -> Any:
+    """The keys of those streams, as an array of uint64."""
+    import numpy as np
+
+    if indices is None:
+        positions = np.arange(count, dtype=np.uint64)
+    elif isinstance(indices, np.ndarray) and indices.dtype.kind in "iu" and indices.ndim == 1:
+        positions = indices.astype(np.uint64)
+    else:
+        positions = np.array([index & _MASK for index in map(operator.index, indices)], np.uint64)
     if len(positions) != count:
         raise ValueError(f"got {len(positions)} indices for {count} samples; give one for each")
     key = derive(0, rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
-    return [(key ^ index) + INCREMENT & _MASK for index in positions]
+    return scramble((positions ^ key) + INCREMENT)
 
 
 class _Seed:

@@ -1,5 +1,6 @@
 """How many CPU threads a call may use, and the pool that lends them."""
 
+import contextlib
 import math
 import operator
 import os
@@ -14,8 +15,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 _requested: int | None = None
-_pool: ThreadPoolExecutor | None = None
-_pool_size = 0
+_pool: "Pool | None" = None
 _lock = threading.Lock()
 
 
@@ -68,9 +68,26 @@ def _read(path: Path) -> str:
         return ""
 
 
-def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
-    """Call `work` on every item, on this thread and the pool's. Nothing is still running when it returns or raises."""
-    threads = get_num_threads() if len(items) > 1 else 1
+class Pool(ThreadPoolExecutor):
+    def __init__(self, threads: int, name: str) -> None:
+        super().__init__(threads, name)
+        self.threads = threads
+
+    def start(self, task: Callable[[], None], copies: int) -> list[Future[Any]]:
+        started = []
+        # A pool that is closing starts nothing, nor does any at the interpreter's exit. The caller then does the work.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(copies):
+                started.append(self.submit(task))
+        return started
+
+
+def for_each(work: Callable[[Item], object], items: Sequence[Item], pool: Pool | None = None) -> None:
+    """Call `work` on every item, on this thread and the pool's. Nothing is still running when it returns or raises.
+
+    It never waits for a thread to become free, so one of the pool's own threads may call it.
+    """
+    threads = 1 if len(items) < 2 else get_num_threads() if pool is None else pool.threads
     remaining = iter(items)
 
     def drain() -> None:
@@ -81,7 +98,8 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
             for _ in remaining:  # After an error the other threads should find nothing left.
                 pass
 
-    helpers = _start(drain, min(threads, len(items)) - 1, threads - 1) if threads > 1 else []
+    copies = min(threads, len(items)) - 1
+    helpers = [] if copies < 1 else _start(drain, copies, threads - 1) if pool is None else pool.start(drain, copies)
     try:
         drain()
     finally:
@@ -92,16 +110,13 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
 
 
 def _start(task: Callable[[], None], copies: int, pool_size: int) -> list[Future[Any]]:
-    global _pool, _pool_size
+    global _pool
     with _lock:
-        if _pool is None or _pool_size != pool_size:
+        if _pool is None or _pool.threads != pool_size:
             if _pool is not None:
                 _pool.shutdown(wait=False)
-            _pool, _pool_size = ThreadPoolExecutor(pool_size, "gpuvision"), pool_size
-        try:
-            return [_pool.submit(task) for _ in range(copies)]
-        except RuntimeError:  # The interpreter is exiting and starts no threads; the caller does all the work.
-            return []
+            _pool = Pool(pool_size, "gpuvision")
+        return _pool.start(task, copies)
 
 
 def _forget_pool() -> None:

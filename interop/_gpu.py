@@ -8,7 +8,7 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, ClassVar
 
@@ -98,6 +98,12 @@ def current_gpu() -> int:
     return int(Driver.load().cuda.runtime.getDevice())
 
 
+def size_class(length: int) -> int:
+    """Rounded up to one of eight sizes in each octave, so that the next batch can reuse the memory pool's block."""
+    step = 1 << max(length.bit_length() - 4, 0)
+    return -(-length // step) * step
+
+
 class HighWater:
     """Tells when memory that was needed once, for something huge, has long been idle."""
 
@@ -136,6 +142,7 @@ class Gpu:
         self.index = index
         self.own_queue = self.new_queue()
         self._functions: dict[tuple[str, str], Any] = {}
+        self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._held: list[tuple[Any, object]] = []
         self._quarantine: deque[Any] = deque()
@@ -154,6 +161,11 @@ class Gpu:
         with self.cupy.cuda.Device(self.index):
             self.cupy.get_default_memory_pool().free_all_blocks()
             self.cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+    def pinned(self, size: int) -> np.ndarray:
+        """Host bytes that can be copied to and from the GPU while the host goes on."""
+        with self.cupy.cuda.Device(self.index):
+            return np.frombuffer(self.cupy.cuda.alloc_pinned_memory(max(size, 1)), np.uint8, size)
 
     def new_queue(self) -> Queue:
         with self.cupy.cuda.Device(self.index):
@@ -174,13 +186,15 @@ class Gpu:
         key = (source, name)
         if key not in self._functions:
             with self.cupy.cuda.Device(self.index):
-                self._functions[key] = self.cupy.RawModule(code=source, options=options).get_function(name)
+                if source not in self._modules:
+                    self._modules[source] = self.cupy.RawModule(code=source, options=options)
+                self._functions[key] = self._modules[source].get_function(name)
         return self._functions[key]
 
     def hold(self, event: Any, objects: object) -> None:
         """Keep `objects` alive until `event` has happened."""
         with self._lock:
-            self._held = [*(entry for entry in self._held if not entry[0].done), (event, objects)]
+            self._held = [entry for entry in self._held if not entry[0].done] + [(event, objects)]
 
     def lend(self, array: Any) -> Any:
         """The same memory, safe to hand to a framework whose streams we cannot see.
@@ -244,13 +258,11 @@ class Queue:
 
     def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """Pinned host memory to fill and then `upload`."""
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        memory = self.gpu.cupy.cuda.alloc_pinned_memory(max(size, 1))
-        return np.frombuffer(memory, np.uint8, size).view(dtype).reshape(shape)
+        return self.gpu.pinned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
-    def upload(self, staged: np.ndarray) -> Any:
-        """Start copying what `staging` gave to the GPU. The host does not wait."""
-        array = self.empty(staged.shape, staged.dtype)
+    def upload(self, staged: np.ndarray, target: Any = None) -> Any:
+        """Start copying pinned memory to the GPU, by default into a new array. The host does not wait."""
+        array = self.empty(staged.shape, staged.dtype) if target is None else target
         if staged.size:
             array.set(staged, stream=self.stream)
             self.hold(staged)
@@ -258,6 +270,19 @@ class Queue:
 
     def download(self, array: Any) -> np.ndarray:
         return array.get(stream=self.stream)
+
+    def start_download(self, array: Any) -> Callable[[], np.ndarray]:
+        """Queue a copy to the host. The function returned sleeps until it is done, and gives it."""
+        staged = self.staging(array.shape, array.dtype)
+        array.get(stream=self.stream, out=staged, blocking=False)
+        done = self.stream.record(self.gpu.cupy.cuda.Event(block=True, disable_timing=True))
+        self.gpu.hold(done, staged)
+
+        def wait() -> np.ndarray:
+            done.synchronize()
+            return staged
+
+        return wait
 
     def launch(self, function: Any, blocks: int, threads: int, arguments: tuple[Any, ...]) -> None:
         function((blocks,), (threads,), arguments)

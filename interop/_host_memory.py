@@ -18,6 +18,8 @@ LARGE_BYTES = 1 << 22
 _MOST_KEPT_BYTES = 1 << 29
 _spare: deque[np.ndarray] = deque(maxlen=1)
 
+BYTES_HEADER = bytes.__basicsize__ - 1  # before the content of a bytes object
+
 _addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
 
@@ -58,6 +60,10 @@ def address_of(array: np.ndarray) -> int:
         return _addressof(_first_byte(array))  # type: ignore[arg-type]  # Several times faster, where it applies.
     except (TypeError, ValueError, BufferError):
         return array.ctypes.data
+
+
+def address_of_bytes(data: bytes) -> int:
+    return id(data) + BYTES_HEADER
 
 
 def packed_on_host(array: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from ._table import ENUMS, HISTOGRAM_BINS, LINK, STRUCTS
 OPTIONS = ("--std=c++17", "--fmad=false")
 THREADS = 256
 MAX_BLOCKS = 2**31 - 1
+TILE_ROWS = 28  # for a warp of `resize_rgb`; 224 x 224 pixels are then seven whole blocks
 
 _FOLDER = Path(__file__).parent
 _TYPES: dict[str, np.dtype] = {
@@ -53,7 +54,8 @@ class Kernel:
 
     def _finished(self, body: str) -> str:
         constants = f"ALL_OPS = {int(self.all_ops)}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS}"
-        return _prelude(constants, ENUMS) + body.replace("ASSERT_TABLE_LAYOUT;", _layout_assertions(STRUCTS))
+        constants += f", TILE_ROWS = {TILE_ROWS}"
+        return prelude(constants, ENUMS) + body.replace("ASSERT_TABLE_LAYOUT;", layout_assertions(STRUCTS))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -87,9 +89,9 @@ class OpKernel(Kernel):
         self.types = {**_TYPES, **op_structs(real), "Real": real}
 
     def _finished(self, body: str) -> str:
-        prelude = _prelude(f"MOST_LEVELS = {MOST_LEVELS}, NMS_CHUNK = {NMS_CHUNK}", [Pool])
-        body = body.replace("ASSERT_OP_LAYOUT;", _layout_assertions(op_structs(self.real)))
-        return f"using Real = {'float' if self.real == np.float32 else 'double'};\n{prelude}{body}"
+        constants = prelude(f"MOST_LEVELS = {MOST_LEVELS}, NMS_CHUNK = {NMS_CHUNK}", [Pool])
+        body = body.replace("ASSERT_OP_LAYOUT;", layout_assertions(op_structs(self.real)))
+        return f"using Real = {'float' if self.real == np.float32 else 'double'};\n{constants}{body}"
 
 
 def _mismatch(parameter: Parameter, argument: Any, gpu: Any) -> str | None:
@@ -119,7 +121,7 @@ def _paste_includes(text: str, seen: set[str]) -> str:
     return re.sub(r'^#include "(.+)"$', paste, text, flags=re.MULTILINE)
 
 
-def _prelude(constants: str, enums: Iterable[Any]) -> str:
+def prelude(constants: str, enums: Iterable[Any]) -> str:
     lines = [f"[[maybe_unused]] constexpr int THREADS = {THREADS}, {constants};"]
     for enum in enums:
         members = ", ".join(f"{member.name} = {member.value}" for member in enum)
@@ -127,7 +129,7 @@ def _prelude(constants: str, enums: Iterable[Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _layout_assertions(structs: dict[str, np.dtype]) -> str:
+def layout_assertions(structs: dict[str, np.dtype]) -> str:
     sizes, offsets = [], []
     for name, dtype in structs.items():
         sizes.append(f'static_assert(sizeof({name}) == {dtype.itemsize}, "{name}");')

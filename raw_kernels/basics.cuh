@@ -25,3 +25,5 @@ DEVICE unsigned thread() {
     return threadIdx.x;
 #endif
 }
+
+DEVICE u32 to_byte(int value) { return min(max(value, 0), 255); }

@@ -3,8 +3,8 @@
 #include "positions.cuh"
 #include "statistics.cuh"
 
-// The instructions from CLAMP on. Returns the number of channels left.
-DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Quad& quad) {
+// The instructions from CLAMP to POWER, which treat each value alone.
+DEVICE void run_curve(Op op, Arguments a, int channels, Quad& quad) {
     switch (op) {
         case Op::CLAMP:
             map_values(quad, channels, [=](float v) { return v < a[0] ? a[0] : v > a[1] ? a[1] : v; });
@@ -16,6 +16,13 @@ DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Qu
         case Op::POWER:
             map_pixels(quad, [=](Pixel& v, int) { FOR_CHANNELS(c, channels) v[c] = power(v[c], a[0], a[1]); });
             break;
+        default: break;
+    }
+}
+
+// The instructions from CLAMP on. Returns the number of channels left.
+DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Quad& quad) {
+    switch (op) {
         case Op::GRAY:
             FOR_PIXELS(p) quad.value[0][p] = gray(quad.value[0][p], quad.value[1][p], quad.value[2][p], a);
             channels = 1;
@@ -32,11 +39,12 @@ DEVICE int run_augmentation(const Row& row, Op op, Arguments a, int channels, Qu
         case Op::PASTE:
         case Op::ADD_OTHER:
         case Op::SHARPEN: overlay(row, quad, channels, a, op); break;
-        default: break;
+        default: run_curve(op, a, channels, quad);
     }
     return channels;
 }
 
+template <bool WITH_CURVES = false>
 DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& quad) {
     int channels = row.source_channels - quad.channel;
     for (int at = row.program_start; at < row.program_end; at += 2 + programs[at + 1]) {
@@ -81,6 +89,7 @@ DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& 
                 break;
             default:
                 if constexpr (ALL_OPS) channels = run_augmentation(row, (Op)programs[at], a, channels, quad);
+                else if constexpr (WITH_CURVES) run_curve((Op)programs[at], a, channels, quad);
         }
     }
 }

@@ -61,3 +61,4 @@ def default_settings(monkeypatch):
     gv.set_num_threads(None)
     gv.manual_seed(None)
     gv.set_engine("auto")
+    gv.io.configure_decoder(decoder="auto")

@@ -14,9 +14,11 @@ import numpy as np
 import PIL.Image
 
 import gpuvision as gv
-from gpuvision._codecs._header import read_header, read_orientation
+from gpuvision._decode._files import read_file
+from gpuvision._decode._parse import read_orientation
+from gpuvision.data._checksum import checksum
 from gpuvision.data._example import parse_example
-from gpuvision.data._tfrecord import _checksum
+from gpuvision.interop._host_memory import address_of_bytes
 
 from .support import encode, picture
 
@@ -26,7 +28,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 def headers(data):
     """A file is refused by name, or decodes to the size that its header gave."""
     try:
-        header = read_header(data, allow_truncated=len(data) % 2)
+        header = read_file(data, None, allow_truncated=len(data) % 2).header
         assert header.height > 0 and header.width > 0 and 1 <= header.orientation <= 8
         if header.height * header.width < 2**16:
             image = gv.io.EncodedImage(data, ("RGB", "UNCHANGED", "RGBA")[len(data) % 3], allow_truncated=len(data) % 2)
@@ -36,12 +38,12 @@ def headers(data):
 
 
 def exif(data):
-    assert 1 <= read_orientation(data) <= 8
+    assert 1 <= read_orientation(address_of_bytes(data), len(data)) <= 8
 
 
 def framed(record):
     length = struct.pack("<Q", len(record))
-    return length + struct.pack("<I", _checksum(length, 8)) + record + struct.pack("<I", _checksum(record, len(record)))
+    return length + struct.pack("<I", checksum(length, 8)) + record + struct.pack("<I", checksum(record, len(record)))
 
 
 def tfrecord(data):
@@ -103,7 +105,7 @@ if __name__ == "__main__":
     for number, seed in enumerate(seeds(chosen)):
         (corpus / str(number)).write_bytes(seed)
         chosen(seed)
-    for name in ("_codecs._header", "_codecs._pillow", "data._example", "data._tfrecord"):
+    for name in ("_decode._header", "_decode._pillow", "data._example", "data._tfrecord"):
         for value in vars(module := sys.modules.get(f"gpuvision.{name}", sys)).values():
             if getattr(value, "__module__", None) == module.__name__ != "sys":
                 for function in vars(value).values() if isinstance(value, type) else [value]:

@@ -206,9 +206,8 @@ def test_views_come_from_one_decode_of_the_union_of_their_windows(machine):
     data = jpeg(200, 300)
     views = v2.MultiView([Crop(10, 20, 30, 30), v2.Compose([Crop(50, 60, 40, 40), v2.Resize(8)])])
     (first, second), labels = views.batch([(io.EncodedImage(data), 7)] * 2)
-    assert [size[:2] for size in machine.decodes[0]] == [(84, 84)] * 2 and len(machine.decodes) == len(
-        machine.launches
-    ) == 1
+    assert [size[:2] for size in machine.decodes[0]] == [(84, 84)] * 2 and len(machine.decodes) == 1
+    assert machine.launches == ["weigh", "resize_rgb"]
     assert_close(first.get()[1], io.decode(data)[10:40, 20:50])
     assert second.shape == (2, 8, 8, 3) and labels.get().tolist() == [7, 7]
 

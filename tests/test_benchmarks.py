@@ -1,29 +1,32 @@
 """The GPU benchmarks get few chances to run, so they must not break unnoticed. Nothing is timed here."""
 
-import contextlib
 import os
 import subprocess
 import sys
 
-from benchmarks import _imagenet, chart, gpu, host
+from benchmarks import _gpu_files, chart, gpu, host
+from benchmarks._idle_gpu import idle_gpu
+from gpuvision.raw_kernels import _jpeg
 
 from .support import ROOT, jpeg
 
 
 def test_the_gpu_benchmark_runs(machine, monkeypatch, capsys):
-    monkeypatch.setattr(gpu, "installed", lambda module: False)
-    gpu.run([jpeg(40, 50)], rounds=1)
-    assert capsys.readouterr().out.count("###") == 9
+    for module in (gpu, _gpu_files):
+        monkeypatch.setattr(module, "installed", lambda module: False)
+    gpu.run([jpeg(40, 50)], rounds=1, batches=2)
+    report = capsys.readouterr().out
+    assert report.count("###") == 10
+    assert all(words in report for words in ("gpuvision, builtin", "gpuvision, nvimgcodec", "| jpeg_guess |"))
 
 
-def test_the_host_benchmark_runs_the_whole_gpu_path():
-    with contextlib.ExitStack() as stack:
-        host.idle_gpu(stack)
-        launched = []
-        host._cuda.KERNELS["resample", False].launch = lambda queue, blocks, *rest: launched.append(blocks)
-        for build in (host.everything, host.without_files):
-            build(_imagenet.our_chain("train"), [jpeg(40, 50)] * 2)()
-    assert launched == [2 * 49] * 2
+def test_the_host_benchmark_runs_the_whole_gpu_path(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(jpeg(40, 50))
+    case = host.cases()["imagenet_train"]
+    with idle_gpu() as launched, host.loader_for(case, [str(tmp_path / "a.jpg")], 16) as loader:
+        holding, in_all = host.microseconds(case, loader)
+    assert 0 < holding < in_all
+    assert sorted(launched) == sorted([*_jpeg.KERNELS, "weigh", "resize_rgb"] * host.BATCHES)
 
 
 def test_on_gpu_without_a_gpu_says_so(tmp_path):

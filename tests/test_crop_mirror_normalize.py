@@ -59,7 +59,7 @@ def test_per_sample_arguments_in_one_launch(backend):
     ragged, stack = [noise(20 + i, 30 - i, 3, seed=i) for i in range(3)], noise(3, 20, 30, 3)
     for images, given in ((ragged, [backend.put(image) for image in ragged]), (stack, backend.put(stack))):
         results = [F.crop_mirror_normalize(given, crop=12, **each, **STATISTICS)]
-        assert not backend.machine or backend.machine.launches == ["gather"]
+        assert not backend.machine or backend.machine.launches == ["crop_rgb"]
         transform = v2.CropMirrorNormalize(12, **each, **STATISTICS)
         results += [transform.batch(given), *([transform(given)] if images is stack else [])]
         for i, image in enumerate(images):
@@ -93,7 +93,7 @@ def test_input_layout_and_fusion(machine):
         assert_close(result, image.astype(np.float32))
     chain = v2.Compose([v2.Resize(20), v2.CropMirrorNormalize(16, mirror="random", **STATISTICS)])
     assert chain.batch([io.EncodedImage(jpeg(40, 50))] * 2, to="cupy").shape == (2, 3, 16, 16)
-    assert machine.launches == ["resample"]
+    assert machine.launches == ["weigh", "resize_rgb"]
 
 
 @pytest.mark.parametrize(

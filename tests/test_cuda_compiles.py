@@ -8,7 +8,7 @@ import pytest
 
 from gpuvision.backends import _cuda_ops
 from gpuvision.backends._cuda import KERNELS
-from gpuvision.raw_kernels import _kernel
+from gpuvision.raw_kernels import _jpeg, _kernel
 from gpuvision.raw_kernels._kernel import OPTIONS, THREADS, Kernel
 
 from .support import require
@@ -38,6 +38,7 @@ def compiled(source, architecture, options=OPTIONS):
 # The kernels of one file share their source.
 ALL = {f"{name}{'+' * all_ops}": kernel for (name, all_ops), kernel in KERNELS.items()}
 ALL |= {f"{kernel.file}-{real}": kernel for (_, real), kernel in _cuda_ops.KERNELS.items()}
+ALL["jpeg"] = _jpeg.KERNELS["jpeg_tables"]
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
@@ -50,9 +51,11 @@ def test_compiles_cleanly(name, architecture):
     blocks = 4 if architecture == 90 and "float64" not in name else 1
     assert max(map(int, re.findall(r"Used (\d+) registers", log))) * THREADS * blocks <= 65536
     assert (max(map(int, re.findall(r"(\d+) bytes smem", log)), default=0) + 1024) * blocks <= 228 * 1024
-    if name.rstrip("+") in ("gather", "resample", "blur", "warp"):
+    if name.rstrip("+") in ("gather", "resample", "blur", "warp", "crop_rgb"):
         assert re.search(r"st\.global\S*\.v4\.[fb]32", ptx), "floats are stored one by one"
-    if name in ("blur+", "warp+") or "float32" in name:  # The others need it for weights and for Pillow's indices.
+    if (
+        name in ("blur+", "warp+", "crop_rgb", "resize_rgb", "jpeg") or "float32" in name
+    ):  # The others need it for weights and for Pillow's indices.
         assert not re.search(r"(add|sub|mul|div|fma)\S*\.f64", ptx), "double precision"
 
 

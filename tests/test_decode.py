@@ -10,8 +10,8 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._codecs import _nvimgcodec
-from gpuvision._codecs._gpu_decoder import DecoderOptions
+from gpuvision._decode import _nvimgcodec
+from gpuvision._decode._options import DecoderOptions
 from gpuvision.transforms import v2
 
 from .support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, require, run_python
@@ -202,17 +202,17 @@ def test_only_complaints_of_optional_libraries_are_held_back(tmp_path):
     (tmp_path / "nvidia/nvimgcodec.py").write_text(f"import os; os.write(2, {lines!r}); __version__ = '0.9.0'")
     code = """
         import os
-        from gpuvision._codecs import _nvimgcodec
-        assert _nvimgcodec.library() and _nvimgcodec.lacks_nvjpeg()
+        from gpuvision._decode import _nvimgcodec
+        assert _nvimgcodec.library()
         os.write(2, b"later")
     """
     assert run_python(code, PYTHONPATH=str(tmp_path)).stderr == "something else\nlater"
 
 
 def test_a_gpu_without_nvjpeg_warns(machine, monkeypatch):
-    monkeypatch.setattr(_nvimgcodec, "lacks_nvjpeg", lambda: True)
+    monkeypatch.setattr(_nvimgcodec, "_can_load_nvjpeg", lambda *_: False)
     with pytest.warns(UserWarning, match="decoded on the CPU"):
-        io.decode(jpeg(9, 9), device="gpu")
+        io.decode(jpeg(9, 9), device="gpu", decoder="nvimgcodec")
 
 
 def test_nothing_is_printed():
@@ -269,8 +269,9 @@ def test_gpu_decoder_options(machine, monkeypatch):
         io.configure_decoder(hw_decoder_load=2)
 
 
-def test_gpu_decode_without_the_library_does_not_fall_back(machine, monkeypatch):
+def test_asking_for_the_library_without_it_does_not_fall_back(machine, monkeypatch):
     monkeypatch.setattr(_nvimgcodec, "library", lambda: None)
     with pytest.raises(RuntimeError, match="needs nvImageCodec"):
-        io.decode(jpeg(9, 9), device="gpu")
-    assert isinstance(v2.CenterCrop(4).batch([io.EncodedImage(jpeg(9, 9))]), np.ndarray)
+        io.decode(jpeg(9, 9), device="gpu", decoder="nvimgcodec")
+    with pytest.raises(RuntimeError, match="needs nvImageCodec"):
+        io.configure_decoder(decoder="nvimgcodec")

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from gpuvision import cli, io
-from gpuvision._codecs import _gpu_decoder
+from gpuvision._decode import _nvimgcodec, _nvjpeg
 from gpuvision.backends import _cuda_ops
 from gpuvision.backends._cuda import KERNELS
 from gpuvision.cli import _selfcheck
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue
-from gpuvision.plan import _sources
+from gpuvision.raw_kernels import _jpeg
 from gpuvision.raw_kernels._kernel import Kernel
 from gpuvision.transforms.v2 import functional as F
 
@@ -41,7 +41,7 @@ def plant(monkeypatch, name, correct, faulty):
 
 @pytest.mark.parametrize("barrier", range(6))
 def test_each_barrier_in_resample_is_missed_when_removed(monkeypatch, barrier):
-    images = [noise(300, 700, 3), noise(200, 200, 3), *[noise(4, 4, 3)] * 30]
+    images = [noise(300, 700, 4), noise(200, 200, 4), *[noise(4, 4, 4)] * 30]
     sizes = [(32, 20), (130, 130), *[(2, 2)] * 30]
 
     class Each(require("gpuvision.transforms.v2").Transform):
@@ -71,13 +71,13 @@ def test_each_barrier_in_resample_is_missed_when_removed(monkeypatch, barrier):
 def test_a_planted_overrun_is_caught(machine, monkeypatch):
     plant(monkeypatch, "gather", "if (p < pixels) write", "if (p <= pixels) write")
     with pytest.raises(Fault, match="wrote outside"):
-        F.hflip(noise(5, 7, 3), device="gpu")
+        F.hflip(noise(5, 7, 2), device="gpu")
 
 
 def test_a_planted_stray_read_is_caught(machine, monkeypatch):
     plant(monkeypatch, "gather", "at < axis.high) return at;", "at < axis.high) return at + 1;")
     with pytest.raises(Fault, match="read outside"):
-        F.hflip(convert(noise(5, 7, 3), "cupy"))
+        F.hflip(convert(noise(5, 7, 2), "cupy"))
 
 
 def test_a_barrier_that_some_threads_skip_is_caught(machine):
@@ -101,9 +101,10 @@ def sanitizer_environment():
 def test_kernels_under_the_sanitizers():
     selection = "(random_chains and (0 or 1 or 2)) or extreme_scales and bicubic or share_a_batch"
     selection += " or not_sound or not_finite or several_chunks or test_multiscale or random_calls or every_alignment"
+    selection += " or any_layout_size_and_type and (0 or 1 or 2) or any_scale"
     code = f"""
         import sys, pytest
-        files = [f"tests/test_{{name}}.py" for name in ("fusion", "geometry", "resize", "nms", "roi")]
+        files = [f"tests/test_{{name}}.py" for name in ("fusion", "geometry", "resize", "nms", "roi", "tuned_kernels")]
         sys.exit(pytest.main(["-qsx", *files, "--backend=emulated", "-k", {selection!r}]))
     """
     assert " passed" in run_python(code, **sanitizer_environment()).stdout
@@ -168,7 +169,7 @@ def test_the_double_has_cupys_signatures():
         ndarray.view ndarray.copy ndarray.astype ndarray.min ndarray.max ndarray.__dlpack__ cuda.Device cuda.Event
         cuda.Stream cuda.Stream.from_external cuda.Stream.record cuda.Stream.wait_event cuda.UnownedMemory
         cuda.MemoryPointer cuda.MemoryPointer.memset_async
-        cuda.alloc_pinned_memory cuda.get_current_stream cuda.runtime.getDeviceProperties"""
+        cuda.alloc_pinned_memory cuda.get_elapsed_time cuda.get_current_stream cuda.runtime.getDeviceProperties"""
     for name in names.split():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
@@ -213,14 +214,14 @@ def test_each_wait_of_the_decode_path_is_missed_when_removed(machine, monkeypatc
 
 
 def test_the_rim_is_missed_when_removed(machine, monkeypatch):
-    monkeypatch.setattr(_sources, "RIM", 0)
+    monkeypatch.setattr(_nvimgcodec, "RIM", 0)
     data = jpeg(40, 40)
     assert (io.decode(data, roi=(8, 8, 20, 20), device="gpu").get() != pillow_pixels(data)[8:28, 8:28]).any()
 
 
 def test_a_file_that_the_gpu_decoder_declines_goes_to_pillow(machine, monkeypatch):
-    monkeypatch.setattr(_gpu_decoder._Decoder, "decode", lambda self, requests: [None] * len(requests))
-    monkeypatch.setattr(_sources._nvimgcodec, "decode_on_cpu", lambda *arguments: None)
+    monkeypatch.setattr(_nvjpeg._Instance, "decode", lambda *_: (np.zeros(1, int), np.zeros(1, bool)))
+    monkeypatch.setattr(_nvimgcodec.CpuDecoder, "decode", lambda *_: None)
     assert_close(io.decode(jpeg(20, 30), device="gpu").get(), pillow_pixels(jpeg(20, 30)))
 
 
@@ -233,14 +234,14 @@ def test_cupy_arrays_are_worked_on_in_the_current_stream(machine):
 
 def test_selfcheck_runs_every_kernel_and_passes(machine, capsys):
     assert cli.main(["selfcheck"]) == 0, capsys.readouterr().out
-    kernels = [*KERNELS.values(), *_cuda_ops.KERNELS.values()]
+    kernels = [*KERNELS.values(), *_cuda_ops.KERNELS.values(), *_jpeg.KERNELS.values()]
     assert {source for source, _ in Gpu.get(0)._functions} == {kernel.source for kernel in kernels}
     assert {kernel.name for kernel in kernels} <= set(machine.launches)
     assert machine.decodes
 
 
 def test_selfcheck_fails_on_a_wrong_kernel(machine, monkeypatch, capsys):
-    for checks in ("op_checks", "_decoder_checks", "_cvcuda_checks"):
+    for checks in ("op_checks", "builtin_checks", "nvimgcodec_checks", "_cvcuda_checks"):
         monkeypatch.setattr(_selfcheck, checks, lambda device: [])
     plant(monkeypatch, "move", "return value;", "return value + 1;")
     assert cli.main(["selfcheck"]) == 1

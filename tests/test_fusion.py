@@ -185,10 +185,11 @@ def test_train_chain_on_photos_equals_the_chain_on_whole_decodes(backend):
 
 
 @pytest.mark.parametrize("chain", [train_chain(56), eval_chain(56)], ids=["train", "eval"])
-def test_imagenet_chains_are_one_decode_one_upload_and_one_launch(machine, chain):
+def test_imagenet_chains_are_one_decode_one_upload_and_one_stage(machine, chain):
     sizes = [(64, 80), (150, 99), (56, 56), (33, 200), (90, 90)]  # The first needs no resize in eval.
     chain.batch([io.EncodedImage(jpeg(*size)) for size in sizes], layout="CHW", seed=0)
-    assert (machine.launches, len(machine.uploads), len(machine.decodes), machine.host_waits) == (["resample"], 1, 1, 0)
+    assert machine.launches == ["weigh", "resize_rgb"]
+    assert (len(machine.uploads), len(machine.decodes), machine.host_waits) == (1, 1, 0)
     assert sum(height * width for height, width, _ in machine.decodes[0]) < sum(h * w for h, w in sizes)
 
 

@@ -79,7 +79,7 @@ def test_only_the_seed_and_the_epoch_matter():
 @pytest.mark.parametrize("count", [1, 2, 4097, 2**16 + 1, 300_000])
 def test_a_shuffle_is_a_fair_permutation(count):
     order = _order.Order(count, 0, 0, True, None)
-    indices = np.array([order[k] for k in range(count)])
+    indices = order.at(np.arange(count))
     assert (np.sort(indices) == np.arange(count)).all()
     for other in (np.arange(count), np.roll(indices, 1)) if count > 2 else ():
         assert abs(np.corrcoef(indices, other)[0, 1]) < 4 / count**0.5
@@ -105,7 +105,11 @@ def test_a_released_checkpoint_gives_these_samples_and_pixels():
         ([182, 445, 427, 172], [1, 5, 4, 2]),
         ([47, 53], [6, 3]),
     ]
-    assert [_order.Order(1_281_167, 7, 3, True, None)[k] for k in (0, 1, 1_281_166)] == [1113262, 885858, 240244]
+    assert _order.Order(1_281_167, 7, 3, True, None).at(np.array([0, 1, 1_281_166])).tolist() == [
+        1113262,
+        885858,
+        240244,
+    ]
 
 
 def test_resuming_in_a_new_process():
@@ -401,7 +405,7 @@ def test_a_cache_changes_nothing_and_keeps_its_budget(backend, cache_device, mon
 
 
 def test_fast_decode_is_close_and_leaves_a_factor_of_two(monkeypatch):
-    from gpuvision._codecs import _pillow
+    from gpuvision._decode import _pillow
 
     factors, shrink = [], _pillow.decode_smaller
     monkeypatch.setattr(

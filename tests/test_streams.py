@@ -34,7 +34,7 @@ def flip_and_drop(tensor_class, name):
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_direct_calls_are_ordered(install, machine, name):
     flip_and_drop(install(name), name)
-    assert machine.launches == ["gather"] and machine.host_waits == (2 if name == "tensorflow" else 0)
+    assert machine.launches == ["crop_rgb"] and machine.host_waits == (2 if name == "tensorflow" else 0)
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)

@@ -6,9 +6,9 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, recipes
-from gpuvision._engine._batch_draws import Streams, draw_crops
+from gpuvision._engine._batch_draws import Streams
 from gpuvision._engine._geometry import draw_crop
-from gpuvision._random import sample_streams
+from gpuvision._random import sample_keys, sample_streams
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import _whole_batch
 
@@ -30,12 +30,11 @@ def both(monkeypatch):
     """Runs a function on each route. Returns its results, and whether the first route was taken."""
 
     def run(make):
-        batches, original = [], _whole_batch.plan_whole_batch
+        plans, original = [], _whole_batch.plan_whole_batch
 
         def watched(*arguments):
-            compute = original(*arguments)
-            batches.append(compute and compute())
-            return lambda: batches[-1]
+            plans.append(original(*arguments))
+            return plans[-1]
 
         with monkeypatch.context() as patch:
             patch.setattr(_whole_batch, "FEWEST_SAMPLES", 1)
@@ -43,7 +42,7 @@ def both(monkeypatch):
             together = make()
         with monkeypatch.context() as patch:
             patch.setattr(_whole_batch, "FEWEST_SAMPLES", 10**9)
-            return together, make(), batches[0] is not None
+            return together, make(), plans[0] is not None
 
     return run
 
@@ -149,7 +148,7 @@ def test_a_bad_file_is_named_and_changes_no_draw(backend, both, bad):
 
 def test_streams_give_the_same_numbers():
     arguments, rows = (3, -7, 2**70, [5, -1, 2**65]), np.arange(3)
-    streams, plain = Streams(*arguments), sample_streams(*arguments)
+    streams, plain = Streams(sample_keys(*arguments)), sample_streams(*arguments)
     for _ in range(5):
         drawn = streams.for_each(rows, lambda count: [gv.rng().bits() for _ in range(count)], [0, 12, 5])
         assert drawn == [[stream.bits() for _ in range(count)] for stream, count in zip(plain, [0, 12, 5], strict=True)]
@@ -159,11 +158,11 @@ def test_streams_give_the_same_numbers():
 @pytest.mark.parametrize(("area", "aspect"), [((0.08, 1.0), (3 / 4, 4 / 3)), ((0, 3), (1, 9)), ((0.9, 1), (2.0, 0.5))])
 def test_crops_are_the_same(area, aspect):
     rows, sizes = np.arange(5000), (2 ** np.random.default_rng(0).uniform(0, 14, (2, 5000))).astype(np.int64)
-    streams, plain = Streams(5000, 1, 0, None), sample_streams(5000, 1, 0, None)
+    streams, plain = Streams(sample_keys(5000, 1, 0, None)), sample_streams(5000, 1, 0, None)
     expected = [
         list(draw_crop(stream, *size, area, aspect, 10)) for stream, size in zip(plain, sizes.T.tolist(), strict=True)
     ]
-    assert draw_crops(streams, rows, sizes, area, aspect, 10).T.tolist() == expected
+    assert streams.crops(rows, sizes, area, aspect).T.tolist() == expected
     assert streams.bits(rows).tolist() == [stream.bits() for stream in plain]
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
-from .._codecs import _nvimgcodec
-from .._codecs._gpu_decoder import DecoderOptions
+from .._decode._buffer import Reader
+from .._decode._choice import uploads_files
+from .._decode._options import DecoderOptions
 from .._devices import merge_devices, parse_device, resolve_device
 from .._engines import steps_for_cvcuda
-from .._errors import name_sample
 from .._threads import in_dataloader_worker
+from ..interop._dtypes import UINT8
 from ..interop._framework import Framework
-from ..interop._gpu import HOST, Driver, current_gpu
+from ..interop._gpu import HOST, Driver, Gpu, current_gpu
+from ._failures import Failures
 from ._pending import Pending
 from ._sample import Sample
+
+_ANY_FILE = Pending.canvas(1, 1, 3, UINT8)  # Like a file, it is on no device.
 
 
 class Call:
@@ -23,9 +28,8 @@ class Call:
     is_batch = False
     count = 1  # of samples
     unpacks = False  # whether the caller gave the sample as several arguments
-    skips_errors = False
+    failures = Failures()  # This one only ever raises.
     fast_decode = False
-    names: Sequence[int] | None = None  # the samples' indices in errors, if not their positions
     traces = False  # whether the caller wants the geometry
     decoder: DecoderOptions | None = None
     log: list[str] | None = None  # for `explain`
@@ -66,18 +70,30 @@ class Call:
             return source
         return current_gpu() if must_be_gpu or (source is None and self._decodes_on_gpu(images[0])) else HOST
 
+    def decoder_options(self) -> DecoderOptions:
+        return self.decoder or DecoderOptions.default
+
+    def gpu_for_buffers(self) -> Gpu | None:
+        """The GPU for which files are best read into pinned memory, if any."""
+        with contextlib.suppress(ValueError):  # The batch itself raises it.
+            device = self.device_for((_ANY_FILE,))
+            if device != HOST and uploads_files(self.decoder_options()):
+                return Gpu.get(device)
+        return None
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        """Files that are read inside the block go where this call wants them."""
+        return Reader(self.gpu_for_buffers).active()
+
     def _decodes_on_gpu(self, image: Pending) -> bool:
         if not self.is_batch or Driver.forked or in_dataloader_worker():
             return False
         framework = self.to or image.form.framework
-        if (self.to is not None and framework.name == "numpy") or not Driver.usable() or not _nvimgcodec.library():
+        if (self.to is not None and framework.name == "numpy") or not Driver.usable():
             return False
         return framework.name == "numpy" or framework.gpu_problem() is None
 
     def fail(self, sample: Sample, error: Exception) -> None:
         """Raise `error` in the sample's name, or set the sample aside."""
-        if sample.index is not None:
-            name_sample(error, sample.index, sample.path)
-        if not self.skips_errors or isinstance(error, MemoryError):
-            raise error
+        self.failures.check(error, sample.index, sample.path)
         sample.error = error

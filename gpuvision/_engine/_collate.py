@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
+from ..backends._started import Started, done
 from ..interop._framework import Framework
 from ..interop._gpu import HOST
 from ._assemble import OTHER_CHOICES, as_lists, as_padded, as_stacked, cannot_stack
 from ._call import Call
-from ._execute import Output, execute
+from ._execute import Output, start
 from ._explain import describe
 from ._padded import (
     Padded,
@@ -22,43 +24,84 @@ from ._padded import (
 from ._pending import NUMPY, Form, Pending, is_tensor_subclass
 from ._sample import Sample
 
+# Given the errors of a batch's rows, it gives the recorded samples that stand in for them, if any.
+Replace = Callable[[dict[int, Exception]], list[Sample]]
+
 
 def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded) -> Any:
     """The batch of the samples that have no error, or None if none is left."""
-    for sample in samples:
-        if sample.error is None and sample.images is None:
-            try:
-                sample.lift(required=False)
-            except Exception as error:
-                # Users' code may return arrays that are no longer images; that matters only if we must lay them out.
-                if layout or call.to or not sample.earlier:
-                    call.fail(sample, error)
+    return start_collating(samples, call, layout, stacked, lambda failed: []).finish()
+
+
+def start_collating(
+    samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded, replace: Replace
+) -> Started[Any]:
+    samples = _usable(samples, call, layout, stacked, replace)
+    if not samples:
+        return done(None)
+    rows = _aligned_leaves(samples) if stacked else [sample.leaves for sample in samples]
+    if isinstance(stacked, Padded):
+        outputs = _padded_outputs(samples, rows, stacked, call, layout)
+    else:
+        outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
+    _keep_masks_with_images(outputs, stacked)
+    if call.log is not None:
+        call.log += describe(list(outputs.values()), call)
+        return done(None)
+    started = start(list(outputs.values()), call)
+
+    def finish() -> Any:
+        started.finish()
+        if any(output.errors for output in outputs.values()):
+            _keep_what_was_made(samples, rows, outputs, bool(stacked), call)
+            return start_collating(samples, call, layout, stacked, replace).finish()
+        if isinstance(stacked, Padded):
+            return as_padded(samples, rows, outputs, stacked, call)
+        return (as_stacked if stacked else as_lists)(samples, rows, outputs, call)
+
+    return Started(finish, started.is_late)
+
+
+def _usable(
+    samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded, replace: Replace
+) -> list[Sample]:
+    """The good samples and the stand-ins for the bad, in order."""
+    good: list[Sample] = []
     while True:
+        for sample in samples:
+            if sample.error is None and sample.images is None:
+                try:
+                    sample.lift(required=False)
+                except Exception as error:
+                    # Users' code may return arrays that are no longer images; that matters only to lay them out.
+                    if layout or call.to or not sample.earlier:
+                        call.fail(sample, error)
         if isinstance(stacked, Padded):
             check_limits(samples, stacked, call)
-        samples = [sample for sample in samples if sample.error is None]
-        if not samples:
-            return None
-        rows = _aligned_leaves(samples) if stacked else [sample.leaves for sample in samples]
-        if isinstance(stacked, Padded):
-            outputs = _padded_outputs(samples, rows, stacked, call, layout)
-        else:
-            outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
-        _keep_masks_with_images(outputs, stacked)
-        if call.log is not None:
-            call.log += describe(list(outputs.values()), call.engine)
-            return None
-        errors = execute(list(outputs.values()), call)
-        if not errors:
-            if isinstance(stacked, Padded):
-                return as_padded(samples, rows, outputs, stacked, call)
-            return (as_stacked if stacked else as_lists)(samples, rows, outputs, call)
-        failed = {image.source: error for image, error in errors.items()}
-        # Damage that only decoding finds is rare, so the survivors are simply made again, without the gaps.
-        for sample in samples:
-            found = [failed[leaf.source] for leaf in sample.leaves if type(leaf) is Pending and leaf.source in failed]
-            if found:
-                call.fail(sample, found[0])
+        good += [sample for sample in samples if sample.error is None]
+        if not (failed := {sample.row: sample.error for sample in samples if sample.error is not None}):
+            return sorted(good, key=attrgetter("row"))
+        samples = replace(failed)
+
+
+def _keep_what_was_made(
+    samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], stacked: bool, call: Call
+) -> None:
+    """Fail the samples that could not be decoded. The others' images need now only be copied into their new places."""
+    errors: dict[int, Exception] = {}
+    made: dict[int, Pending] = {}
+    for key, output in outputs.items():
+        if output.form.is_mask or (stacked and not isinstance(key, int)):  # Masks are not decoded.
+            continue
+        for k, target in enumerate(output.targets):
+            row, position = (k, key) if stacked else key
+            if k in output.errors:
+                errors.setdefault(row, output.errors[k])
+            made[id(rows[row][position])] = output.computed(target, rows[row][position])
+    for row, sample in enumerate(samples):
+        if row in errors:
+            call.fail(sample, errors[row])
+        sample.leaves = [made.get(id(leaf), leaf) for leaf in sample.leaves]
 
 
 def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bool) -> Form:

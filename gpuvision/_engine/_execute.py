@@ -10,27 +10,32 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._gpu_decoder import DecoderOptions
 from .._devices import warn_copy
-from .._errors import DecodeError
+from ..backends._started import Started, done
 from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
 from ..plan._linked import Operand
 from ..plan._planner import Job
 from ..plan._shrinking import with_smaller_decodes
-from ..plan._sources import ArraySource, Blank, Pixels
+from ..plan._sources import ArraySource, Blank, Computed, Pixels
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
 from ._pending import NUMPY, Form, Pending, is_tensor_subclass
 
 
 class Output:
-    """One array to make: a single image, or several stacked along a new first axis, or along those of a shape."""
+    """One array to make: a single image, or several stacked along a new first axis, or along those of a shape.
 
-    __slots__ = ("device", "form", "images", "result", "stacked")
+    It ends with a `result`, or with `errors` for the positions of the images that cannot be decoded.
+    """
+
+    __slots__ = ("buffer", "device", "errors", "form", "images", "queue", "result", "stacked", "targets")
 
     result: Any
+    buffer: Any
+    targets: list[Pixels]
+    queue: Queue | None
 
     def __init__(
         self, images: Sequence[Pending], form: Form, device: int, stacked: bool | tuple[int, ...] = False
@@ -39,6 +44,14 @@ class Output:
         self.form = form
         self.device = device
         self.stacked = stacked
+        self.errors: dict[int, Exception] = {}
+
+    def computed(self, target: Pixels, image: Pending) -> Pending:
+        """`image` as a chain of no steps, on the pixels that were made of it at `target`."""
+        shape = (*image.source.lead, image.height, image.width, image.channels)
+        source = Computed(shape, image.dtype, target._replace(owner=self.buffer), self.queue, image.source.path)
+        source.made_from = image
+        return image.but(source=source, steps=())
 
 
 @cache
@@ -58,22 +71,31 @@ def compute(image: Pending, call: Call) -> Any:
         cpu_backend().run_one(image.source, image.steps, target)
         return present(framework.publish(buffer, None), form)
     output = Output((image,), form, call.device_for((image,)))
-    for error in execute([output], call).values():
+    execute([output], call)
+    for error in output.errors.values():
         raise error
     return output.result
 
 
-def execute(outputs: Sequence[Output], call: Call) -> dict[Pending, DecodeError]:
-    """Set each output's `result`. If any image cannot be decoded, returns the errors and the results are void."""
+def execute(outputs: Sequence[Output], call: Call) -> None:
+    start(outputs, call).finish()
+
+
+def start(outputs: Sequence[Output], call: Call) -> Started[object]:
+    """Once it is finished, each output has its `result` or its `errors`."""
     groups: dict[tuple[int, Framework], list[Output]] = {}
     for output in outputs:
         groups.setdefault((output.device, framework_for(output, call)), []).append(output)
-    errors: dict[Pending, DecodeError] = {}
-    for (device, framework), group in groups.items():
-        queue = None if device == HOST else gpu_queue(framework, Gpu.get(device))
-        with contextlib.nullcontext() if queue is None else queue.active():
-            errors.update(_execute_group(group, framework, queue, call))
-    return errors
+    started = [_start_group(group, framework, call) for (_, framework), group in groups.items()]
+    return Started(lambda: [each.finish() for each in started], any(each.is_late for each in started))
+
+
+def queue_for(framework: Framework, device: int) -> Queue | None:
+    return None if device == HOST else gpu_queue(framework, Gpu.get(device))
+
+
+def working_on(queue: Queue | None) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if queue is None else queue.active()
 
 
 def framework_for(output: Output, call: Call) -> Framework:
@@ -84,44 +106,48 @@ def framework_for(output: Output, call: Call) -> Framework:
     return framework
 
 
-def _execute_group(
-    outputs: list[Output], framework: Framework, queue: Queue | None, call: Call
-) -> dict[Pending, DecodeError]:
-    device = outputs[0].device
-    jobs, images, buffers = [], [], []
+def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Started[None]:
+    device, queue = outputs[0].device, queue_for(framework, outputs[0].device)
+    jobs, owners = [], []
     downloads: dict[int, np.ndarray] = {}
-    for output in outputs:
-        buffer, targets = allocate(output.images, output.form, output.stacked, framework, queue)
-        buffers.append(buffer)
-        for image, target in zip(output.images, targets, strict=True):
-            source, steps = image.source, image.steps
-            if source.device is not None and source.device != device:
-                if not (image.form.is_mask and call.is_batch) and type(source) is not Blank:
-                    warn_copy(source.device, device)
-                if source.device != HOST:
-                    source, steps = _on_host(source, steps, downloads)
-            if target.frames:
-                jobs.append(Job(source, steps, target))
-                images.append(image)
+    with working_on(queue):
+        for output in outputs:
+            output.queue = queue
+            output.buffer, output.targets = allocate(output.images, output.form, output.stacked, framework, queue)
+            for position, (image, target) in enumerate(zip(output.images, output.targets, strict=True)):
+                source, steps = image.source, image.steps
+                if source.device is not None and source.device != device:
+                    if not (image.form.is_mask and call.is_batch) and type(source) is not Blank:
+                        warn_copy(source.device, device)
+                    if source.device != HOST:
+                        source, steps = _on_host(source, steps, downloads)
+                if target.frames:
+                    jobs.append(Job(source, steps, target))
+                    owners.append((output, position))
+        started = _start_jobs(jobs, queue, call)
 
-    errors = run_jobs(jobs, queue, call)
-    if errors:
-        return {images[position]: error for position, error in sorted(errors.items())}
-    if queue is not None and framework is NUMPY:
-        warn_copy(device, HOST)
-    for output, buffer in zip(outputs, buffers, strict=True):
-        output.result = present(framework.publish(buffer, queue), output.form)
-    return {}
+    def finish() -> None:
+        with working_on(queue):
+            for number, error in sorted(started.finish().items()):
+                output, position = owners[number]
+                output.errors[position] = error
+            if queue is not None and framework is NUMPY:
+                warn_copy(device, HOST)
+            for output in outputs:
+                if not output.errors:
+                    output.result = present(framework.publish(output.buffer, queue), output.form)
+
+    return Started(finish, started.is_late)
 
 
-def run_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> dict[int, DecodeError]:
+def _start_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> Started[dict[int, Exception]]:
     if not jobs:
-        return {}
+        return done({})
     if queue is None:
-        return cpu_backend().run(with_smaller_decodes(jobs) if call.fast_decode else jobs)
+        return done(cpu_backend().run(with_smaller_decodes(jobs) if call.fast_decode else jobs))
     from ..backends import _cuda
 
-    return _cuda.run(jobs, queue, call.decoder or DecoderOptions.default, call.engine)
+    return _cuda.start(jobs, queue, call.decoder_options(), call.engine)
 
 
 def allocate(
@@ -173,7 +199,7 @@ def present(array: Any, form: Form) -> Any:
             return array.as_subclass(form.wrapper)
         return with_metadata(array, form.wrapper, {} if form.is_mask else {"layout": form.layout})
     if form.pil_mode is not None and isinstance(array, np.ndarray):
-        from .._codecs._pil_images import image_from
+        from .._decode._pil_images import image_from
 
         return image_from(array, form.pil_mode, form.pil_like)
     return array
@@ -197,7 +223,7 @@ def overwrite(image: Pending, call: Call) -> bool:
         or image.channels != source.channels
     ):
         return False
-    with contextlib.nullcontext() if source.queue is None else source.queue.active():
-        run_jobs([Job(source, image.steps, pixels)] if pixels.frames else [], source.queue, call)
+    with working_on(source.queue):
+        _start_jobs([Job(source, image.steps, pixels)] if pixels.frames else [], source.queue, call).finish()
     framework.note_write(source.array)
     return True

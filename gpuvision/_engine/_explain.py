@@ -1,33 +1,41 @@
 """The text of `explain`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
-from .._codecs import _nvimgcodec
+from .._decode._choice import decoder_name
 from .._engines import steps_for_cvcuda
 from .._threads import get_num_threads
 from ..interop._gpu import HOST, Gpu
 from ..plan import _planner
 from ..plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
+from ..plan._stage import Stage
 from ..plan._steps import Step
 from ..plan._to_operators import translate
+from ._call import Call
 from ._execute import Output
 from ._pending import Pending
 
 _NAMES = {PilSource: "PIL image", Kept: "cached image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
 
 
-def describe(outputs: Sequence[Output], engine: str | None) -> list[str]:
+def describe(outputs: Sequence[Output], call: Call) -> list[str]:
     lines = []
     for output in outputs:
         for image in output.images:
-            lines += _describe_image(image, output, engine)
+            lines += _describe_image(image, output, call)
     return lines
 
 
-def _describe_image(image: Pending, output: Output, engine: str | None) -> list[str]:
+def _describe_image(image: Pending, output: Output, call: Call) -> list[str]:
     source, device, engines = image.source, output.device, []
     steps: Sequence[Step] = image.steps
-    if device != HOST and (kinds := steps_for_cvcuda(engine)):
+    kernel_of: Callable[[Stage], object] = attrgetter("kernel")
+    if device != HOST:
+        from ..backends._cuda import note_packing
+        from ..backends._launches import kernel_of
+    if device != HOST and (kinds := steps_for_cvcuda(call.engine)):
+        note_packing([source], call.decoder_options())
         is_planar = output.form.layout == "CHW" and not output.form.channels_last and image.channels > 1
         steps, choices = translate(source, steps, kinds, Pixels(0, 0, 0, 0) if is_planar else None)
         engines = [f"{step.describe()}: {who}{f' ({reason})' if reason else ''}" for step, who, reason in choices]
@@ -35,14 +43,13 @@ def _describe_image(image: Pending, output: Output, engine: str | None) -> list[
     share = (bottom - top) * (right - left) / max(source.height * source.width, 1)
     window = f"window top={top} left={left} height={bottom - top} width={right - left} ({share:.0%} of the pixels)"
     if isinstance(source, FileSource):
-        name = f"{source.header.format} {'bytes' if source.path is None else repr(source.path)}"
-        windowed = source.suits_nvimgcodec and _nvimgcodec.library()
-        reading = f"decode {window} with {'nvImageCodec' if windowed else 'Pillow, which decodes it all first'}"
+        name = f"{source.file.header.format} {'bytes' if source.path is None else repr(source.path)}"
+        reading = f"decode {window} with {decoder_name(source.file, call.decoder_options(), device != HOST)}"
     else:
         name, reading = _NAMES.get(type(source), "mask" if image.form.is_mask else "array"), f"read {window}"
     size = "x".join(map(str, (*source.lead, source.height, source.width, source.channels)))
     backend = (
         f"cpu (Numba, {get_num_threads()} threads)" if device == HOST else f"cuda:{device} ({Gpu.get(device).name})"
     )
-    details = [f"back end: {backend}", reading, *engines, *_planner.describe(source, steps)]
+    details = [f"back end: {backend}", reading, *engines, *_planner.describe(source, steps, kernel_of)]
     return [f"{name}, {size} {source.dtype}", *(f"  {line}" for line in details)]

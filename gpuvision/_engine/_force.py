@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedImage
 from ..interop._gpu import HOST
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite
 from ._explain import describe
 from ._pending import Pending, lift
-from ._sample import Sample
+from ._sample import Sample, path_of
 from ._targets import ON_HOST, restore
 
 
@@ -49,7 +49,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
         raise ValueError("the samples of this stacked batch came out in different shapes; end with a fixed size")
     output = Output(images, form, call.device_for(images), stacked=True)
     if call.log is not None:
-        call.log += describe([output], call.engine)
+        call.log += describe([output], call)
     execute([output], call)
     image = lift(output.result, form.layout)
     image.source.made_from = images[0]
@@ -65,8 +65,8 @@ def force(samples: Sequence[Sample], call: Call) -> None:
             continue
         try:
             for i, leaf in enumerate(sample.leaves):
+                sample.path = sample.path or path_of(leaf)
                 if isinstance(leaf, EncodedImage):
-                    sample.path = sample.path or leaf.path
                     leaf = lift(leaf)
                 if type(leaf) in ON_HOST:
                     sample.leaves[i] = restore(leaf, call.requested_device())
@@ -84,14 +84,11 @@ def force(samples: Sequence[Sample], call: Call) -> None:
     for _, _, output in work:
         output.device = call.device_for(output.images)
     if call.log is not None and work:
-        call.log += describe([output for _, _, output in work], call.engine)
-    while work:
-        work = [entry for entry in work if entry[0].error is None]
-        errors = execute([output for _, _, output in work], call)
-        for sample, i, output in work:
-            if not errors:
-                sample.leaves[i] = output.result
-            elif output.images[0] in errors and sample.error is None:
-                call.fail(sample, errors[output.images[0]])
-        if not errors:
-            break
+        call.log += describe([output for _, _, output in work], call)
+    work = [entry for entry in work if entry[0].error is None]
+    execute([output for _, _, output in work], call)
+    for sample, i, output in work:
+        if not output.errors:
+            sample.leaves[i] = output.result
+        elif sample.error is None:
+            call.fail(sample, output.errors[0])

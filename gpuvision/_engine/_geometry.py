@@ -1,4 +1,4 @@
-"""Rules for sizes and crops that decoding and transforms share."""
+"""Rules for sizes and crops that decoding and transforms share. `_batch_geometry.py` compiles some as they are."""
 
 import math
 import operator
@@ -29,6 +29,27 @@ def checked_size(height: int, width: int) -> None:
         raise ValueError(f"the result would be {height}x{width} pixels, {past_limit('output_pixels')}")
 
 
+def centred(margin: int) -> int:
+    """A crop's odd pixel goes to the even side; a pad's goes after the image."""
+    return round(margin / 2) if margin >= 0 else -(-margin // 2)
+
+
+def keep_aspect(height: int, width: int, side: int, longest: int) -> tuple[int, int]:
+    """The size whose shorter side is `side`, as far as the longer stays within `longest`. Either may be 0, for any."""
+    shorter, longer = (height, width) if height < width else (width, height)
+    if side:
+        shorter, longer = side, int(side * longer / shorter)
+    if longest and (not side or longer > longest):
+        shorter, longer = int(longest * shorter / longer), longest
+    return (shorter, longer) if height < width else (longer, shorter)
+
+
+def halves(stream: Stream) -> tuple[int, int]:
+    """Two 32-bit numbers from one draw, since a draw is the costly part."""
+    bits = stream.bits()
+    return bits >> 32, bits & 0xFFFFFFFF
+
+
 def draw_crop(
     stream: Stream, height: int, width: int, area: Sequence[float], aspect: Sequence[float], attempts: int
 ) -> tuple[int, int, int, int]:
@@ -36,18 +57,23 @@ def draw_crop(
 
     If no attempt fits, it is the largest centred crop whose ratio is allowed.
     """
+    if not height or not width:
+        raise ValueError(f"cannot crop an image of {height}x{width} pixels")
+    return crop_with(stream, height, width, area, aspect, attempts)
+
+
+def crop_with(
+    stream: Stream, height: int, width: int, area: Sequence[float], aspect: Sequence[float], attempts: int
+) -> tuple[int, int, int, int]:
     least, spread = area[0] * height * width, (area[1] - area[0]) * height * width
     narrowest, span = aspect[0], aspect[1] / aspect[0]
     for _ in range(attempts):
-        bits = stream.bits()  # Half each for two numbers, since a draw is the costly part.
-        pixels, ratio = least + spread * (bits >> 32) * 2.0**-32, narrowest * span ** ((bits & 0xFFFFFFFF) * 2.0**-32)
+        first, second = halves(stream)
+        pixels, ratio = least + spread * first * 2.0**-32, narrowest * span ** (second * 2.0**-32)
         rows, columns = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
         if 0 < rows <= height and 0 < columns <= width:
-            bits = stream.bits()
-            top, left = (bits >> 32) * (height - rows + 1) >> 32, (bits & 0xFFFFFFFF) * (width - columns + 1) >> 32
-            return top, left, rows, columns
-    if not height or not width:
-        raise ValueError(f"cannot crop an image of {height}x{width} pixels")
+            first, second = halves(stream)
+            return first * (height - rows + 1) >> 32, second * (width - columns + 1) >> 32, rows, columns
     rows = max(1, round(width / min(aspect))) if width / height < min(aspect) else height
     columns = max(1, round(height * max(aspect))) if width / height > max(aspect) else width
     return (height - rows) // 2, (width - columns) // 2, rows, columns

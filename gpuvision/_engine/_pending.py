@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._codecs._encoded import EncodedImage
-from .._codecs._modes import PILLOW_MODES
+from .._decode._encoded import EncodedImage
+from .._decode._files import File
 from ..interop._framework import Framework, framework_named, framework_of
 from ..plan._sources import ArraySource, Blank, FileSource, Kept, PilSource, Source
 from ..plan._steps import Pad, Pattern, Step
@@ -69,6 +69,10 @@ class Pending:
     @staticmethod
     def of(source: Source, form: Form) -> Pending:
         return Pending(source, (), source.height, source.width, source.channels, source.dtype, form)
+
+    @staticmethod
+    def of_file(file: File) -> Pending:
+        return Pending.of(FileSource(file), _DECODED)
 
     @staticmethod
     def decoded(array: Any, path: str | None = None) -> Pending:
@@ -200,10 +204,7 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
     """Any image, as a chain of no steps. `layout` is for a bare array."""
     cls: Any = type(leaf)
     if cls is EncodedImage or isinstance(leaf, EncodedImage):
-        source = FileSource(
-            leaf._read(), leaf.path, PILLOW_MODES[leaf.mode], leaf.apply_exif_orientation, leaf.allow_truncated
-        )
-        return Pending(source, (), source.height, source.width, source.channels, source.dtype, _DECODED)
+        return Pending.of_file(leaf._file())
     if cls is Pending:
         return leaf
     kind = kind_of(leaf)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import atexit
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedImage
 from .._limits import LIMITS, past_limit
 from .._random import Stream
 from ..interop._framework import framework_of
@@ -30,12 +30,12 @@ def _optree() -> Any:
     return optree
 
 
-def flatten(tree: Any) -> tuple[list[Any], Any]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Any]:
     """The leaves in insertion order, and their structure, which is None for a bare image."""
     if kind_of(tree) is not Kind.OTHER:
         return [tree], None
     try:
-        leaves, structure = _optree().tree_flatten(tree, none_is_leaf=True, namespace=NAMESPACE)
+        leaves, structure = _optree().tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=NAMESPACE)
     except RecursionError:
         raise ValueError("the sample holds itself, or is nested too deeply to walk; flatten it") from None
     limit = LIMITS["nesting"]
@@ -83,6 +83,10 @@ def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool 
     return arrays
 
 
+def path_of(leaf: Any) -> str | None:
+    return leaf.source.path if type(leaf) is Pending else leaf.path if isinstance(leaf, EncodedImage) else None
+
+
 def _is_torch(array: Any) -> bool:
     return framework_of(array).name == "torch"  # type: ignore[union-attr]
 
@@ -98,6 +102,7 @@ class Sample:
     """
 
     targets: Sequence[int] = ()
+    row = 0  # in the batch as it was asked for
     is_traceable = True  # whether its images are still known to come from those that were given
     has_views = False  # whether several plain tensors may all be images
 
@@ -153,7 +158,7 @@ class Sample:
                 form = image.form._replace(explicit=before.form.explicit, layout_is_chosen=chosen)
                 leaves[i], image.source.given_form = image.but(form=form), form
             else:
-                self.path = self.path or (leaf.path if isinstance(leaf, EncodedImage) else None)
+                self.path = self.path or path_of(leaf)
                 leaves[i] = lift(leaf, layout)
             if before is not None and type(leaf) is not Pending:
                 leaves[i].source.made_from = before

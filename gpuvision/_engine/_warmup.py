@@ -2,7 +2,7 @@
 
 import io
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedImage
 from ..interop._gpu import HOST, Gpu
 from ._execute import cpu_backend
 

@@ -1,19 +1,21 @@
 """Gathering the stages of a whole batch into few launches, and writing their rows."""
 
-import struct
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from ..interop._host_memory import address_of, address_of_bytes
 from ..plan._groups import Group
+from ..plan._sources import Pixels
 from ..plan._stage import Memory, Stage
-from ..raw_kernels._kernel import MAX_BLOCKS, THREADS
-from ..raw_kernels._table import ROW, Op
+from ..raw_kernels._kernel import MAX_BLOCKS, THREADS, TILE_ROWS
+from ..raw_kernels._table import ROW
+from ._tuned import sort_rows
 
 # These only size the grid: a row's blocks loop until the row is done, however many there are.
-_PIXELS_PER_BLOCK = {"gather": 16 * THREADS, "move": 8 * THREADS, "measure": 32 * THREADS, "warp": 4 * THREADS}
+_PIXELS_PER_THREAD = {"gather": 16, "crop_rgb": 32, "move": 8, "measure": 32, "warp": 4}
 _TILE = 32
 
 _GATHERERS = ("gather", "resample")  # `resample` also runs rows that need no resize
@@ -28,6 +30,7 @@ class Launch:
         self.all_ops = kernel not in (*_GATHERERS, "move")
         self.stages: list[Any] = []  # or groups of them
         self.table = b""
+        self.weights, self.weight_words = b"", 0  # for `resize_rgb`: where each axis's weights start, and their total
 
     @property
     def rows(self) -> int:
@@ -36,12 +39,35 @@ class Launch:
     def blocks_per_row(self) -> int:
         table = np.frombuffer(self.table, ROW)
         height, width, channels = table["y"]["length"].astype(np.int64), table["x"]["length"], table["target_channels"]
-        if self.kernel in _PIXELS_PER_BLOCK:
-            blocks = -(-height * width // _PIXELS_PER_BLOCK[self.kernel])
+        if self.kernel in _PIXELS_PER_THREAD:
+            blocks = -(-height * width // (_PIXELS_PER_THREAD[self.kernel] * THREADS))
+        elif self.kernel == "resize_rgb":
+            blocks = -(-height // TILE_ROWS * -(-width // 32) // (THREADS // 32))
         else:
             blocks = -(-height // _TILE) * -(-width // _TILE) * -(-channels // 4)
         # One huge image among small ones must not give every row a huge share of idle blocks.
-        return int(min(blocks.max(), 4 * blocks.mean() + 1, MAX_BLOCKS // self.rows, 2**20))
+        return int(min(blocks.max(), 4 * blocks.sum() // len(blocks) + 1, MAX_BLOCKS // self.rows, 2**20))
+
+    def tuned(self, programs: bytes) -> "list[Launch]":
+        """The launches that run its finished rows. If nearly all suit a kernel for uint8 RGB, those go to it."""
+        if self.kernel not in _GATHERERS:
+            return [self]
+        table, starts = np.empty((self.rows, ROW.itemsize), np.uint8), np.empty((self.rows, 2), np.int64)
+        given = address_of_bytes(self.table), self.rows, address_of_bytes(programs)
+        count, all_ops, words = sort_rows(*given, address_of(table), address_of(starts))
+        general, tuned = Launch(self.kernel), Launch("resize_rgb" if words else "crop_rgb")
+        general.table, general.all_ops = table[:count].tobytes(), all_ops
+        tuned.table, tuned.all_ops = table[count:].tobytes(), False
+        tuned.weights, tuned.weight_words = starts[: tuned.rows].tobytes() if words else b"", words
+        return [launch for launch in (general, tuned) if launch.table]
+
+
+def kernel_of(stage: Stage) -> object:
+    """The kernel, or CV-CUDA's operator, that runs this stage."""
+    launch, anywhere = Launch(stage.kernel), Pixels(0, 0, 0, 0)
+    if stage.kernel in _GATHERERS:
+        launch.table = stage.row(anywhere, 0, anywhere, 0, 0, 0)
+    return launch.tuned(stage.program)[0].kernel
 
 
 def schedule(stages: Sequence[Stage | Group]) -> list[Launch]:
@@ -83,7 +109,6 @@ def write_rows(launches: list[Launch], targets: Memory, memory: Memory) -> bytes
                 if start is None:
                     start = starts[program] = len(programs) >> 2
                     programs += program + bytes(len(program) % 8)  # `move` reads 8-byte fills
-                    launch.all_ops = launch.all_ops or (not stage.exact and _needs_all_ops(program))
                 rows.append(stage.row(source, source.frames[frame], target, target_offset, start, frame))
         launch.table = b"".join(rows)
     return bytes(programs)
@@ -96,15 +121,4 @@ def write_groups(launches: list[Launch], memory: np.ndarray) -> bytes:
         for group in launch.stages:
             programs += group.fill_table(memory, len(programs) >> 2)
             launch.table += group.table.tobytes()
-            launch.all_ops = launch.all_ops or any(map(_needs_all_ops, set(group.programs)))
     return programs
-
-
-def _needs_all_ops(program: bytes) -> bool:
-    at = 0
-    while at < len(program):
-        op, count = struct.unpack_from("=2i", program, at)
-        if op >= Op.CLAMP:
-            return True
-        at += 8 + 4 * count
-    return False

@@ -4,16 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .._errors import DecodeError
 from .._threads import for_each
 from ..interop._gpu import Queue
 from ..plan._sources import Pixels, Source, Window
 
 
-def upload_windows(
-    windows: dict[Source, Window], queue: Queue
-) -> tuple[dict[Source, Pixels], dict[Source, DecodeError]]:
-    """Each source's pixels on the GPU, or the errors of those that could not be decoded."""
+def upload_windows(windows: dict[Source, Window], queue: Queue) -> dict[Source, Pixels]:
     offsets, total = {}, 0
     for source, (top, left, bottom, right) in windows.items():
         offsets[source] = total
@@ -21,19 +17,13 @@ def upload_windows(
         total += elements * source.dtype.itemsize + 63 & -64
     staged = queue.staging((total,))
     placed: dict[Source, Pixels] = {}
-    errors: dict[Source, DecodeError] = {}
 
     def stage(source: Source) -> None:
-        try:
-            placed[source] = _pack(source, windows[source], staged, offsets[source])
-        except DecodeError as error:
-            errors[source] = error
+        placed[source] = _pack(source, windows[source], staged, offsets[source])
 
     for_each(stage, list(windows))
-    if errors:
-        return {}, errors
     memory = queue.upload(staged)
-    return {source: p._replace(origin=p.origin + memory.data.ptr, owner=memory) for source, p in placed.items()}, {}
+    return {source: p._replace(origin=p.origin + memory.data.ptr, owner=memory) for source, p in placed.items()}
 
 
 def _pack(source: Source, window: Window, staged: np.ndarray, offset: int) -> Pixels:

@@ -11,13 +11,19 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._codecs._encoded import EncodedImage
+from .._decode._choice import decoder_name
+from .._decode._encoded import EncodedBatch, EncodedImage
+from .._decode._options import DECODERS
 from .._engine._call import Call
+from .._engine._failures import Failures
+from .._engine._given import Given
 from .._engine._pending import Pending, lift
 from .._engine._sample import flatten
+from .._random import sample_keys
 from .._threads import get_num_threads
 from ..data import Loader
 from ..interop._gpu import HOST, Gpu
+from ..io import configure_decoder
 from ..plan._planner import plan
 from ..plan._sources import Source, Window
 from ..recipes import IMAGENET_MEAN, IMAGENET_STD
@@ -35,6 +41,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--batch-size", type=count, default=64, help="default: %(default)s")
     parser.add_argument("--batches", type=count, default=20, help="to time, after a warm-up (default: %(default)s)")
     parser.add_argument("--device", help="cpu or gpu (default: the GPU, if one is usable)")
+    parser.add_argument("--decoder", choices=DECODERS, help="of JPEGs on a GPU (default: auto)")
     parser.add_argument("--fast-decode", action="store_true", help="let the CPU decoder shrink large JPEGs")
     parser.set_defaults(run=_run)
 
@@ -54,29 +61,34 @@ def _breakdown(
     chain: v2.Transform, paths: list[str], options: argparse.Namespace, wait: Callable[[], None]
 ) -> dict[str, float]:
     """Seconds for one batch. Decoding and the kernels share their threads, so the first is found by leaving it out."""
-    files = [EncodedImage(path)._with_bytes() for path in paths]
+    keys = sample_keys(len(paths), 0, 0, None)
 
     def new_call() -> Call:
         call = chain._batch_call(None, options.device)
-        call.fast_decode = options.fast_decode
+        call.fast_decode, call.failures = options.fast_decode, Failures(range(len(paths)))
         return call
 
-    def make(images: list[Any]) -> None:
-        chain._make_batch(images, 0, 0, None, new_call(), None, "stack")
+    def read() -> Given:
+        with new_call().reading():
+            return Given.from_columns(EncodedBatch(paths))
+
+    def make(given: Given) -> None:
+        chain._start_batch(given, keys, new_call(), None, "stack")[0].finish()
 
     def plan_only() -> None:
-        if plan_whole_batch(chain, files, 0, 0, None, new_call(), None) is not None:
+        if plan_whole_batch(chain, files, keys, new_call(), None) is not None:
             return
         windows: dict[Source, Window] = {}
-        samples = chain._record_batch(files, 0, 0, None, new_call())
+        samples = chain._record_batch(files.trees(), 0, 0, None, new_call())
         for image in (leaf for sample in samples for leaf in sample.leaves if type(leaf) is Pending):
             plan(image.source, image.steps, windows)
 
-    decoded = [Pending.decoded(array) for array in v2.Identity().batch(files, collate="list", device=options.device)]
+    files, arrays = read(), v2.Identity().batch(EncodedBatch(paths), collate="list", device=options.device)
+    decoded = Given([list(map(Pending.decoded, arrays))])
     whole, without_decode = _seconds(lambda: make(files), wait), _seconds(lambda: make(decoded), wait)
     planning = _seconds(plan_only, wait)
     return {
-        "read": _seconds(lambda: [EncodedImage(path)._with_bytes() for path in paths], wait),
+        "read": _seconds(read, wait),
         "decode": max(whole - without_decode, 0),
         "plan": planning,
         "kernels": max(without_decode - planning, 0),
@@ -121,6 +133,7 @@ def _torchvision_loader(paths: list[str], options: argparse.Namespace) -> Any:
 
 
 def _run(options: argparse.Namespace) -> int:
+    configure_decoder(decoder=options.decoder)
     chain, total = load_recipe(options.recipe), options.batches * options.batch_size
     found = pictures_in(options.folder)
     found = found[:: max(len(found) // total, 1)][:total]
@@ -139,7 +152,8 @@ def _run(options: argparse.Namespace) -> int:
     if not (good := [path for index, path in enumerate(found) if index not in bad]):
         raise ValueError(f"no picture in {str(options.folder)!r} can be read")
     paths = (good * -(-total // len(good)))[:total]
-    device = chain._batch_call(None, options.device).device_for([lift(EncodedImage(good[0]))])
+    call, first = chain._batch_call(None, options.device), EncodedImage(good[0])
+    device = call.device_for([lift(first)])
     wait = (lambda: None) if device == HOST else Gpu.get(device).synchronize
 
     with Loader(paths, chain, options.batch_size, **settings) as loader:
@@ -149,6 +163,7 @@ def _run(options: argparse.Namespace) -> int:
         f"{options.recipe} on {where}, {get_num_threads()} threads, {len(good):,} files, which the system has cached "
         f"by now"
     )
+    print(f"the first file is decoded with {decoder_name(first._file(), call.decoder_options(), device != HOST)}")
     print(f"gpuvision    {ours:9,.0f} images per second")
     if options.recipe.replace("-", "_") in ALL_RECIPES[:2] and importlib.util.find_spec("torchvision"):
         theirs = _rate("torchvision", _torchvision_loader(paths, options), options, lambda: None)

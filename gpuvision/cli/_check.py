@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from .._codecs._encoded import read_bytes
-from .._codecs._header import Header, read_header
+from .._decode._disk import read_bytes
+from .._decode._files import read_file
+from .._decode._header import Header
+from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._threads import for_each
 from ._arguments import pictures_in, printable
@@ -49,12 +51,10 @@ def _oddities(path: str, header: Header) -> list[str]:
 
 
 def _examine(path: str) -> Finding | None:
-    from .._codecs import _pillow
+    from .._decode import _pillow
 
     try:
-        header = read_header(data := read_bytes(path))
-        if header.mode in ("I", "F"):
-            raise DecodeError("its 32-bit values have no agreed range; decode it with mode='UNCHANGED'")
+        header = read_file(data := read_bytes(path), path, ImageReadMode.RGB).header
         _pillow.decode(data, header, "RGB", (0, 0, 1, 1))  # It decodes all, and is stricter than nvImageCodec.
     except DecodeError as error:
         return Finding(path, "unreadable", error.cause)

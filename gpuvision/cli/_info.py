@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__
-from .._codecs import _nvimgcodec
+from .._decode._choice import describe_decoders
+from .._decode._options import DecoderOptions
 from .._engines import cvcuda_problem
 from .._threads import get_num_threads
 from ..interop._gpu import Driver, Gpu
@@ -22,8 +23,6 @@ def add_to(commands: Any) -> None:
 
 
 def _lines() -> Iterator[tuple[str, str]]:
-    from .._codecs._pillow import formats
-
     versions = {(each.name or "").lower(): each.version for each in importlib.metadata.distributions()}
     yield "gpuvision", f"{__version__}, on Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield "cpu", f"{get_num_threads()} threads"
@@ -34,13 +33,7 @@ def _lines() -> Iterator[tuple[str, str]]:
         yield "gpu", f"none: {Driver.problem}"
     for index in range(count):
         yield f"cuda:{index}", Gpu.get(index).name
-    if (codec := _nvimgcodec.library()) is None:
-        yield "nvImageCodec", "missing, so JPEGs are decoded whole; install gpuvision's cpu, cu12 or cu13 extra"
-    elif count and _nvimgcodec.lacks_nvjpeg():
-        yield "nvImageCodec", f"{codec.__version__}, on the CPU only; for nvJPEG, install the cu12 or cu13 extra"
-    else:
-        yield "nvImageCodec", f"{codec.__version__}, for windows of JPEGs on the CPU{' and GPU' * bool(count)}"
-    yield "Pillow", ", ".join(formats())
+    yield from describe_decoders(DecoderOptions.default, has_gpu=count > 0)
     yield "fused kernels", "CPU and GPU" if count else "CPU"
     yield "CV-CUDA", cvcuda_problem() or "usable"
     found = [f"{name} {version}" for name, version in sorted(versions.items()) if name.split("-")[0] in _PACKAGES]

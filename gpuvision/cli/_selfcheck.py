@@ -1,4 +1,4 @@
-"""`gpuvision selfcheck`: every kernel, and the decoder, on this machine's GPU against the CPU back end."""
+"""`gpuvision selfcheck`: every kernel, and the decoders, on this machine's GPU against the CPU back end."""
 
 import argparse
 import sys
@@ -9,22 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _made_up, io
-from .._codecs import _nvimgcodec
+from .. import _made_up
+from .._decode._choice import can_use
 from .._devices import parse_device, resolve_device
 from .._engines import cvcuda_problem
 from .._errors import DeviceCopyWarning
-from ..interop import convert
 from ..interop._gpu import HOST, Gpu
 from ..transforms import v2
 from ..transforms.v2._whole_batch import FEWEST_SAMPLES
+from ._decoder_checks import builtin_checks, nvimgcodec_checks
+from ._distances import Check, distances
 from ._op_checks import op_checks
-
-# A check gives each element's distance from what it should be, and the largest distance allowed.
-Check = tuple[str, Callable[[], np.ndarray], float]
-
-# nvJPEG's inverse DCT and upsampling are not libjpeg-turbo's. A wrong window or channel order is far beyond this.
-_MEAN_DECODE_DISTANCE = 2.0
 
 
 def add_to(commands: Any) -> None:
@@ -43,11 +38,11 @@ def _run(options: argparse.Namespace) -> int:
         return 2
     device = f"cuda:{index}"
     print(f"{device}: {Gpu.get(index).name}")
-    checks = [*_kernel_checks(device), *op_checks(index)]
-    if _nvimgcodec.library() is None:
-        print("nvImageCodec is not installed, so decoding is not checked")
+    checks = [*_kernel_checks(device), *op_checks(index), *builtin_checks(device)]
+    if can_use("nvimgcodec"):
+        checks += nvimgcodec_checks(device)
     else:
-        checks += _decoder_checks(device)
+        print("nvImageCodec or nvJPEG is not installed, so only the builtin decoder is checked")
     if (problem := cvcuda_problem()) is not None:
         print(f"CV-CUDA is not checked: {problem}")
     else:
@@ -61,18 +56,13 @@ def _run(options: argparse.Namespace) -> int:
 
 def _report(name: str, measure: Callable[[], np.ndarray], allowed: float) -> bool:
     try:
-        distances = measure()
+        found = measure()
     except Exception as error:
         print(f"FAIL  {name}: {type(error).__name__}: {error}")
         return False
-    passed = bool(distances.max() <= allowed)
-    print(f"{'ok  ' if passed else 'FAIL'}  {name}: differs by at most {distances.max():.3g} (allowed {allowed:g})")
+    passed = bool(found.max() <= allowed)
+    print(f"{'ok  ' if passed else 'FAIL'}  {name}: differs by at most {found.max():.3g} (allowed {allowed:g})")
     return passed
-
-
-def _distances(results: list[Any], expected: list[Any]) -> np.ndarray:
-    pairs = zip(results, expected, strict=True)
-    return np.concatenate([abs(convert(a, "numpy").astype(float) - convert(b, "numpy")).ravel() for a, b in pairs])
 
 
 def _chains() -> Iterator[tuple[str, list[Any], float]]:
@@ -88,6 +78,9 @@ def _chains() -> Iterator[tuple[str, list[Any], float]]:
         yield f"pad, {border}", [v2.RandomCrop(30, 9, False, 7, border), v2.RandomVerticalFlip()], 0
     for dtype in ("uint8", "float16", "float32"):
         yield f"crop-mirror-normalize to {dtype}", [v2.CropMirrorNormalize(32, 9, 2, 0.5, "CHW", dtype)], 0
+    for dtype in ("float16", "bfloat16"):
+        yield f"resize to {dtype}", [v2.Resize((70, 45)), v2.RandomSolarize(99, 1), v2.ToDtype(dtype, scale=True)], 0
+    yield "resize of one channel", [v2.Grayscale(), v2.Resize((61, 150), "bicubic")], 0
     for dtype in ("uint8", "float32"):
         for name, steps in _augmentations():
             yield f"{name} in {dtype}", [v2.ToDtype(dtype, scale=True), *steps], 0
@@ -114,17 +107,20 @@ def _augmentations() -> Iterator[tuple[str, list[Any]]]:
 def _kernel_checks(device: str) -> Iterator[Check]:
     images = [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 1100)])]
 
-    def measure(chain: v2.Compose) -> np.ndarray:
-        return _distances(*(chain.batch(images, seed=0, collate="list", device=where) for where in (device, "cpu")))
+    def measure(steps: list[Any], layout: str = "HWC") -> np.ndarray:
+        run = partial(v2.Compose(steps, engine="fused").batch, images, seed=0, layout=layout, collate="list")
+        return distances(run(device=device), run(device="cpu"))
 
     for name, steps, allowed in _chains():
-        yield name, partial(measure, v2.Compose(steps, engine="fused")), allowed
+        yield name, partial(measure, steps), allowed
+    for step in (v2.RandomResizedCrop(70), v2.RandomCrop(32)):
+        yield f"{type(step).__name__}, channels first", partial(measure, [step, v2.ToDtype("float32")], "CHW"), 0
 
     # Stacked batches of this size are planned by another route.
     many = [np.asarray(_made_up.picture(40 + seed, 70 - seed, seed)) for seed in range(FEWEST_SAMPLES)]
     steps = [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ColorJitter(0.5, 0.5), v2.GaussianBlur(5)]
     stacked = partial(v2.Compose(steps, engine="fused").batch, many, seed=0)
-    yield "a batch planned at once", lambda: _distances([stacked(device=device)], [stacked(device="cpu")]), 0
+    yield "a batch planned at once", lambda: distances([stacked(device=device)], [stacked(device="cpu")]), 0
 
 
 def _cvcuda_checks(device: str) -> Iterator[Check]:
@@ -133,7 +129,7 @@ def _cvcuda_checks(device: str) -> Iterator[Check]:
 
     def measure(step: Any) -> np.ndarray:
         results = v2.Compose([step], engine="cvcuda").batch(images, seed=0, collate="list", device=device)
-        return _distances(results, step.batch(images, seed=0, collate="list", device="cpu"))
+        return distances(results, step.batch(images, seed=0, collate="list", device="cpu"))
 
     steps = {
         "tvresize": v2.Resize((61, 150)),
@@ -153,35 +149,3 @@ def _cvcuda_checks(device: str) -> Iterator[Check]:
     }
     for name, step in steps.items():
         yield f"CV-CUDA {name}", partial(measure, step), 1
-
-
-def _decoder_checks(device: str) -> Iterator[Check]:
-    def against_cpu(files: list[bytes]) -> np.ndarray:
-        distances = _distances(io.decode(files, device=device), io.decode(files))
-        print(f"      the largest difference from the CPU decoder is {distances.max():g} levels")
-        return distances.mean()
-
-    def windows(files: list[bytes]) -> np.ndarray:
-        whole = [
-            convert(image, "numpy")[37:138, 51:202] for image in io.decode(files, device=device, hw_decoder_load=0)
-        ]
-        return _distances(io.decode(files, roi=(37, 51, 101, 151), device=device, hw_decoder_load=0), whole)
-
-    def reuse(files: list[bytes]) -> np.ndarray:
-        """Batches that are queued back to back must equal those that are waited for."""
-        batches = [files, files[::-1]] * 10
-        waited = [[convert(image, "numpy") for image in io.decode(batch, device=device)] for batch in batches[:2]]
-        queued = [io.decode(batch, device=device) for batch in batches]
-        return np.array([_distances(batch, waited[i % 2]).max() for i, batch in enumerate(queued)])
-
-    kinds: dict[str, dict[str, Any]] = {
-        "4:4:4": {"subsampling": 0},
-        "4:2:2": {"subsampling": 1},
-        "4:2:0": {"subsampling": 2},
-        "progressive": {"progressive": True},
-    }
-    for name, options in kinds.items():
-        files = [_made_up.jpeg(200 + seed, 300 - seed, seed, **options) for seed in range(4)]
-        yield f"decode {name}, mean", partial(against_cpu, files), _MEAN_DECODE_DISTANCE
-        yield f"decode {name}, a window against the whole", partial(windows, files), 0
-    yield "reusing the arena", partial(reuse, [_made_up.jpeg(90 + seed, 120, seed) for seed in range(4)]), 0

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedImage
 from .._engine._call import Call
 from .._engine._execute import Output, execute
 from .._engine._pending import Form, Pending, lift
@@ -41,7 +41,7 @@ class Cache:
                 if size <= room and key not in outputs and key not in self._images:
                     outputs[key] = Output((image,), Form(on_host=self.on_host), call.device_for((image,))), size
                     room -= size
-        while errors := execute([output for output, _ in outputs.values()], Call()):
-            outputs = {key: entry for key, entry in outputs.items() if entry[0].images[0] not in errors}
-        self._images |= {key: output.result for key, (output, _) in outputs.items()}
-        self.used += sum(size for _, size in outputs.values())
+        execute([output for output, _ in outputs.values()], Call())
+        for key, (output, size) in outputs.items():
+            if not output.errors:
+                self._images[key], self.used = output.result, self.used + size

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import EncodedImage, named_bytes, read_bytes
+from .._decode._disk import read_bytes
+from .._decode._encoded import EncodedImage, named_bytes
 from .._errors import DecodeError
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 

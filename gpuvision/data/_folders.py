@@ -2,10 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedBatch, EncodedImage
 
 EXTENSIONS = (
     ".jpg",
@@ -122,6 +123,13 @@ class ImageFolder:
             image if self.transform is None else self.transform(image),
             label if self.target_transform is None else self.target_transform(label),
         )
+
+    def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, list[Any]] | None:
+        """These items' files and labels, or None if a `loader` or a transform must see each item."""
+        if self.loader is not EncodedImage or self.transform is not None or self.target_transform is not None:
+            return None
+        items = list(map(self.samples.__getitem__, indices))
+        return EncodedBatch(map(itemgetter(0), items)), list(map(itemgetter(1), items))
 
     def __repr__(self) -> str:
         return f"ImageFolder({self.root!r}, {len(self)} images in {len(self.classes)} classes)"

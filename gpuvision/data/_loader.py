@@ -10,13 +10,18 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from .._decode._buffer import Reader
 from .._devices import merge_devices, parse_device, resolve_device
+from .._engine._given import Given
 from .._engine._padded import Padded
 from .._threads import get_num_threads
+from ..backends._started import Started, done
 from ..interop._gpu import HOST, Driver, Gpu
 from ..transforms import v2
 from ..tv_tensors._wrappers import parse_layout
-from ._batches import Made, Maker, Read
+from ._batches import Made, Maker, Spread
 from ._cache import Cache
 from ._checkpoint import read_state, write_state
 from ._order import Order, Schedule, Step, shards_for
@@ -31,7 +36,9 @@ class Loader:
 
     Args:
         source: `ImageFolder`, `Coco`, `WebDataset`, `TFRecord`, a list of files or of (file, label), or anything with
-            `__len__` and `__getitem__`. Several threads read it at once, unless `read_threads` is 1.
+            `__len__` and `__getitem__`. Several threads read it at once, unless `read_threads` is 1. If it has
+            `read_batch(indices)`, that is asked first. It gives a list of items; or one item's structure with a
+            column for each leaf, such as `(io.EncodedBatch(paths), labels)`; or None, to be read item by item.
         transform: one of ours or torchvision's, any function of a sample, or None.
         batch_size: for this process.
         shuffle, drop_last: either makes it a training loader, which gives every rank the same number of steps.
@@ -216,11 +223,15 @@ class Loader:
             side.catch_up()
         order = partial(Order, len(self.source), maker.seed, shuffle=self._shuffle, sampler=self.sampler)
         steps = self._schedule.steps_from(order, epoch, first, endless)
+        call = maker.transform._batch_call(maker.to, self._device)
+        reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
         # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
         is_ours = type(self.source).__module__ == __package__ and not getattr(self.source, "transform", None)
-        read = partial(_on, None if is_ours else side, maker.read)
-        make = partial(_on, side, _make, maker, self._sharded, self._device, side)
-        self._passes.add(ahead := Prefetcher(self._workers, steps, read, make, self._prefetch, maker.cache))
+        read = partial(_read, maker, reader, None if is_ours else side)
+        start = partial(_on, side, _start, maker, self._sharded, self._device, side)
+        cache = maker.cache
+        ahead = Prefetcher(self._workers, steps, read, start, self._prefetch, lambda: bool(cache and cache.is_warm))
+        self._passes.add(ahead)
         return self._deliver(ahead, side, endless)
 
     def _deliver(self, ahead: Prefetcher, side: SideStream | None, endless: bool) -> Iterator[Any]:
@@ -304,11 +315,27 @@ def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> A
         return work(*arguments)
 
 
-def _make(
-    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, reads: list[Read]
-) -> tuple[Made, Any]:
-    """The batch, and the event of its being ready on a GPU."""
+def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> Given:
+    def spread_on_stream(work: Callable[[int], object], count: int) -> object:
+        return spread(partial(_on, side, work), count)
+
+    with reader.active():
+        return _on(side, maker.read, step.order, step.positions, step.indices, spread_on_stream)
+
+
+def _start(
+    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: Given
+) -> Started[tuple[Made, Any]]:
+    """It gives the batch, and the event of its being ready on a GPU."""
     if sharded is None:
-        return maker.make(step.order, step.slots, reads, device), None if side is None else side.queue.record()
-    parts = [maker.make(step.order, step.slots[part.rows], reads[part.rows], part.device) for part in sharded.parts]
-    return Made(sharded.join([part.batch for part in parts]), [error for part in parts for error in part.skipped]), None
+        started = maker.start(step, given, device)
+
+        def finish() -> tuple[Made, Any]:
+            return started.finish(), None if side is None else side.queue.record()
+
+        return Started(partial(_on, side, finish), started.is_late)
+    rows = np.arange(len(given))
+    shards = [maker.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
+    parts = [shard.finish() for shard in shards]
+    skipped = [error for part in parts for error in part.skipped]
+    return done((Made(sharded.join([part.batch for part in parts]), skipped), None))

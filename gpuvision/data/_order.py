@@ -16,8 +16,8 @@ import numpy as np
 from .._random import derive
 
 _SHUFFLE, _STAND_IN = 1, 2
-_MOST_SORTED = 1 << 16
-_BLOCK = 4096
+_BLOCK = 1 << 16  # of a permutation. One that is no longer is made by sorting.
+_MOST_CANDIDATES = 4096  # of a sampler's indices, for stand-ins
 
 
 def _mixed(values: np.ndarray, key: int) -> np.ndarray:
@@ -28,8 +28,8 @@ def _mixed(values: np.ndarray, key: int) -> np.ndarray:
 
 def _shuffled(start: int, count: int, key: int) -> np.ndarray:
     """A block of a permutation of `range(count)`, from `start` on. A long one is a cipher, and takes no memory."""
-    if count <= _MOST_SORTED:
-        return np.argsort(_mixed(np.arange(count, dtype=np.uint64), key), kind="stable")[start : start + _BLOCK]
+    if count <= _BLOCK:
+        return np.argsort(_mixed(np.arange(count, dtype=np.uint64), key), kind="stable")
     half = np.uint64(((count - 1).bit_length() + 1) // 2)
     values, mask = np.arange(start, min(start + _BLOCK, count), dtype=np.uint64), np.uint64(2 ** int(half) - 1)
     outside = np.arange(len(values))
@@ -47,7 +47,7 @@ class Order:
 
     def __init__(self, size: int, seed: int, epoch: int, shuffle: bool, sampler: Any) -> None:
         self.epoch, self._size, self._key, self._shuffle = epoch, size, derive(0, seed, epoch), shuffle
-        self._block: tuple[int, list[int]] = (-1, [])
+        self._block = (-1, np.empty(0, np.int64))
         self._drawn, self._lock = array("q"), threading.Lock()
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
@@ -64,37 +64,40 @@ class Order:
                 self._drawn.append(operator.index(index))
         return min(len(self._drawn), most)
 
-    def __getitem__(self, position: int) -> int:
-        """Past its end it starts again."""
-        position %= self.count_up_to(position + 1)
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        """The indices at these positions. Past its end it starts again."""
+        positions = positions % self.count_up_to(int(positions.max()) + 1)
         if self._sampler is not None:
-            return self._drawn[position]
+            return np.array(list(map(self._drawn.__getitem__, positions.tolist())))
         if not self._shuffle:
-            return position
-        start, block = self._block
-        if start != position - position % _BLOCK:
-            start = position - position % _BLOCK
-            self._block = _, block = start, _shuffled(start, self._size, derive(self._key, _SHUFFLE)).tolist()
-        return block[position - start]
+            return positions
+        indices, numbers = np.empty_like(positions), positions // _BLOCK
+        for number in dict.fromkeys(numbers.tolist()):
+            if self._block[0] != number:
+                self._block = number, _shuffled(number * _BLOCK, self._size, derive(self._key, _SHUFFLE))
+            inside = numbers == number
+            indices[inside] = self._block[1][positions[inside] % _BLOCK]
+        return indices
 
     def stand_in(self, position: int, attempt: int) -> int:
         """An index at random, to take the place of a bad sample or to join a mosaic."""
         chance = derive(self._key, _STAND_IN, position, attempt)
-        return chance % self._size if self._sampler is None else self._drawn[chance % self.count_up_to(_BLOCK)]
-
-
-class Slot(NamedTuple):
-    """A row of a batch. Its draws are keyed by `position`. It is not `valid` if it only fills the batch."""
-
-    position: int
-    index: int  # type: ignore[assignment]
-    valid: bool
+        return (
+            chance % self._size if self._sampler is None else self._drawn[chance % self.count_up_to(_MOST_CANDIDATES)]
+        )
 
 
 class Step(NamedTuple):
+    """A batch's rows. Their draws are keyed by `positions`. A row is not `valid` if it only fills the batch."""
+
     order: Order
     number: int
-    slots: list[Slot]
+    positions: np.ndarray
+    indices: np.ndarray
+    valid: np.ndarray
+
+    def part(self, rows: slice) -> "Step":
+        return self._replace(positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows])
 
 
 class Schedule(NamedTuple):
@@ -122,8 +125,8 @@ class Schedule(NamedTuple):
             rows = range(number * size, min((number + 1) * size, self.rows(count)))
             if not rows:
                 return
-            places = [row * self.world + self.rank for row in rows]
-            yield Step(order, number, [Slot(p * outer_world + outer_rank, order[p], p < count) for p in places])
+            places = np.arange(rows.start, rows.stop) * self.world + self.rank
+            yield Step(order, number, places * outer_world + outer_rank, order.at(places), places < count)
 
     def steps_from(self, order_of: Callable[[int], Order], epoch: int, first: int, endless: bool) -> Iterator[Step]:
         """The rest of an epoch, and all later ones if `endless`."""

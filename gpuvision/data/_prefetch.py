@@ -5,65 +5,132 @@ The consumer's thread submits all the work, and no worker ever waits for it. So 
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
-from ._batches import Read
-from ._cache import Cache
-from ._order import Order, Slot, Step
+from .._threads import Pool, for_each
+from ..backends._started import Started
+from ._batches import Spread
+from ._order import Step
 
 
 class Workers:
     """Threads that read, and one that makes the batches in order. They last as long as their loader."""
 
     def __init__(self, readers: int) -> None:
-        self.count, self.process = readers, os.getpid()
-        self.readers = ThreadPoolExecutor(readers, "gpuvision-read")
-        self.maker = ThreadPoolExecutor(1, "gpuvision-batch")
+        self.process = os.getpid()
+        self.readers, self.maker = Pool(readers, "gpuvision-read"), Pool(1, "gpuvision-batch")
 
     def close(self) -> None:
         for pool in (self.readers, self.maker):
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown()  # The tasks of a pass that has stopped return at once.
+
+
+class _Pass:
+    """What the workers run. It does not refer to its `Prefetcher`, so dropping that ends the pass."""
+
+    def __init__(
+        self,
+        read: Callable[[Step, Spread], Any],
+        start: Callable[[Step, Any], Started[Any]],
+        readers: Pool,
+        is_quick: Callable[[], bool],
+    ) -> None:
+        self._read, self._start, self._readers, self._is_quick = read, start, readers, is_quick
+        self.is_stopped = False
+        self.results: deque[Future[Any]] = deque()  # of the batches that are submitted and not yet started
+        self._unfinished: tuple[Started[Any], Future[Any]] | None = None
+
+    def read(self, step: Step) -> Any:
+        try:
+            return None if self.is_stopped else self._read(step, self._spread)
+        except StopIteration as error:  # It would end the epoch without a word.
+            raise RuntimeError("the source raised StopIteration") from error
+
+    def _spread(self, work: Callable[[int], object], count: int) -> None:
+        """Of several errors it raises the first row's, so that timing does not choose."""
+        # With no file to wait for, more readers would only fight for the GIL.
+        size, errors = -(-count // (1 if self._is_quick() else self._readers.threads)), {}
+
+        def run_share(first: int) -> None:
+            try:
+                for row in range(first, min(first + size, count)):
+                    if not self.is_stopped:
+                        work(row)
+            except Exception as error:
+                errors[first] = error
+
+        for_each(run_share, range(0, count, size), self._readers)
+        if errors:
+            raise errors[min(errors)]
+
+    def make(self, step: Step, reads: list[Future[Any]]) -> None:
+        """If the GPU has yet to check this batch's files, it is finished only once the next is queued behind it."""
+        if not reads[0].done():
+            self._finish()
+        result = self.results.popleft()
+        try:
+            given = reads.pop().result()
+            started = None if self.is_stopped else self._start(step, given)
+        except BaseException as error:
+            started = None
+            self._fail(result, error)
+        self._finish()
+        if started is not None:
+            self._unfinished = started, result
+            if not (started.is_late and self.results):
+                self._finish()
+        elif not result.done():
+            result.cancel()
+
+    def _finish(self) -> None:
+        unfinished, self._unfinished = self._unfinished, None
+        if unfinished is not None:
+            started, result = unfinished
+            try:
+                result.set_result(started.finish())
+            except BaseException as error:
+                self._fail(result, error)
+
+    @staticmethod
+    def _fail(result: Future[Any], error: BaseException) -> None:
+        if isinstance(error, StopIteration):
+            error, cause = RuntimeError("a transform raised StopIteration"), error
+            error.__cause__ = cause
+        result.set_exception(error)
 
 
 class Prefetcher:
-    """Yields each step, and what `make` gives for its reads."""
+    """Yields each step, and what finishing it gives."""
 
     def __init__(
         self,
         workers: Workers,
         steps: Iterator[Step],
-        read: Callable[[Order, Slot], Read],
-        make: Callable[[Step, list[Read]], Any],
+        read: Callable[[Step, Spread], Any],
+        start: Callable[[Step, Any], Started[Any]],
         depth: int,
-        cache: Cache | None,
+        is_quick: Callable[[], bool],
     ) -> None:
-        self._workers, self._steps, self._read, self._make, self._depth = workers, steps, read, make, depth
-        self._cache = cache
+        self._workers, self._steps, self._depth = workers, steps, depth
+        self._pass = _Pass(read, start, workers.readers, is_quick)
         self._under_way: deque[tuple[Step, Future[Any]]] = deque()
-        self._stopped: list[bool] = []  # shared with the workers, who must not keep us alive
         self._top_up(depth)
 
     def _top_up(self, count: int) -> None:
-        workers = self._workers
         while len(self._under_way) < count and (step := next(self._steps, None)) is not None:
-            # With no file to wait for, more readers would only fight for the GIL.
-            size = -(-len(step.slots) // (1 if self._cache and self._cache.is_warm else workers.count))
-            shares = [step.slots[start : start + size] for start in range(0, len(step.slots), size)]
-            reads = [
-                workers.readers.submit(_read_all, self._read, step.order, share, self._stopped) for share in shares
-            ]
-            self._under_way.append(
-                (step, workers.maker.submit(_make_when_read, self._make, step, reads, self._stopped))
-            )
+            result, reads = Future[Any](), [self._workers.readers.submit(self._pass.read, step)]
+            self._pass.results.append(result)
+            self._workers.maker.submit(self._pass.make, step, reads)
+            self._under_way.append((step, result))
 
     def __iter__(self) -> "Prefetcher":
         return self
 
     def __next__(self) -> tuple[Step, Any]:
         try:
-            if self._stopped:
+            if self._pass.is_stopped:
                 raise StopIteration
             self._top_up(1)
             if not self._under_way:
@@ -76,28 +143,7 @@ class Prefetcher:
             raise
 
     def close(self) -> None:
-        self._stopped.append(True)
-        while self._under_way:
-            self._under_way.pop()[1].cancel()
+        self._pass.is_stopped = True
+        self._under_way.clear()
 
     __del__ = close
-
-
-def _read_all(
-    read: Callable[[Order, Slot], Read], order: Order, slots: Sequence[Slot], stopped: list[bool]
-) -> list[Read]:
-    try:
-        return [read(order, slot) for slot in slots if not stopped]
-    except StopIteration as error:  # It would end the epoch without a word.
-        raise RuntimeError("the source raised StopIteration") from error
-
-
-def _make_when_read(
-    make: Callable[[Step, list[Read]], Any], step: Step, reads: list[Future[list[Read]]], stopped: list[bool]
-) -> Any:
-    samples = [sample for future in reads for sample in future.result()]
-    reads.clear()
-    try:
-        return None if stopped else make(step, samples)
-    except StopIteration as error:
-        raise RuntimeError("a transform raised StopIteration") from error

@@ -1,10 +1,14 @@
-"""What tar shards and TFRecord files share: lists of files, and reading one entry."""
+"""What tar shards and TFRecord files share: lists of files, and reading entries."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
+
+from .._decode._buffer import FAILED, current_reader, requests_for
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 
@@ -43,3 +47,14 @@ def read_entry(path: str, offset: int, size: int, name: str) -> bytes:
     if len(data) < size:
         raise DecodeError("its file is cut short; download or copy it again", name)
     return data
+
+
+def read_entries(paths: Sequence[str], numbers: Any, offsets: Any, sizes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """One buffer for entries of the files with these `numbers`, and the requests that say where each one is in it.
+
+    For one that failed, `read_entry` tells why.
+    """
+    requests, _names = requests_for(list(map(paths.__getitem__, numbers.tolist())))
+    requests["offset"], requests["size"] = offsets, sizes
+    requests["state"][sizes > LIMITS["entry_bytes"]] = FAILED
+    return current_reader().read(requests), requests

@@ -4,27 +4,25 @@ import contextlib
 import os
 import struct
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import named_bytes
+from .._decode._buffer import DONE, FAILED, current_reader
+from .._decode._encoded import ReadBatch, named_bytes
+from .._decode._files import new_table, parse_files
+from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
+from .._threads import for_each
+from ..interop._host_memory import address_of
 from ..tv_tensors import BoundingBoxes
-from ._example import parse_example
-from ._shards import Files, expand, read_entry, refuse_compressed
+from ._shards import Files, expand, read_entries, read_entry, refuse_compressed
 
 _HEAD = struct.Struct("<QI")  # the length and its checksum
+_RECORDS_PER_TASK = 32
 _SIDES = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
-
-
-def _checksum(data: bytes, length: int) -> int:
-    from ..backends.cpu._checksum import crc32c
-
-    crc = crc32c(data, length)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 class TFRecord:
@@ -51,13 +49,15 @@ class TFRecord:
             self._index(number, path)
 
     def _index(self, number: int, path: str) -> None:
+        from ._checksum import checksum as checksum_of  # Importing Numba is slow.
+
         with open(path, "rb", buffering=0) as file:
             at, end = 0, os.fstat(file.fileno()).st_size
             while at < end:
                 file.seek(at)
                 head = file.read(_HEAD.size).ljust(_HEAD.size, b"\0")
                 size, checksum = _HEAD.unpack(head)
-                if checksum != _checksum(head, 8) or at + size + 16 > end:
+                if checksum != checksum_of(head, 8) or at + size + 16 > end:
                     refuse_compressed(path, b"" if at else head)
                     raise ValueError(
                         f"{path!r} is not a TFRecord file, or is damaged or cut short at byte {at:,}; replace it"
@@ -71,16 +71,65 @@ class TFRecord:
         return len(self._offsets)
 
     def __getitem__(self, index: int) -> Any:
-        path, offset, size = self.files[self._file_of[index]], self._offsets[index], self._sizes[index]
-        name = f"{path}@{offset - _HEAD.size}"
-        record = read_entry(path, offset, size + 4, name)
-        if _checksum(record, size) != int.from_bytes(record[size:], "little"):
+        from ._checksum import checksum
+        from ._example import parse_example
+
+        name, size = self._name(index), self._sizes[index]
+        record = read_entry(self.files[self._file_of[index]], self._offsets[index], size + 4, name)
+        if checksum(record, size) != int.from_bytes(record[size:], "little"):
             raise DecodeError("the record's checksum is wrong; copy its file again", name)
         try:
-            features = parse_example(memoryview(record)[:size])
+            features = parse_example(record, size)
         except ValueError as error:
             raise DecodeError(f"the record is not a tf.Example ({error})", name) from error
         return self._usual_item(features, name) if self.parse is None else self.parse(features)
+
+    def _name(self, index: int) -> str:
+        return f"{self.files[self._file_of[index]]}@{self._offsets[index] - _HEAD.size}"
+
+    def read_batch(self, indices: Sequence[int]) -> Any:
+        """These records' images and, if they have them, their labels. None if they hold more, or there is a `parse`."""
+        from ._usual_records import BARE, LABELLED, UNUSUAL, examine_records
+
+        if self.parse is not None or (self._has_objects and not self._has_labels):
+            return None
+        numbers, offsets, sizes = (
+            np.asarray(each)[list(indices)] for each in (self._file_of, self._offsets, self._sizes)
+        )
+        buffer, requests = read_entries(self.files, numbers, offsets, sizes + 4)
+        starts, found = requests["place"] + address_of(buffer), np.zeros((len(sizes), 4), np.int64)
+        sizes[requests["state"] != DONE] = -1
+
+        def examine(first: int) -> None:
+            share = slice(first, first + _RECORDS_PER_TASK)
+            examine_records(starts[share], sizes[share], found[share], np.empty((1024, 3), np.int64))
+
+        for_each(examine, range(0, len(sizes), _RECORDS_PER_TASK), current_reader().pool)
+        kinds, errors = set(found[:, 0].tolist()) - {UNUSUAL}, {}
+        for row in (found[:, 0] == UNUSUAL).nonzero()[0].tolist():
+            try:
+                self[indices[row]]
+                return None
+            except OSError as error:
+                errors[row] = error
+        if kinds != {LABELLED} and (kinds != {BARE} or self._has_objects):
+            return None
+        requests["place"], requests["size"] = found[:, 1] - address_of(buffer), found[:, 2]
+        requests["state"][list(errors)] = FAILED
+
+        def refuse(row: int) -> bytes:
+            raise errors[row]
+
+        table = new_table(buffer, requests, ImageReadMode.RGB.value, False, False)
+        images = ReadBatch(parse_files(table, buffer, lambda row: self._name(indices[row]), refuse), False)
+        return (images, (found[:, 3] + self.label_offset).tolist()) if LABELLED in kinds else images
+
+    @cached_property
+    def _has_labels(self) -> bool:
+        """Whether the first record has a label, so that its boxes, if any, are not wanted."""
+        with contextlib.suppress(OSError):
+            return type(item := self[0]) is tuple and type(item[1]) is int
+        return False
 
     def _usual_item(self, features: dict[str, Any], name: str) -> Any:
         def first_of(*keys: str) -> Any:

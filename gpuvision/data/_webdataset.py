@@ -1,19 +1,37 @@
 """Tar shards in WebDataset's convention."""
 
+import contextlib
 import io
 import json
 import tarfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import named_bytes
+from .._decode._buffer import DONE, Reader, current_reader
+from .._decode._encoded import ReadBatch, named_bytes
+from .._decode._files import new_table, parse_files
+from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ._folders import has_image_name
-from ._shards import Files, expand, read_entry, refuse_compressed
+from ._shards import Files, expand, read_entries, read_entry, refuse_compressed
+
+_KINDS = {
+    **dict.fromkeys(("cls", "cls2", "index", "id"), "integer"),
+    **dict.fromkeys(("txt", "text"), "text"),
+    **{extension: extension for extension in ("json", "npy")},
+}
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
+    "integer": int,
+    "text": bytes.decode,
+    "json": json.loads,
+    "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
+    "bytes": bytes,
+}
+_IN_COLUMNS = ("image", "integer", "text")
 
 
 class _Member(tarfile.TarInfo):
@@ -52,6 +70,8 @@ class WebDataset:
         if not self.keys:
             self.keys = ("image", *[key for key in ("cls", "txt") if key in self._members(0)][:1])
             self._is_bare = len(self.keys) == 1
+        for key in () if "__key__" in self.keys else self.keys:
+            self._column(key)  # Now, and not while the first batch waits.
 
     def _index(self, number: int, path: str) -> None:
         with open(path, "rb") as file:
@@ -96,14 +116,51 @@ class WebDataset:
         return item[0] if self._is_bare else item
 
     def _value(self, key: str, members: dict[str, int], path: str, sample: str) -> Any:
-        for wanted in key.lower().split(";"):
-            for extension, member in members.items():
-                if extension == wanted or (
-                    wanted == "image" and "." not in extension and has_image_name(f".{extension}")
-                ):
-                    name = f"{path}/{self._name(member)}"
-                    return _parsed(read_entry(path, self._offsets[member], self._sizes[member], name), name)
-        raise DecodeError(f"it has {sorted(members)} but no {key!r}; choose among those with keys=", f"{path}/{sample}")
+        if (member := _choose(key, members)) < 0:
+            cause = f"it has {sorted(members)} but no {key!r}; choose among those with keys="
+            raise DecodeError(cause, f"{path}/{sample}")
+        name = f"{path}/{self._name(member)}"
+        return _parsed(read_entry(path, self._offsets[member], self._sizes[member], name), name)
+
+    def _column(self, key: str) -> tuple[np.ndarray, str | None]:
+        """Each sample's member for this key, or -1; and what they hold, if that is the same for all."""
+        known = vars(self).setdefault("_columns", {})
+        if key not in known:
+            chosen = array("q", (_choose(key, self._members(index)) for index in range(len(self))))
+            kinds = {_kind(self._name(member)) for member in chosen if member >= 0}
+            known[key] = np.asarray(chosen), kinds.pop() if len(kinds) == 1 else None
+        return known[key]
+
+    def read_batch(self, indices: Sequence[int]) -> Any:
+        """These items, as a column for each key. None if a key is for something other than images, cls or txt."""
+        if "__key__" in self.keys or not all(self._column(key)[1] in _IN_COLUMNS for key in self.keys):
+            return None
+        columns = [self._read_column(key, indices) for key in self.keys]
+        return None if any(column is None for column in columns) else columns[0] if self._is_bare else tuple(columns)
+
+    def _read_column(self, key: str, indices: Sequence[int]) -> Any:
+        (members, kind), rows = self._column(key), list(indices)
+        if (members := members[rows]).min() < 0:
+            return None
+        numbers, offsets, sizes = np.asarray(self._shard_of)[rows], np.asarray(self._offsets), np.asarray(self._sizes)
+
+        def name_of(row: int) -> str:
+            return f"{self.shards[numbers[row]]}/{self._name(members[row])}"
+
+        def read_alone(row: int) -> bytes:
+            return read_entry(self.shards[numbers[row]], offsets[members[row]], sizes[members[row]], name_of(row))
+
+        if kind == "image":
+            buffer, requests = read_entries(self.shards, numbers, offsets[members], sizes[members])
+            table = new_table(buffer, requests, ImageReadMode.RGB.value, True, False)
+            return ReadBatch(parse_files(table, buffer, name_of, read_alone), True)
+        with Reader(pool=current_reader().pool).active():  # These are small, and go to no GPU.
+            buffer, requests = read_entries(self.shards, numbers, offsets[members], sizes[members])
+        spans = map(slice, requests["place"].tolist(), (requests["place"] + requests["size"]).tolist())
+        with contextlib.suppress(ValueError):  # Item by item, the error finds its sample.
+            if (requests["state"] == DONE).all():
+                return list(map(_PARSERS[kind or ""], map(buffer.tobytes().__getitem__, spans)))
+        return None
 
     def __repr__(self) -> str:
         return f"WebDataset({len(self)} samples in {len(self.shards)} shards)"
@@ -116,15 +173,24 @@ def _split(name: str) -> tuple[str, str]:
     return folder + slash + stem, extension.lower() if stem else ""
 
 
+def _choose(key: str, members: dict[str, int]) -> int:
+    for wanted in key.lower().split(";"):
+        for extension, member in members.items():
+            if extension == wanted or (wanted == "image" and "." not in extension and has_image_name(f".{extension}")):
+                return member
+    return -1
+
+
+def _kind(name: str) -> str:
+    extension = name.rpartition(".")[2].lower()
+    return _KINDS.get(extension) or ("image" if has_image_name(name) else "bytes")
+
+
 def _parsed(data: bytes, name: str) -> Any:
-    kind = name.rpartition(".")[2].lower()
+    if (kind := _kind(name)) == "image":
+        return named_bytes(data, name)
     try:
-        if kind in ("cls", "cls2", "index", "id"):
-            return int(data)
-        if kind in ("txt", "text"):
-            return data.decode()
-        if kind in ("json", "npy"):
-            return json.loads(data) if kind == "json" else np.load(io.BytesIO(data), allow_pickle=False)
+        return _PARSERS[kind](data)
     except (ValueError, EOFError) as error:
-        raise DecodeError(f"it is not a sound .{kind} file ({error}); replace it", name) from error
-    return named_bytes(data, name) if has_image_name(name) else data
+        extension = name.rpartition(".")[2].lower()
+        raise DecodeError(f"it is not a sound .{extension} file ({error}); replace it", name) from error

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import EncodedImage
+from .._decode._encoded import EncodedImage
 from .._engine._targets import host_array
 from .._errors import DecodeError
 from ..transforms import v2

@@ -1,7 +1,7 @@
 """Reading and decoding image files."""
 
-from .._codecs._encoded import EncodedImage
-from .._codecs._modes import ImageReadMode
+from .._decode._encoded import EncodedBatch, EncodedImage
+from .._decode._modes import ImageReadMode
 from ._decode import configure_decoder, decode, decode_random_crop
 from ._encode import encode_jpeg, encode_png, write_file, write_jpeg, write_png
 from ._torchvision import (
@@ -16,6 +16,7 @@ from ._torchvision import (
 )
 
 __all__ = [
+    "EncodedBatch",
     "EncodedImage",
     "ImageReadMode",
     "configure_decoder",

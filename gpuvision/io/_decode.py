@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import EncodedImage
-from .._codecs._gpu_decoder import DecoderOptions
-from .._codecs._modes import ImageReadMode, parse_mode
+from .._decode._choice import check_installed
+from .._decode._encoded import EncodedImage
+from .._decode._modes import ImageReadMode, parse_mode
+from .._decode._options import DecoderOptions
 from .._devices import parse_device
 from .._engine._call import Call
 from .._engine._collate import collate
 from .._engine._geometry import draw_crop, whole_number
+from .._engine._given import Given
 from .._engine._pending import Pending, lift
 from .._engine._sample import Sample
 from .._random import sample_streams
@@ -22,26 +24,34 @@ from ..plan._steps import Crop
 
 def configure_decoder(
     *,
+    decoder: str | None = None,
     hw_decoder_load: float | None = None,
     hybrid_huffman_threshold: int | None = None,
     preallocate_width_hint: int | None = None,
     preallocate_height_hint: int | None = None,
 ) -> None:
-    """Tune GPU decoding for the whole process. An option that is not given stays as it is.
+    """Choose and tune the GPU's JPEG decoder for the whole process. An option that is not given stays as it is.
+
+    All but `decoder` are nvImageCodec's.
 
     Args:
+        decoder: "builtin" is ours, which gives exactly Pillow's pixels and needs only CuPy. "nvimgcodec" is NVIDIA's.
+            "auto", as at first, is NVIDIA's if it and nvJPEG are installed, and else ours.
         hw_decoder_load: the share of each batch for the card's JPEG engine, if it has one. 0.65 at first.
         hybrid_huffman_threshold: windows of more pixels have their entropy coding undone on the GPU and not on CPU
             threads. 1,000,000 at first.
         preallocate_width_hint, preallocate_height_hint: the largest image expected, so that the JPEG engine need not
             grow its buffers later.
     """
-    DecoderOptions.default = DecoderOptions.default.but(
+    options = DecoderOptions.default.but(
+        decoder=decoder,
         hw_decoder_load=hw_decoder_load,
         hybrid_huffman_threshold=hybrid_huffman_threshold,
         preallocate_width_hint=preallocate_width_hint,
         preallocate_height_hint=preallocate_height_hint,
     )
+    check_installed(options)
+    DecoderOptions.default = options
 
 
 def decode(
@@ -131,24 +141,32 @@ def decode_windows(
     parse_device(device)
     call = Call(device)
     call.to = None if to is None else framework_named(to)
-    call.decoder = DecoderOptions.default.but(**decoder_options) if decoder_options else None
+    if decoder_options:
+        call.decoder = DecoderOptions.default.but(**decoder_options)
+        check_installed(call.decoder)
     is_list = isinstance(data, list | tuple)
-    samples = []
-    for position, item in enumerate(data if is_list else [data]):
-        sample = Sample.of_leaf(position if is_list else None)
+    samples = [Sample.of_leaf(position if is_list else None) for position in range(len(data) if is_list else 1)]
+    encoded = []
+    for sample, item in zip(samples, data if is_list else [data], strict=True):
         try:
-            encoded = (
-                item
-                if isinstance(item, EncodedImage)
-                else EncodedImage(item, mode, apply_exif_orientation, allow_truncated=allow_truncated)
+            is_ready = isinstance(item, EncodedImage)
+            encoded.append(
+                item if is_ready else EncodedImage(item, mode, apply_exif_orientation, allow_truncated=allow_truncated)
             )
-            sample.path = encoded.path
-            image = lift(encoded)
+        except Exception as error:
+            call.fail(sample, error)
+        sample.path = encoded[-1].path
+    with call.reading():
+        given = Given([encoded]).with_files_read()
+    for position in sorted(given.errors):
+        call.fail(samples[position], given.errors[position])
+    for position, (sample, tree) in enumerate(zip(samples, given.trees(), strict=True)):
+        try:
+            image = lift(tree)
             crop = window(image, position)
             sample.leaves[0] = image if crop is None else image.moved(crop, crop.height, crop.width)
         except Exception as error:
             call.fail(sample, error)
-        samples.append(sample)
     images = collate(samples, call, None, stacked=False) or []
     return images if is_list else images[0]
 

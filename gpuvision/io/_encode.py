@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import as_bytes
+from .._decode._encoded import as_bytes
 from .._engine._call import Call
 from .._engine._force import finish
 from .._engine._pending import Form, lift
@@ -19,7 +19,7 @@ Path = str | os.PathLike[str]
 
 def _encoded(input: Any, format: str, **options: int) -> Any:
     """The file's bytes, as the kind of array that `input` is, on its device."""
-    from .._codecs._encoder import encode
+    from .._decode._encoder import encode
 
     image = lift(input)
     is_deep = format == "PNG" and image.dtype == np.uint16 and image.channels == 1

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._codecs._encoded import EncodedImage, read_bytes
-from .._codecs._modes import ImageReadMode
+from .._decode._disk import read_bytes
+from .._decode._encoded import EncodedImage
+from .._decode._modes import ImageReadMode
 from .._engine._call import Call
 from .._engine._collate import collate
 from .._engine._pending import Pending
@@ -90,7 +91,7 @@ def decode_avif(
 
 def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
     """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames."""
-    from .._codecs._pillow import later_frames
+    from .._decode._pillow import later_frames
 
     image = EncodedImage(input)._with_bytes()
     first = _decode_only("GIF", image, "RGB", False, device, to)
@@ -112,7 +113,7 @@ def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
 def _decode_only(format: str, data: Any, mode: Any, apply_exif_orientation: bool, device: Any, to: str) -> Any:
     def check(image: Pending, position: int) -> None:
         source = image.source
-        if isinstance(source, FileSource) and source.header.format != format:
-            raise DecodeError(f"it is {source.header.format}, not {format}; use decode_image", source.path)
+        if isinstance(source, FileSource) and source.file.header.format != format:
+            raise DecodeError(f"it is {source.file.header.format}, not {format}; use decode_image", source.path)
 
     return decode_windows(data, check, mode, apply_exif_orientation, device, to, {})

@@ -52,13 +52,26 @@ class Columns:
             own[row] += program
 
     def follow(self, rows: np.ndarray, chains: Sequence[Sequence[Step]], channels: int, dtype: np.dtype) -> None:
-        """Fold each row's own steps. The images have `channels` of `dtype` wherever a step is not pointwise."""
+        """Fold each row's own steps, or one chain for all. Where a step is not pointwise, images are as described."""
+        if len(chains) == 1:
+            for step in chains[0]:
+                self._fold_for_all(step, rows, channels, dtype)
+            return
         for steps in zip_longest(*chains):
             kinds = list(map(type, steps))
             for kind in dict.fromkeys(kinds):
                 chosen = [each is kind for each in kinds]
                 if kind is not NoneType:
                     self._fold(kind, rows[np.array(chosen)], list(compress(steps, chosen)), channels, dtype)
+
+    def _fold_for_all(self, step: Step, rows: np.ndarray, channels: int, dtype: np.dtype) -> None:
+        programs = self.programs
+        if type(step) is Pointwise and len(rows) == programs.count(programs[0]) == len(programs):
+            self.programs = [programs[0] + step.program] * len(programs)
+        elif type(step) is Flip:
+            self._flip(rows, 1 - step.vertical)
+        else:
+            self._fold(type(step), rows, [step] * len(rows), channels, dtype)
 
     def _fold(self, kind: type, rows: np.ndarray, steps: Sequence[Any], channels: int, dtype: np.dtype) -> None:
         if kind is Pointwise:
@@ -84,7 +97,7 @@ class Columns:
         self.origin[:, rows] += self.step[:, rows] * corners
         self.length[:, rows] = sizes
 
-    def _flip(self, rows: np.ndarray, axes: np.ndarray) -> None:
+    def _flip(self, rows: np.ndarray, axes: np.ndarray | int) -> None:
         self.origin[axes, rows] += self.step[axes, rows] * (self.length[axes, rows] - 1)
         self.step[axes, rows] *= -1
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..raw_kernels._table import ROW
-from ._sources import Blank, Pixels, Window
+from ._sources import Blank, Pixels
 from ._stage import Stage
 
 _pack_words = struct.Struct(f"={ROW.itemsize // 8}q").pack
@@ -91,8 +91,9 @@ class Plan:
         self._low[:, rows] = np.minimum(self._low[:, rows], low)
         self._high[:, rows] = np.maximum(self._high[:, rows], high)
 
-    def windows(self) -> list[Window]:
-        return list(zip(*self._low.tolist(), *self._high.tolist(), strict=True))
+    def windows(self) -> np.ndarray:
+        """Four lines: the sources' tops, lefts, bottoms and rights."""
+        return np.concatenate([self._low, self._high])
 
     def add(self, group: Group, height: int, width: int, channels: int, dtype: np.dtype, statistic: int) -> None:
         group.like = Stage(Blank(channels, dtype), height, width, channels, dtype)

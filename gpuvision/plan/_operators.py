@@ -66,8 +66,8 @@ def is_packed(pixels: Pixels, width: int, channels: int, dtype: np.dtype) -> boo
 
 
 def _arrives_packed(source: Source) -> bool:
-    if isinstance(source, FileSource):  # The GPU decoder's arena is RGB, as stored; what Pillow decodes is repacked.
-        return not source.suits_nvimgcodec or (source.orientation == 1 and source.channels == 3)
+    if isinstance(source, FileSource):
+        return source.arrives_packed
     if not isinstance(source, ArraySource):
         return not isinstance(source, Blank)
     if source.device == HOST:  # An upload keeps the order of the axes.

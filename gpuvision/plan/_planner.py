@@ -1,6 +1,6 @@
 """Cutting a chain into stages, and walking them backwards to the window that each must read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ def window_of(source: Source, steps: Sequence[Step]) -> Window:
     return (0, 0, 0, 0) if isinstance(source, Blank) else windows[source]
 
 
-def describe(source: Source, steps: Sequence[Step]) -> list[str]:
+def describe(source: Source, steps: Sequence[Step], kernel_of: Callable[[Stage], object]) -> list[str]:
     """A line for each stage."""
     stage = Stage(source, source.height, source.width, source.channels, source.dtype)
     names: dict[Stage | Source, list[str]] = {}
@@ -82,5 +82,5 @@ def describe(source: Source, steps: Sequence[Step]) -> list[str]:
         else:
             done = ", ".join(names.get(each, ["copy" if each is stage or not each.program else "part of a later step"]))
             work = f"{done} -> {each.y.length}x{each.x.length}x{each.channels} {each.dtype}"
-        lines.append(f"stage {number} ({each.kernel}): {work}")
+        lines.append(f"stage {number} ({kernel_of(each)}): {work}")
     return lines

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._errors import DecodeError
-from ..interop._host_memory import address_of
+from .._decode._host import decode_shrunk, shrunk
+from .._decode._windows import runs_backwards
 from ._planner import Job
 from ._sources import FileSource, Pixels, Source, Window
 from ._stage import Axis, Stage
@@ -14,24 +14,12 @@ _LEFT_TO_RESIZE = 2  # The DCT's filter is poor, so a good one does at least thi
 
 class _Shrunk(FileSource):
     def __init__(self, whole: FileSource, factor: int) -> None:
-        vars(self).update(vars(whole))
-        self.header = whole.header._replace(
-            height=-(-whole.header.height // factor), width=-(-whole.header.width // factor)
-        )
-        self.height, self.width = -(-whole.height // factor), -(-whole.width // factor)
-        self.whole, self.factor = whole.header, factor
+        super().__init__(shrunk(whole.file, factor))
+        self.whole, self.factor = whole.file, factor
 
     def read(self, window: Window) -> Pixels:
-        from .._codecs._pillow import decode_smaller
-
-        try:
-            array = decode_smaller(self.data, self.whole, self.factor, self.stored_window(window)[2])
-        except DecodeError as error:
-            error.path = self.path
-            raise
-        y_stride, x_stride, channel_stride = array.strides
-        strides = y_stride, x_stride, channel_stride if array.shape[2] == self.channels else 0  # gray as RGB
-        return self.displayed(address_of(array), strides, (0, 0, 0, 0), array)
+        origin, y_stride, x_stride, channel_stride, owner = decode_shrunk(self.whole, self.factor, window)
+        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
 
 
 def _before_resize(job: Job) -> tuple[Stage, int, int]:
@@ -61,13 +49,11 @@ def with_smaller_decodes(jobs: Sequence[Job]) -> list[Job]:
     factors: dict[Source, int] = {}
     for job, (_, _, factor) in zip(jobs, found, strict=True):
         factors[job.source] = min(factor, factors.get(job.source, factor))
-    sources = {
-        s: _Shrunk(s, f) for s, f in factors.items() if f > 1 and isinstance(s, FileSource) and s.suits_nvimgcodec
-    }
+    sources = {s: _Shrunk(s, f) for s, f in factors.items() if f > 1 and isinstance(s, FileSource) and s.file.ordinary}
     changed = []
     for job, (stage, count, _) in zip(jobs, found, strict=True):
         if (source := sources.get(job.source)) is not None:  # type: ignore[call-overload]
-            axes = zip((stage.y, stage.x), source.runs_backwards(), strict=True)
+            axes = zip((stage.y, stage.x), runs_backwards(source.file.orientation), strict=True)
             (top, height), (left, width) = (_shrunk_span(axis, source.factor, backwards) for axis, backwards in axes)
             flips: list[Step] = [Flip(axis is stage.y) for axis in (stage.y, stage.x) if axis.step < 0]
             job = Job(source, (Crop(top, left, height, width), *flips, *job.steps[count:]), job.target)

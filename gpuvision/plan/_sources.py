@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._codecs import _nvimgcodec
-from .._codecs._header import read_header
-from .._errors import DecodeError
+from .._decode._files import File, read_file
+from .._decode._host import decode_on_host
 from ..interop._dtypes import UINT8
 from ..interop._framework import View
 from ..interop._gpu import HOST, Queue
@@ -19,9 +18,6 @@ from ..interop._host_memory import address_of
 
 # (top, left, bottom, right), ends excluded.
 Window = tuple[int, int, int, int]
-
-# Decoders may interpolate chroma differently at a window's edge, so we ask for this much more and ignore it.
-RIM = 2
 
 
 class Pixels(NamedTuple):
@@ -118,7 +114,7 @@ class ArraySource(Source):
 
 class PilSource(Source):
     def __init__(self, image: Any) -> None:
-        from .._codecs._pil_images import describe_mode, pixels_of
+        from .._decode._pil_images import describe_mode, pixels_of
 
         self._pixels_of, self.image = pixels_of, image
         self.width, self.height = image.size
@@ -133,92 +129,40 @@ class PilSource(Source):
         return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
 
 
+class Computed(ArraySource):
+    """An image that this call has already made, of this size, in memory that `pixels` owns."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype, pixels: Pixels, queue: Queue | None, path: str | None
+    ) -> None:
+        *lead, self.height, self.width, self.channels = shape
+        self.lead, self.dtype, self.pixels, self.queue, self.path = tuple(lead), dtype, pixels, queue, path
+        self.device, self.picked = HOST if queue is None else queue.gpu.index, ()
+
+
 class FileSource(Source):
     """An encoded image. Sizes and windows are as displayed, which the EXIF orientation may turn or mirror."""
 
     device = None
+    arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
 
-    def __init__(
-        self, data: bytes, path: str | None, mode: str | None, oriented: bool, allow_truncated: bool = False
-    ) -> None:
-        self.data, self.path, self.allow_truncated = data, path, allow_truncated
-        try:
-            self.header = header = read_header(data, allow_truncated)
-        except DecodeError as error:
-            error.path = path
-            raise
-        self.orientation = orientation = header.orientation if oriented else 1
-        self.height, self.width = (header.height, header.width) if orientation < 5 else (header.width, header.height)
-        self.mode = mode or ("L" if header.mode == "1" else header.mode)
-        if self.mode == "RGB":
+    def __init__(self, file: File) -> None:
+        self.file, self.path, header = file, file.path, file.header
+        self.height, self.width = header[1:3] if file.orientation < 5 else (header.width, header.height)
+        if file.mode == "RGB":
             self.channels, self.dtype = 3, UINT8
         else:
-            from .._codecs._pil_images import describe_mode
+            from .._decode._pil_images import describe_mode
 
-            self.channels, self.dtype = describe_mode(self.mode)
-        if header.mode in ("I", "F") and mode is not None:
-            raise DecodeError("its 32-bit values have no agreed range; decode it with mode='UNCHANGED'", path)
-        self.suits_nvimgcodec = header.ordinary and self.mode in ("RGB", header.mode)
-
-    def stored_window(self, window: Window) -> Window:
-        """What to decode for `window`, rim included."""
-        top, left, bottom, right = window
-        height, width = self.header[1:3]
-        orientation = self.orientation
-        if orientation > 1:
-            if orientation >= 5:
-                top, left, bottom, right = left, top, right, bottom
-            if orientation in _UPSIDE_DOWN:
-                top, bottom = height - bottom, height - top
-            if orientation in _MIRRORED:
-                left, right = width - right, width - left
-        # Even edges keep subsampled chroma aligned with the window.
-        bottom, right = bottom + RIM + 1 & -2, right + RIM + 1 & -2
-        return (
-            top - RIM & -2 if top > RIM else 0,
-            left - RIM & -2 if left > RIM else 0,
-            bottom if bottom < height else height,
-            right if right < width else width,
-        )
-
-    def runs_backwards(self) -> tuple[bool, bool]:
-        """Whether the displayed y, and x, run against the stored axis."""
-        stored = self.orientation in _UPSIDE_DOWN, self.orientation in _MIRRORED
-        return stored if self.orientation < 5 else stored[::-1]
-
-    def region(self, stored: Window) -> _nvimgcodec.Region:
-        return None if stored == (0, 0, self.header.height, self.header.width) else stored
-
-    def displayed(self, address: int, strides: Sequence[int], stored: Window, owner: object = None) -> Pixels:
-        """The decoded `stored` window, seen upright."""
-        y_stride, x_stride, channel_stride = strides
-        origin = address - stored[0] * y_stride - stored[1] * x_stride
-        orientation = self.orientation
-        if orientation > 1:
-            if orientation in _UPSIDE_DOWN:
-                origin, y_stride = origin + (self.header.height - 1) * y_stride, -y_stride
-            if orientation in _MIRRORED:
-                origin, x_stride = origin + (self.header.width - 1) * x_stride, -x_stride
-            if orientation >= 5:
-                y_stride, x_stride = x_stride, y_stride
-        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
+            self.channels, self.dtype = describe_mode(file.mode)
 
     def read(self, window: Window) -> Pixels:
-        top, left, bottom, right = stored = self.stored_window(window)
-        array = None
-        if self.suits_nvimgcodec and _nvimgcodec.library():
-            array = _nvimgcodec.decode_on_cpu(self.data, self.region(stored), bottom - top, right - left)
-        if array is None:
-            from .._codecs import _pillow
+        return read_on_host(self.file, window)
 
-            try:
-                array = _pillow.decode(
-                    self.data, self.header, self.mode, (left, top, right, bottom), self.allow_truncated
-                )
-            except DecodeError as error:
-                error.path = self.path
-                raise
-        return self.displayed(address_of(array), array.strides, stored, array)
+
+def read_on_host(file: File, window: Window) -> Pixels:
+    origin, y_stride, x_stride, channel_stride, owner = decode_on_host(file, window)
+    return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
 
 
 class Kept(Source):
@@ -244,11 +188,8 @@ class Recompressed(Source):
         self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
 
     def read(self, window: Window) -> Pixels:
-        from .._codecs._encoder import encode
+        from .._decode._encoder import encode
 
         files = (encode(self.pixels[index], "JPEG", quality=self.quality) for index in np.ndindex(self.lead))
-        frames = [FileSource(data, None, None, False).read(window) for data in files]
+        frames = [read_on_host(read_file(data, None), window) for data in files]
         return frames[0]._replace(frames=[frame.origin - frames[0].origin for frame in frames], owner=frames)
-
-
-_UPSIDE_DOWN, _MIRRORED = (3, 4, 6, 7), (2, 3, 7, 8)

@@ -211,7 +211,7 @@ def _torchvision_base() -> Any:
 
 def from_python(data: Any, layout: str | None) -> tuple[Any, str | None]:
     if hasattr(data, "getbands"):
-        from .._codecs._pil_images import pixels_of
+        from .._decode._pil_images import pixels_of
 
         data, layout = pixels_of(data).copy(), "HWC"
     elif np.asarray(data).dtype == object or isinstance(data, str | bytes):

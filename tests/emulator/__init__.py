@@ -9,7 +9,7 @@ import gc
 import sys
 from unittest import mock
 
-from gpuvision._codecs import _nvimgcodec
+from gpuvision._decode import _nvimgcodec
 from gpuvision.interop._gpu import Driver, Gpu
 
 from . import codec_double, cupy_double, cvcuda_double, machine
@@ -27,7 +27,7 @@ def emulated_gpu(reverse=False, devices=2):
             mock.patch.multiple(Driver, cupy=None, problem=None),
             mock.patch.object(Gpu, "instances", {}),
             mock.patch.object(_nvimgcodec, "library", lambda: double),
-            mock.patch.object(_nvimgcodec, "lacks_nvjpeg", lambda: False),  # The double stands in for it.
+            mock.patch.object(_nvimgcodec, "_can_load_nvjpeg", lambda *_: True),  # The double stands in for it.
             mock.patch.dict(_nvimgcodec.idle_decoders, clear=True),
         ):
             Driver.load()

@@ -58,6 +58,12 @@ class Event:
         machine.current.wait_on_host(self.clock)
 
 
+def get_elapsed_time(start_event, end_event):
+    """Emulation says nothing about speed, so each operation takes a millisecond."""
+    assert end_event.done
+    return float(sum(end_event.clock.values()) - sum(start_event.clock.values()))
+
+
 class _StreamType(type):
     @property
     def null(cls):
@@ -213,9 +219,13 @@ class ndarray:
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         timeline = (stream or get_current_stream(self.device.id)).timeline
-        machine.current.access(timeline, self.histories)
-        machine.current.wait_on_host(timeline.clock)
-        return self.host.copy()
+        if blocking:
+            machine.current.access(timeline, self.histories)
+            machine.current.wait_on_host(timeline.clock)
+            return self.host.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        machine.current.copy_later(timeline, self.histories, self.host.copy(), out)
+        return out
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if stream != -1:
@@ -376,7 +386,7 @@ class RawKernel:
         for parameter, argument in zip(self.parameters, args, strict=False):
             if isinstance(argument, ndarray):
                 (reads if "const" in parameter else writes).update(argument.histories)
-                if "Row*" in parameter:
+                if "Row*" in parameter and self.name != "weigh":
                     writes.update(map(machine.current.history_at, argument.host.view(ROW)["target"].tolist()))
             elif isinstance(argument, np.ndarray) and parameter.split()[-1].startswith("out"):
                 tensors = argument["level"] if "level" in argument.dtype.names else argument
@@ -391,6 +401,7 @@ cuda = SimpleNamespace(
     Stream=Stream,
     UnownedMemory=UnownedMemory,
     alloc_pinned_memory=alloc_pinned_memory,
+    get_elapsed_time=get_elapsed_time,
     get_current_stream=get_current_stream,
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 9)),
     runtime=SimpleNamespace(

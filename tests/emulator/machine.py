@@ -85,7 +85,7 @@ class Machine:
         self.local = threading.local()
         self.lock = threading.RLock()
         self.faults, self.launches, self.uploads, self.decodes, self.decoders = [], [], [], [], []
-        self.host_waits = 0
+        self.host_waits, self.waiting_threads, self.copies = 0, set(), []
         self.memory_limit = None
 
     def check(self):
@@ -136,10 +136,25 @@ class Machine:
             for history in writes:
                 history.writes[timeline] = timeline.clock[timeline]
 
+    def copy_later(self, timeline, reads, values, out):
+        """A copy into pinned memory, which stays poisoned until the host has waited for it."""
+        with self.lock:
+            self.access(timeline, reads, [self.history_at(out.ctypes.data, self.pinned)])
+            self.copies.append((timeline, timeline.clock[timeline], values, weakref.ref(out)))
+
     def wait_on_host(self, *clocks):
-        self.host_waits += 1
-        for clock in clocks:
-            merge(self.host, clock)
+        with self.lock:
+            self.host_waits += 1
+            self.waiting_threads.add(threading.current_thread())
+            for clock in clocks:
+                merge(self.host, clock)
+            copies, self.copies = self.copies, []
+            for copy in copies:
+                timeline, time, values, out = copy
+                if self.host.get(timeline, 0) < time:
+                    self.copies.append(copy)
+                elif (target := out()) is not None:
+                    target[...] = values
 
     def check_margins(self, history):
         for address in (history.address - MARGIN, history.address + history.size):

@@ -177,6 +177,10 @@ template <typename T> T __shfl_down_sync(unsigned mask, T value, int distance) {
     const int lane = threadIdx.x % 32;
     return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
 }
+template <typename T> T __shfl_up_sync(unsigned mask, T value, int distance) {
+    const int lane = threadIdx.x % 32;
+    return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
+}
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
     const emulator::Fiber& fiber = emulator::exchange(mask, vote);
     unsigned votes = 0;
@@ -191,6 +195,8 @@ template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, st
 inline void __threadfence() {}  // Blocks run one after another.
 
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(8) uint2 { unsigned x, y; };
 inline void __stwb(float4* at, float4 value) { *at = value; }
 
 template <typename T> T __ldg(const T* at) {
@@ -201,6 +207,9 @@ template <typename T> T __ldg(const T* at) {
 using std::ceil, std::exp, std::fabs, std::floor, std::fma, std::fmax, std::fmin, std::round, std::sqrt, std::trunc;
 using std::max, std::min;
 inline int __popc(unsigned v) { return __builtin_popcount(v); }
+inline int __ffs(unsigned v) { return __builtin_ffs(v); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return ((uint64_t)high << 32 | low) << by % 32 >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((uint64_t)high << 32 | low) >> by % 32; }
 using __half = _Float16;
 inline int __float_as_int(float v) { return emulator::bits<int>(v); }
 inline unsigned __float_as_uint(float v) { return emulator::bits<unsigned>(v); }

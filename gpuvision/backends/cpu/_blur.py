@@ -1,7 +1,7 @@
 """A separable filter with mirrored edges, as in blur.cu."""
 
+from ..._native._intrinsics import LANES, blend_four, call, pointer, row_at
 from ._indices import reflect
-from ._intrinsics import LANES, blend_four, call, pointer, row_at
 from ._pointwise import ZERO
 from ._scalars import float32, int32, int64
 

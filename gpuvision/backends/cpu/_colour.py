@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..._native._intrinsics import fabs, floor, fma, pointer, row_at
+from ..._native._jit import helper, inlined
 from ._codes import Op
-from ._intrinsics import fabs, floor, fma, pointer, row_at
-from ._jit import helper, inlined
 from ._pointwise import ONE, ZERO, clamp
 from ._scalars import float32, int32
 from ._series import exp_2, log_2

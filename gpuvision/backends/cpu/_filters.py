@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from ..._native._intrinsics import WEIGHT_BITS, pointer
+from ..._native._jit import helper
 from ._codes import Filter
-from ._intrinsics import WEIGHT_BITS, pointer
-from ._jit import helper
 from ._scalars import float32, float64, int32, int64
 
 

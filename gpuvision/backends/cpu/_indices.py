@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..._native._intrinsics import pointer
+from ..._native._jit import helper
 from ._codes import Border, Filter
-from ._intrinsics import pointer
-from ._jit import helper
 from ._scalars import float32, float64, int32, int64
 
 OUTSIDE = -1

@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..._native._intrinsics import address_of, pointer, row_at
+from ..._native._jit import helper
 from ...plan._program import instructions_in
 from ._codes import Op
-from ._intrinsics import address_of, pointer, row_at
-from ._jit import helper
 from ._scalars import float32, int64, uint8
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._codes import LINK_WORDS, Op
-from ._indices import index_range
-from ._intrinsics import (
+from ..._native._intrinsics import (
     add32,
     and32,
     bits_float,
@@ -23,7 +21,9 @@ from ._intrinsics import (
     wide_at,
     xor32,
 )
-from ._jit import helper, inlined
+from ..._native._jit import helper, inlined
+from ._codes import LINK_WORDS, Op
+from ._indices import index_range
 from ._pointwise import ZERO, per_channel
 from ._scalars import float32, int32, int64
 from ._series import log_2

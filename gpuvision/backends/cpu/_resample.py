@@ -7,10 +7,7 @@ the vertical pass makes each output line as soon as its taps are there.
 
 from typing import Any
 
-from ._codes import Element
-from ._elements import load_float
-from ._filters import most_taps, weigh, weights_bytes
-from ._intrinsics import (
+from ..._native._intrinsics import (
     LANES,
     address_of,
     blend_four,
@@ -24,7 +21,10 @@ from ._intrinsics import (
     row_at,
     transpose,
 )
-from ._jit import helper, kernel
+from ..._native._jit import helper, kernel
+from ._codes import Element
+from ._elements import load_float
+from ._filters import most_taps, weigh, weights_bytes
 from ._normalizing import normalize
 from ._scalars import float32, int32, int64, uint8
 

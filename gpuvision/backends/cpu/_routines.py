@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
+from ..._native._jit import routine
 from ...raw_kernels._table import Element
 from . import _blur, _colour, _pointwise, _positions, _runs, _statistics, _warp, _warp_blend
-from ._jit import routine
 from ._place import BLEND, BLUR, EQUALIZE, GATHER, LOAD, OP, PICK, STORE
 
 _FUNCTIONS: dict[int, Callable[..., int]] = {

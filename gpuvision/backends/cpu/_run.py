@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numba import int64, typeof
 
+from ..._decode._files import Files
 from ..._errors import DecodeError
 from ..._threads import for_each
 from ...interop._dtypes import FLOAT32, UINT8
 from ...interop._host_memory import address_of
 from ...plan._groups import Group, Plan
 from ...plan._planner import Job, plan
-from ...plan._sources import Pixels, Source, Window
+from ...plan._sources import Pixels, Source, Window, read_on_host
 from ...plan._stage import Memory, Stage
 from ...plan._steps import Step
 from ...raw_kernels._table import Filter
@@ -23,9 +24,9 @@ from ._place import DONE, place
 from ._resample import resample_bytes, resample_floats
 
 
-def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
+def run(jobs: Sequence[Job]) -> dict[int, Exception]:
     """Fill every job's target. Returns the errors of those that could not be decoded, by position."""
-    errors: dict[int, DecodeError] = {}
+    errors: dict[int, Exception] = {}
 
     def run_source(positions: Sequence[int]) -> None:
         windows: dict[Source, Window] = {}
@@ -33,7 +34,7 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
         try:
             memory: Memory = {source: source.read(window) for source, window in windows.items()}
         except DecodeError as error:
-            errors[positions[0]] = error
+            errors.update(dict.fromkeys(positions, error))
             return
         for position, stages in zip(positions, plans, strict=True):
             _run_frames(stages, memory, jobs[position].target, threaded=len(jobs) == 1)
@@ -45,20 +46,27 @@ def run(jobs: Sequence[Job]) -> dict[int, DecodeError]:
     return errors
 
 
-def run_together(plan: Plan, sources: Sequence[Source], memory: np.ndarray) -> bool:
-    """`run` for a batch that was planned at once, with one stage for each image. False if a file is bad."""
-    makers, windows = [_maker(group, memory, sources[0].channels) for group in plan.groups], plan.windows()
+def run_together(
+    plan: Plan, sources: Files | Sequence[Source], channels: int, memory: np.ndarray
+) -> dict[int, Exception]:
+    """`run` for a batch that was planned at once, with one stage for each image."""
+    makers, windows = [_maker(group, memory, channels) for group in plan.groups], plan.windows().T.tolist()
+    errors: dict[int, Exception] = {}
 
-    def run_source(position: int) -> None:
-        pixels = sources[position].read(windows[position])
+    def run_source(row: int) -> None:
+        try:
+            if isinstance(sources, Files):
+                pixels = read_on_host(sources.file_of(row), windows[row])
+            else:
+                pixels = sources[row].read(windows[row])
+        except DecodeError as error:
+            errors[row] = error
+            return
         for make in makers:
-            make(position, pixels)
+            make(row, pixels)
 
-    try:
-        for_each(run_source, range(len(sources)))
-    except DecodeError:
-        return False
-    return True
+    for_each(run_source, range(len(sources)))
+    return errors
 
 
 def _maker(group: Group, memory: np.ndarray, source_channels: int) -> Callable[[int, Pixels], None]:

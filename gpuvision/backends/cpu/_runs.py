@@ -5,11 +5,11 @@ The planar and packed-RGB cases have loops of their own, whose constant strides 
 
 from typing import Any
 
+from ..._native._intrinsics import bytes_in, float_bits, pointer
+from ..._native._jit import helper
 from ._codes import Element
 from ._elements import float16_bits, load_float
 from ._indices import OUTSIDE
-from ._intrinsics import bytes_in, float_bits, pointer
-from ._jit import helper
 from ._scalars import float32, float64, int32, int64, uint8, uint16, uint32, uint64
 
 

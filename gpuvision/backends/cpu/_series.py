@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ._intrinsics import add32, bits_float, float_bits, fma, left32, rint, signed_right32, sub32
-from ._jit import inlined
+from ..._native._intrinsics import add32, bits_float, float_bits, fma, left32, rint, signed_right32, sub32
+from ..._native._jit import inlined
 from ._pointwise import ONE, clamp
 from ._scalars import float32, int32
 

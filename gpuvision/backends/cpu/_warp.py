@@ -5,10 +5,10 @@ A line goes through one short loop after another, so that all vectorise but the 
 
 from typing import Any
 
+from ..._native._intrinsics import add32, and32, fma, pointer, right32, rint, row_at, wide_at
+from ..._native._jit import helper, inlined
 from ._codes import LINK_WORDS, Element
 from ._elements import load_float
-from ._intrinsics import add32, and32, fma, pointer, right32, rint, row_at, wide_at
-from ._jit import helper, inlined
 from ._pointwise import clamp
 from ._scalars import float32, int32, int64, uint8
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu._jit import helper, kernel, slicer, summing_kernel
+from ..._native._jit import helper, kernel, slicer, summing_kernel
 from ._overlap import ONE
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu._jit import helper, kernel
+from ..._native._jit import helper, kernel
 from ._overlap import ONE, rotated_iou, upright_iou, within
 
 _LANES = 8

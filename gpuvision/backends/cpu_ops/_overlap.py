@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu._intrinsics import bytes_in
-from ..cpu._jit import helper, inlined, kernel
+from ..._native._intrinsics import bytes_in
+from ..._native._jit import helper, inlined, kernel
 
 # float32 constants leave both float32 and float64 as they are.
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)

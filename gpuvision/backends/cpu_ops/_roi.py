@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._native._intrinsics import LANES, bytes_in, pointer, transpose
+from ..._native._jit import helper, kernel
 from ..._threads import for_each
 from ...interop._host_memory import address_of, aligned_empty
 from ...raw_kernels._op_arguments import Pool, Pooling
-from ..cpu._intrinsics import LANES, bytes_in, pointer, transpose
-from ..cpu._jit import helper, kernel
 from ._lanes import WIDTH, add_scaled, lanes_of, load_lanes, store_lanes, where_larger
 from ._taps import Group, find_taps
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._native._jit import helper, kernel
 from ...raw_kernels._op_arguments import Pool, Pooling
-from ..cpu._jit import helper, kernel
 from ._overlap import HALF, ONE, ZERO, larger, smaller, within
 
 _ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._codecs._encoded import EncodedImage
+from ..._decode._encoded import EncodedImage
 from ..._engine._call import Call
 from ..._engine._collate import batch_form
 from ..._engine._force import force

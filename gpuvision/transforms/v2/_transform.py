@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._decode._encoded import EncodedBatch
 from ..._devices import merge_devices, parse_device
 from ..._engine._call import Call
 from ..._engine._collate import collate as collate_samples
+from ..._engine._collate import start_collating
+from ..._engine._failures import Failures
 from ..._engine._force import finish, force
+from ..._engine._given import Given
 from ..._engine._padded import Padded
 from ..._engine._pending import Kind, Pending, kind_of, lift
 from ..._engine._sample import Sample, find_images, samples_of
 from ..._engine._source_map import geometry_of
 from ..._engine._warmup import compile_kernels, example_image
-from ..._random import Stream, current, derive, rng, sample_streams
+from ..._random import Stream, current, derive, rng, sample_keys, sample_streams
+from ...backends._started import Started
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
@@ -150,7 +155,7 @@ class Transform:
         """Transform many samples at once, each with its own draw.
 
         Args:
-            samples: a list of samples of any sizes, or one array whose first axis is N.
+            samples: a list of samples of any sizes, one array whose first axis is N, or an `io.EncodedBatch`.
             seed, epoch, indices: a sample's draws depend on (seed, epoch, its index) and on nothing else. `indices`
                 defaults to `range(N)`. With no seed, each call takes a fresh one.
             to: "numpy", "cupy", "torch", "jax" or "tensorflow". Every numeric leaf comes out as a plain array of it, on
@@ -168,13 +173,19 @@ class Transform:
             raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
         call = self._batch_call(to, device)
-        call.skips_errors, call.traces = on_error == "skip", return_geometry
-        batch, recorded = self._make_batch(samples, seed, epoch, indices, call, layout, collate)
+        call.traces = return_geometry
+        if isinstance(samples, EncodedBatch) and len(samples):
+            with call.reading():
+                given = Given.from_columns(samples)
+        else:
+            given = Given([samples_of(samples, self._input_layout)])
+        call.failures = Failures(np.arange(len(given)), (Exception,) if on_error == "skip" else ())
+        keys = sample_keys(len(given), seed, epoch, indices)
+        started, recorded = self._start_batch(given, keys, call, layout, collate)
+        batch = started.finish()
         if return_geometry:
-            batch = batch, geometry_of([sample for sample in recorded if sample.error is None])
-        if call.skips_errors:
-            return PartialBatch(batch, [sample.error for sample in recorded if sample.error is not None])
-        return batch
+            batch = batch, geometry_of([sample for sample in recorded or () if sample.error is None])
+        return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
     def explain(self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None) -> str:
         """How `batch` would run one draw on this sample: the back end, the decode window and the stages.
@@ -203,43 +214,55 @@ class Transform:
         call.check_device()
         return call
 
-    def _make_batch(
-        self,
-        samples: Any,
-        seed: int | None,
-        epoch: int,
-        indices: Iterable[int] | None,
-        call: Call,
-        layout: str | None,
-        collate: str | Padded,
-    ) -> tuple[Any, list[Sample]]:
-        """The batch, and the samples as they were recorded. Those may be left out if none is bad or traced."""
+    def _start_batch(
+        self, given: Given, keys: np.ndarray, call: Call, layout: str | None, collate: str | Padded
+    ) -> tuple[Started[Any], list[Sample] | None]:
+        """The batch on its way, and the samples as they were recorded, or None if they were planned at once."""
         from ._whole_batch import plan_whole_batch  # It knows the subclasses.
 
-        trees = samples_of(samples, self._input_layout)
-        seed, indices = rng().bits() if seed is None else seed, None if indices is None else list(indices)
-        compute = plan_whole_batch(self, trees, seed, epoch, indices, call, layout) if collate == "stack" else None
-        if compute is not None and (batch := compute()) is not None:
-            return batch, []
-        recorded = self._record_batch(trees, seed, epoch, indices, call)
-        stacked = collate if isinstance(collate, Padded) else collate == "stack"
-        return collate_samples(recorded, call, layout, stacked), recorded
+        failures, stacked = call.failures, collate if isinstance(collate, Padded) else collate == "stack"
+        call.count = len(given)
+        given, rows = failures.without_unread(given, np.arange(len(given)))
+        with call.reading():
+            given, rows = failures.without_unread(given.with_files_read(), rows)
+
+        def samples_for(trees: list[Any], rows: np.ndarray) -> list[Sample]:
+            samples = list(map(Sample, trees, map(Stream, keys[rows].tolist()), failures.names[rows].tolist()))
+            for sample, row in zip(samples, rows.tolist(), strict=True):
+                sample.row = row
+            return samples
+
+        def replace(failed: dict[int, Exception]) -> list[Sample]:
+            others, rows = failures.settle(failed)
+            return [] if others is None else self._record_samples(samples_for(others.trees(), rows), call)
+
+        def salvage(trees: list[Any], errors: dict[int, Exception]) -> Any:
+            samples = samples_for(trees, rows)
+            for k, error in sorted(errors.items()):
+                call.fail(samples[k], error)
+            return start_collating(samples, call, layout, stacked, replace).finish()
+
+        if collate == "stack" and (start := plan_whole_batch(self, given, keys[rows], call, layout)) is not None:
+            return start(salvage), None
+        recorded = self._record_samples(samples_for(given.trees(), rows), call) if len(rows) else []
+        return start_collating(recorded, call, layout, stacked, replace), recorded
 
     def _record_batch(
         self, samples: Any, seed: int | None, epoch: int, indices: Iterable[int] | None, call: Call
     ) -> list[Sample]:
         trees = samples_of(samples, self._input_layout)
-        streams = sample_streams(len(trees), seed, epoch, indices)
-        recorded = list(map(Sample, trees, streams, call.names or range(len(trees))))
-        call.count = len(recorded)
+        call.count, streams = len(trees), sample_streams(len(trees), seed, epoch, indices)
+        return self._record_samples(list(map(Sample, trees, streams, range(len(trees)))), call)
+
+    def _record_samples(self, samples: list[Sample], call: Call) -> list[Sample]:
         outer = current.stream
         try:
             if call.traces:  # So that the way back starts before users' code, if that comes first.
-                for_each_sample(lambda sample: sample.lift(False, self._input_layout), recorded, call)
-            record(self, recorded, call)
+                for_each_sample(lambda sample: sample.lift(False, self._input_layout), samples, call)
+            record(self, samples, call)
         finally:
             current.stream = outer
-        return recorded
+        return samples
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         """Draw for each sample and append the steps to its pending images."""

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._codecs._encoded import EncodedImage
+from ..._decode._encoded import EncodedImage
 from ..._engine._call import Call
 from ..._engine._force import finish
 from ..._engine._pending import Form, Kind, Pending, is_pil, role_of

@@ -4,20 +4,26 @@ The transforms still draw and say what their steps are, on an image that stands 
 identical, so whatever does not fit here, errors included, is simply left to the general route.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..._engine._batch_draws import Streams, draw_crops
+from ..._engine._batch_draws import Streams
 from ..._engine._call import Call
+from ..._engine._geometry import checked_size
+from ..._engine._given import Given
 from ..._engine._pending import Pending
 from ..._engine._together import Together, View
+from ...backends._started import Started
 from ...plan._columns import Unsuited
+from ...raw_kernels._table import Filter
 from .. import v2
+from .functional._arguments import parse_size
 from .functional._blur import checked_kernel_size, record_blur
 from .functional._colour import brightening, contrast_step, saturating, turning_hue
+from .functional._resize import filter_for, sides_of
 
 # In a smaller batch, NumPy's cost for each call outweighs what is saved on each sample.
 FEWEST_SAMPLES = 16
@@ -30,6 +36,7 @@ _DRAW_NOTHING = frozenset(
         *(v2.RandomAutocontrast, v2.RandomEqualize),
     ]
 )
+_DEPEND_ON_SIZE = frozenset([v2.Resize, v2.RandomAutocontrast, v2.RandomEqualize])
 _DRAW = frozenset([v2.RandomResizedCrop, v2.RandomCrop, v2.ColorJitter, v2.RandomPhotometricDistort, v2.GaussianBlur])
 # The CPU runs each sample's stages in turn, in cache, so only chains of one stage come here.
 _ADD_STAGES = frozenset(
@@ -39,19 +46,25 @@ _FACTORS = ("brightness_factor", "contrast_factor", "saturation_factor", "hue_fa
 _PROGRAMS = (brightening, None, saturating, turning_hue)
 
 
+# Given each sample as it has been made, and the errors of those that are bad, it makes the batch of the rest.
+Salvage = Callable[[list[Any], dict[int, Exception]], Any]
+
+
 def plan_whole_batch(
-    chain: Any, trees: list[Any], seed: int, epoch: int, indices: Iterable[int] | None, call: Call, layout: str | None
-) -> Callable[[], Any] | None:
-    """What computes the stacked batch. It is None, or returns None, if the batch must be made sample by sample."""
-    chains = chain.transforms if type(chain) is v2.MultiView else [chain]
+    chain: Any, given: Given, keys: np.ndarray, call: Call, layout: str | None
+) -> Callable[[Salvage], Started[Any]] | None:
+    """What starts the stacked batch, or None if it must be made sample by sample."""
+    has_views = type(chain) is v2.MultiView
+    chains = chain.transforms if has_views else [chain]
     steps = [step for each in chains for step in _steps_in(each)]
-    if len(trees) < FEWEST_SAMPLES or call.traces or call.fast_decode or not all(map(_suits, steps)):
+    if len(given) < FEWEST_SAMPLES or call.traces or call.fast_decode or not all(map(_suits, steps)):
         return None
     try:
-        if not _ADD_STAGES.isdisjoint(map(type, steps)) and not Together(trees[:1], call).may_run_on_gpu():
+        given = given.split()
+        has_stages = not _ADD_STAGES.isdisjoint(map(type, steps))
+        if has_stages and not Together(given.take(np.arange(1)), call).may_run_on_gpu():
             return None
-        together = Together(trees, call)
-        streams = Streams(len(trees), seed, epoch, indices)
+        together, streams = Together(given, call), Streams(keys)
         for each in chains:
             view = together.new_view()
             _record(each, view, together.rows, streams)
@@ -60,11 +73,17 @@ def plan_whole_batch(
     except (Unsuited, OSError, ValueError, TypeError, RuntimeError):
         return None
 
-    def compute() -> Any:
-        results = together.compute()
-        return results and together.assemble(leaves, results if type(chain) is v2.MultiView else results[0])
+    def start(salvage: Salvage) -> Started[Any]:
+        started = together.start()
 
-    return compute
+        def finish() -> Any:
+            if errors := started.finish():
+                return salvage(together.computed_trees(has_views), errors)
+            return together.assemble(leaves, has_views)
+
+        return Started(finish, started.is_late)
+
+    return start
 
 
 def _steps_in(chain: Any) -> Iterator[Any]:
@@ -91,6 +110,10 @@ def _record(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
             _record(each, view, rows, streams)
     elif type(step) is v2.RandomResizedCrop:
         _crop_and_resize(step, view, rows, streams)
+    elif type(step) is v2.Resize and filter_for(step.interpolation, step.antialias) >= Filter.LINEAR:
+        _resize(step, view, rows)
+    elif type(step) is v2.CenterCrop:
+        _crop_centre(step, view, rows)
     elif type(step) is v2.ColorJitter and step.contrast is not None and view.like.channels == 3:
         _jitter(step, view, rows, streams)
     elif type(step) is v2.GaussianBlur:
@@ -100,7 +123,8 @@ def _record(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
 
 
 def _record_steps(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
-    like, images = view.like, view.images(rows)
+    like, is_alike = view.like, type(step) in _DRAW_NOTHING and type(step) not in _DEPEND_ON_SIZE
+    images = view.images(rows[:1] if is_alike else rows)
 
     def apply(image: Pending) -> Pending:
         return step.transform(image, step.make_params([image]))
@@ -113,12 +137,40 @@ def _record_steps(step: Any, view: View, rows: np.ndarray, streams: Streams) -> 
     view.columns.follow(rows, [result.steps for result in results], like.channels, like.dtype)
 
 
+def _resize(step: Any, view: View, rows: np.ndarray) -> None:
+    from ..._engine._batch_geometry import resize_all
+
+    sizes, sides = np.ascontiguousarray(view.columns.length[:, rows]), sides_of(step.size, step.max_size)
+    resized = np.empty_like(sizes)
+    if len(sides) == 2:
+        resized[0], resized[1] = sides
+    else:
+        resize_all(sizes, sides[0] if sides else 0, int(step.max_size or 0), resized)
+        for extreme in (resized.min(0).argmin(), resized.max(0).argmax(), resized.prod(0, float).argmax()):
+            checked_size(*resized[:, extreme].tolist())
+    if (changes := (resized != sizes).any(0)).any():
+        kind = filter_for(step.interpolation, step.antialias)
+        view.columns.resize(rows[changes], resized[:, changes], kind, view.like.dtype)
+
+
+def _crop_centre(step: Any, view: View, rows: np.ndarray) -> None:
+    from ..._engine._batch_geometry import centre_all
+
+    size = np.array(parse_size(step.size))[:, None]
+    corners = np.ascontiguousarray(view.columns.length[:, rows] - size)
+    if corners.min() < 0 or size.min() < 1:
+        raise Unsuited
+    if corners.any():
+        centre_all(corners)
+        view.columns.crop(rows, corners, size)
+
+
 def _crop_and_resize(step: Any, view: View, rows: np.ndarray, streams: Streams) -> None:
     columns, size = view.columns, {"height": step.size[0] + 1, "width": step.size[1]}
     if not {*map(type, step.scale), *map(type, step.ratio)} <= {float, int}:
         raise Unsuited  # NumPy's float32 would be promoted in other ways.
     (resize,) = step.transform(view.like.but(**size), {"top": 0, "left": 0, **size}).steps
-    crops = draw_crops(streams, rows, columns.length[:, rows], step.scale, step.ratio, 10)
+    crops = streams.crops(rows, columns.length[:, rows], step.scale, step.ratio)
     columns.crop(rows, crops[:2], crops[2:])
     columns.resize(rows, np.array(resize[:2])[:, None], resize.filter, view.like.dtype)
 

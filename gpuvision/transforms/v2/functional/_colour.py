@@ -97,7 +97,7 @@ def grayscale_to_rgb(inpt: Any, *, device: Any = None) -> Any:
     """Give a gray image three equal channels. A PIL image of any mode becomes RGB; other images stay."""
     mode = inpt.form.pil_mode
     if mode not in (None, "RGB", "L", "LA", "RGBA"):
-        from ...._codecs._pil_images import image_from
+        from ...._decode._pil_images import image_from
 
         source = computed(inpt).source
         pixels = np.atleast_3d(convert(source.array, "numpy"))  # type: ignore[attr-defined]

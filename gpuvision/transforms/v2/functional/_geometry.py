@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...._engine._geometry import checked_size, whole_number
+from ...._engine._geometry import centred, checked_size, whole_number
 from ...._engine._pending import Pending
 from ....plan._steps import Crop, Flip, Pad
 from ....raw_kernels._table import Border
@@ -57,11 +57,6 @@ def center_crop(inpt: Any, output_size: int | Sequence[int], *, device: Any = No
     else:
         height, width = parse_size(output_size, "output_size")
     return record_crop(inpt, centred(inpt.height - height), centred(inpt.width - width), height, width)
-
-
-def centred(margin: int) -> int:
-    """A crop's odd pixel goes to the even side; a pad's goes after the image."""
-    return round(margin / 2) if margin >= 0 else -(-margin // 2)
 
 
 @functional

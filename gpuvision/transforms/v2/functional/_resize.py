@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ...._engine._geometry import checked_size, whole_number
+from ...._engine._geometry import checked_size, keep_aspect, whole_number
 from ...._engine._pending import Pending
 from ....plan._program import instruction
 from ....plan._steps import Pointwise, Resize
@@ -57,13 +57,9 @@ def requested_sides(size: Any, max_size: int | None) -> list[int]:
 def resized_size(height: int, width: int, sides: Sequence[int], max_size: int | None) -> tuple[int, int]:
     if len(sides) == 2:
         return sides[0], sides[1]
-    shorter, longer = (height, width) if height < width else (width, height)
-    if sides:
-        shorter, longer = sides[0], int(sides[0] * longer / shorter)
-    if max_size is not None and (not sides or longer > max_size):
-        shorter, longer = int(max_size * shorter / longer), max_size
-    checked_size(shorter, longer)
-    return (shorter, longer) if height < width else (longer, shorter)
+    size = keep_aspect(height, width, sides[0] if sides else 0, max_size or 0)
+    checked_size(*sorted(size))
+    return size
 
 
 def record_resize(image: Pending, height: int, width: int, interpolation: Any, antialias: bool | None) -> Pending:

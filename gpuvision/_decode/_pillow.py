@@ -1,4 +1,4 @@
-"""Pillow as the decoder of all that nvImageCodec does not take."""
+"""Pillow, which reads the headers of all formats but JPEG, and decodes all that no other decoder takes."""
 
 import io
 from functools import cache
@@ -9,8 +9,10 @@ from PIL import Image, JpegImagePlugin
 
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
-from ._header import Header, read_orientation
+from ..interop._host_memory import address_of_bytes
+from ._header import Header
 from ._impostors import what_it_is
+from ._parse import read_orientation
 from ._pil_images import DEEP_MODES, pixels_of
 
 # Pillow knows many more, and hands some of them to other programs.
@@ -44,8 +46,8 @@ def read_header(data: bytes) -> Header:
     image = _open(data)
     exif = image.info.get("exif")
     # Pillow turns a TIFF upright by itself.
-    oriented = isinstance(exif, bytes) and image.format != "TIFF"
-    orientation = read_orientation(image.info["exif"].removeprefix(b"Exif\0\0")) if oriented else 1
+    tiff = bytes(exif).removeprefix(b"Exif\0\0") if isinstance(exif, bytes) and image.format != "TIFF" else b""
+    orientation = read_orientation(address_of_bytes(tiff), len(tiff)) if tiff else 1
     mode = "I;16" if image.format == "PPM" and image.mode == "I" else image.mode
     if image.format == "PNG" and image.tile:
         mode = DEEP_MODES.get(image.tile[0][3], mode)

@@ -1,4 +1,4 @@
-"""How the CPU kernels are compiled and cached."""
+"""How host code is compiled and cached."""
 
 import zlib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 import numba
 
-from ...raw_kernels import _op_arguments, _table
+from .. import raw_kernels
 
 # No fastmath: it would contract and reorder, and the bits would depend on what was fused.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -17,8 +17,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 @cache
 def _sources_digest(folder: Path) -> str:
     """Of the folder's files and all that they draw on."""
-    tables = Path(_table.__file__), Path(_op_arguments.__file__)
-    paths = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py"), *tables})
+    folders = {folder, Path(__file__).parent, Path(raw_kernels.__file__).parent}
+    paths = sorted(path for each in folders for path in each.glob("*.py"))
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):08x}"
 
 

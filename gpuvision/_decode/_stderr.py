@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def holding_back(pattern: bytes) -> Iterator[list[bytes]]:
-    """Lines that start with a match end up in the list. All others, from any thread, come out after the block."""
-    held: list[bytes] = []
+def holding_back(pattern: bytes) -> Iterator[None]:
+    """Lines that start with a match are dropped. All others, from any thread, come out after the block."""
     with contextlib.ExitStack() as stack:
         try:
             real = stack.enter_context(open(os.dup(2), "wb"))
@@ -18,13 +17,12 @@ def holding_back(pattern: bytes) -> Iterator[list[bytes]]:
         except OSError:  # There is no stderr, or nowhere to write.
             file = None
         if file is None:
-            yield held
+            yield
             return
         os.dup2(file.fileno(), 2)
         try:
-            yield held
+            yield
         finally:
             os.dup2(real.fileno(), 2)
             file.seek(0)
-            for line in file:
-                (held.append if re.match(pattern, line) else real.write)(line)
+            real.writelines(line for line in file if not re.match(pattern, line))

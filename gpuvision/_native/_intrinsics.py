@@ -7,7 +7,7 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...raw_kernels._table import ROW
+from ..raw_kernels._table import ROW
 
 LANES = 16
 WEIGHT_BITS = 22
@@ -33,9 +33,35 @@ def pointer(typing: Any, address: Any, element: Any) -> Any:
     return _from_address(types.CPointer(getattr(element, "instance_type", element)), element)
 
 
+def record_reader(dtype: Any) -> Any:
+    """An intrinsic that gives the record of this structured `dtype` at an address."""
+
+    @_intrinsic
+    def record_at(typing: Any, address: Any) -> Any:
+        return _from_address(from_dtype(dtype))
+
+    return record_at
+
+
+row_at = record_reader(ROW)
+
+
 @_intrinsic
-def row_at(typing: Any, address: Any) -> Any:
-    return _from_address(from_dtype(ROW))
+def byte_at(typing: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.load(builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())), _I64)
+
+    return types.int64(types.int64), build
+
+
+@_intrinsic
+def fetch_add(typing: Any, address: Any, amount: Any) -> Any:
+    """Add to an int64 that threads share, and return what it was."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(arguments[0], _I64.as_pointer()), arguments[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), build
 
 
 @_intrinsic

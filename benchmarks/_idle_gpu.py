@@ -1,0 +1,95 @@
+"""A GPU that does nothing, so that timing the real GPU path gives all of our own work and none of CUDA's."""
+
+import contextlib
+import ctypes
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from gpuvision._decode import _nvimgcodec
+from gpuvision.interop._gpu import Driver, Gpu
+
+
+class _Nothing:
+    """Any CuPy object or function, doing nothing."""
+
+    ptr, id, done = 256, 0, True
+
+    def __getattr__(self, name: str) -> Any:
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self
+
+    __enter__ = __call__
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+
+class _Array:
+    """It has what a launch checks, and no memory."""
+
+    data = device = SimpleNamespace(ptr=256, id=0, memset_async=lambda *_: None)
+    flags = SimpleNamespace(c_contiguous=True)
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, *_: object) -> None:
+        self.shape, self.dtype, self.size = shape, np.dtype(dtype), math.prod(shape)
+        self.nbytes, self.strides = self.size * self.dtype.itemsize, (0,) * len(shape)
+
+    def __getitem__(self, rows: slice) -> "_Array":
+        return _Array((len(range(self.size)[rows]),), self.dtype)
+
+    def view(self, dtype: Any) -> "_Array":
+        return _Array((self.nbytes // np.dtype(dtype).itemsize,), dtype)
+
+    def set(self, array: np.ndarray, stream: object) -> None:
+        pass
+
+    def get(self, stream: object, out: np.ndarray, blocking: bool) -> None:
+        out[:] = 0
+
+
+_spare: defaultdict[int, list[Any]] = defaultdict(list)
+
+
+def _pinned(size: int) -> Any:
+    """Like CuPy's pool, it rounds up to a power of two and takes back what is dropped."""
+    size = 1 << (size - 1).bit_length()
+    block = _spare[size].pop() if _spare[size] else bytearray(size)
+    lent = (ctypes.c_char * size).from_buffer(block)
+    weakref.finalize(lent, _spare[size].append, block)
+    return lent
+
+
+@contextlib.contextmanager
+def idle_gpu() -> Iterator[list[str]]:
+    """Yields the names of the kernels as they are launched."""
+    launched: list[str] = []
+    cupy, codec, pixels = _Nothing(), _nvimgcodec.library(), np.empty((8, 8, 3), np.uint8)
+    vars(cupy).update(
+        getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+        alloc_pinned_memory=_pinned,
+        empty=_Array,
+        ndarray=_Array,
+        get_function=lambda name: lambda *_: launched.append(name),
+    )
+    # The library's own wrapping is timed on host memory, since it asks CUDA about a device address.
+    idle_codec = SimpleNamespace(**vars(codec))
+    idle_codec.as_images = lambda slots, cuda_stream: codec.as_images([pixels] * len(slots))
+    idle_codec.Decoder = lambda **_: SimpleNamespace(decode=lambda streams, images, **_: images)
+    with (
+        mock.patch.multiple(Driver, cupy=cupy, problem=None),
+        mock.patch.object(Gpu, "instances", {}),
+        mock.patch.dict("sys.modules", cupy=cupy),
+        mock.patch.multiple(_nvimgcodec, library=lambda: idle_codec, _can_load_nvjpeg=lambda *_: True),
+        mock.patch.dict(_nvimgcodec.idle_decoders, clear=True),
+    ):
+        yield launched

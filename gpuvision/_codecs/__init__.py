@@ -1,1 +1,0 @@
-"""Reading headers, and decoding with nvImageCodec and Pillow. Internal."""

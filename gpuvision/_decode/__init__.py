@@ -1,0 +1,1 @@
+"""From files to pixels: the buffer of a batch, its header table, and the decoders. Internal."""

@@ -1,0 +1,27 @@
+"""Reading one file, with an error that says why it cannot be read."""
+
+import os
+import stat
+
+from .._errors import DecodeError
+
+
+class _MissingFileError(DecodeError, FileNotFoundError):
+    """So that handlers written for either type catch it."""
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0, opener=_open_without_waiting) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise ValueError("it is a pipe or a device, which might never end; pass its bytes")
+            return file.read()
+    except FileNotFoundError:
+        hint = "pass its bytes instead of a URL" if "://" in path else "check the path"
+        raise _MissingFileError(f"there is no such file; {hint}", path) from None
+    except (OSError, ValueError) as error:
+        raise DecodeError(f"the file cannot be read ({getattr(error, 'strerror', error)})", path) from error

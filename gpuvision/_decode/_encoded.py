@@ -1,0 +1,177 @@
+"""An image that is not yet decoded."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ..interop._framework import framework_of
+from ._disk import read_bytes
+from ._files import File, Files, read_file, read_files
+from ._header import Header
+from ._modes import ImageReadMode, parse_mode
+
+
+class EncodedImage:
+    """An image file, by its path or its bytes. It goes wherever an image goes, and only the part needed is decoded.
+
+    Nothing is read until it is used, and the file's bytes are not kept afterwards. It comes out as an HWC array of
+    NumPy, or of CuPy on a GPU. `mode` is "RGB", "GRAY", "GRAY_ALPHA", "RGBA" or "UNCHANGED". With
+    `allow_truncated`, a file that is cut short gives what is there.
+    """
+
+    __module__ = "gpuvision.io"
+    __slots__ = ("_data", "_header", "allow_truncated", "apply_exif_orientation", "mode", "path")
+
+    def __init__(
+        self,
+        data: Any,
+        mode: str | ImageReadMode = "RGB",
+        apply_exif_orientation: bool = True,
+        *,
+        allow_truncated: bool = False,
+    ) -> None:
+        self.path: str | None = None
+        self._data: bytes | None = None
+        self._header: Header | None = None
+        if type(data) is bytes:
+            self._data = data
+        elif isinstance(data, str | os.PathLike):
+            self.path = str(os.fsdecode(data))  # not NumPy's subclass
+        else:
+            self._data = as_bytes(data)
+        self.mode = parse_mode(mode)
+        self.apply_exif_orientation = apply_exif_orientation
+        self.allow_truncated = allow_truncated
+
+    @property
+    def height(self) -> int:
+        """The height as displayed, from the header."""
+        return self._size()[0]
+
+    @property
+    def width(self) -> int:
+        """The width as displayed, from the header."""
+        return self._size()[1]
+
+    def _size(self) -> tuple[int, int]:
+        if self._header is None:
+            self._header = read_file(self._read(), self.path, allow_truncated=self.allow_truncated).header
+        _, height, width, _, orientation = self._header[:5]
+        return (width, height) if self.apply_exif_orientation and orientation >= 5 else (height, width)
+
+    def _read(self) -> bytes:
+        return read_bytes(self.path or "") if self._data is None else self._data
+
+    def _file(self) -> File:
+        return read_file(self._read(), self.path, self.mode, self.apply_exif_orientation, self.allow_truncated)
+
+    def _with_bytes(self) -> "EncodedImage":
+        """Read now, so that whoever decodes it does not wait for the disk."""
+        if self._data is not None:
+            return self
+        image = EncodedImage(self._read(), self.mode, self.apply_exif_orientation, allow_truncated=self.allow_truncated)
+        image.path = self.path
+        return image
+
+    def __repr__(self) -> str:
+        content = f"<{len(self._read())} bytes>" if self.path is None else repr(self.path)
+        return f"EncodedImage({content}, mode={self.mode.name!r})"
+
+
+class EncodedBatch:
+    """Many image files, by their paths or their bytes. It stands for a list of `EncodedImage`, with the same arguments.
+
+    Its files are read together, with no Python object made for each. Give it to `batch`, or return it from a source's
+    `read_batch`.
+    """
+
+    __module__ = "gpuvision.io"
+
+    def __init__(
+        self,
+        files: Iterable[Any],
+        mode: str | ImageReadMode = "RGB",
+        apply_exif_orientation: bool = True,
+        *,
+        allow_truncated: bool = False,
+    ) -> None:
+        if isinstance(files, str | bytes | os.PathLike):
+            raise TypeError("expected a list of paths or of files' bytes; for one file, use EncodedImage")
+        self._items = list(files)
+        if not set(map(type, self._items)) <= {str, bytes}:
+            self._items = [os.fsdecode(f) if isinstance(f, str | os.PathLike) else as_bytes(f) for f in self._items]
+        self.mode = parse_mode(mode)
+        self.apply_exif_orientation = apply_exif_orientation
+        self.allow_truncated = allow_truncated
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> EncodedImage:
+        item = self._items[index]
+        return EncodedImage(item, self.mode, self.apply_exif_orientation, allow_truncated=self.allow_truncated)
+
+    def __iter__(self) -> Iterator[EncodedImage]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _files(self) -> Files:
+        items, options = self._items, (self.mode.value, bool(self.apply_exif_orientation), bool(self.allow_truncated))
+        return read_files(items, lambda row: None if type(items[row]) is bytes else items[row], *options)
+
+    def __repr__(self) -> str:
+        return f"EncodedBatch(<{len(self)} files>, mode={self.mode.name!r})"
+
+
+class ReadBatch(EncodedBatch):
+    """RGB files that a source has already read, out of larger ones."""
+
+    def __init__(self, files: Files, apply_exif_orientation: bool) -> None:
+        super().__init__([], "RGB", apply_exif_orientation)
+        self._read = files
+
+    def __len__(self) -> int:
+        return len(self._read)
+
+    def __getitem__(self, index: int) -> EncodedImage:
+        if (index := range(len(self))[index]) in self._read.errors:
+            raise self._read.errors[index]
+        file = self._read.file_of(index)
+        image = named_bytes(bytes(file.data), file.path or "")
+        image.apply_exif_orientation = self.apply_exif_orientation
+        return image
+
+    def _files(self) -> Files:
+        return self._read
+
+
+def read_images(images: Sequence[EncodedImage]) -> Files:
+    fields = attrgetter("_data", "path", "mode._value_", "apply_exif_orientation", "allow_truncated")
+    contents, paths, modes, oriented, truncated = zip(*map(fields, images), strict=True)
+    items = [(path or "") if data is None else data for data, path in zip(contents, paths, strict=True)]
+    return read_files(items, paths.__getitem__, modes, np.array(oriented, bool), np.array(truncated, bool))
+
+
+def named_bytes(data: bytes, path: str, mode: str | ImageReadMode = "RGB") -> EncodedImage:
+    """Bytes that are already read, and the name that errors give them."""
+    image = EncodedImage(data, mode)
+    image.path = path
+    return image
+
+
+def as_bytes(data: Any) -> bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if hasattr(data, "read"):
+        return bytes(data.read())
+    framework = framework_of(data)
+    if framework is not None:
+        if framework.name == "tensorflow" and data.dtype.name == "string" and data.shape == ():
+            return bytes(data.numpy())
+        array = framework.download(data)
+        if array.dtype == np.uint8 and array.ndim == 1:
+            return array.tobytes()
+        raise TypeError(f"an encoded image is a 1-D uint8 array, got {array.dtype} of shape {array.shape}")
+    raise TypeError(f"expected a path, bytes, a binary file or a 1-D uint8 array, got {type(data).__name__}")

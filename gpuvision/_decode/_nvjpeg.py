@@ -1,0 +1,141 @@
+"""nvImageCodec on a GPU, where it drives nvJPEG: batched window decode into one reusable arena."""
+
+import atexit
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .._threads import get_num_threads
+from ..interop._gpu import Gpu, HighWater, Queue
+from . import _nvimgcodec
+from ._decoder import Decoded
+from ._files import Files
+from ._header import Coding
+from ._options import DecoderOptions
+
+_ALIGNMENT = 256
+
+
+def _as_text(options: DecoderOptions) -> str:
+    settings = {
+        "fancy_upsampling": 1,
+        # Without this, nvJPEG before 13.2 declines windows of subsampled files and they go to the CPU.
+        "enable_roi_fancy_upsampling": 1,
+        "hybrid_huffman_threshold": options.hybrid_huffman_threshold,
+        "preallocate_width_hint": options.preallocate_width_hint or 1,
+        "preallocate_height_hint": options.preallocate_height_hint or 1,
+    }
+    return " ".join(f":{name}={int(value)}" for name, value in settings.items())
+
+
+class _Slot:
+    """A piece of the arena. It names the decode stream, or nvImageCodec would make the host wait for each image."""
+
+    __slots__ = ("__cuda_array_interface__", "arena")
+
+    def __init__(self, arena: Any, address: int, height: int, width: int, stream: int) -> None:
+        self.arena = arena
+        self.__cuda_array_interface__ = {
+            "shape": (height, width, 3),
+            "typestr": "|u1",
+            "data": (address, False),
+            "strides": None,
+            "stream": stream,
+            "version": 3,
+        }
+
+
+class _Instance:
+    """One of the library's decoders, with its stream and its arena. It serves one batch at a time."""
+
+    def __init__(self, gpu: Gpu, options: DecoderOptions, threads: int) -> None:
+        codec = _nvimgcodec.library()
+        if not _nvimgcodec.has_nvjpeg():
+            warnings.warn(
+                "nvJPEG is not installed, so JPEGs are decoded on the CPU; install gpuvision's cu12 or cu13 extra, "
+                "or leave decoder='auto'",
+                stacklevel=1,
+            )
+        kinds = codec.BackendKind
+        backends = [codec.Backend(kinds.HYBRID_CPU_GPU), codec.Backend(kinds.CPU_ONLY)]
+        if options.hw_decoder_load > 0:
+            backends.insert(0, codec.Backend(kinds.HW_GPU_ONLY, load_hint=options.hw_decoder_load))
+        self.decoder = codec.Decoder(
+            device_id=gpu.index, max_num_cpu_threads=threads, backends=backends, options=_as_text(options)
+        )
+        self.queue = gpu.new_queue()
+        self.arena: Any = None
+        self.high_water = HighWater(patience=8)
+        self.last_read: Any = None
+        self.in_flight: object = None
+
+    def decode(self, files: Files, regions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The address of each region's packed RGB pixels, and whether the library decoded it."""
+        heights, widths = shapes = regions[2:] - regions[:2]
+        sizes = 3 * heights * widths + _ALIGNMENT - 1 & -_ALIGNMENT
+        total, streams = int(sizes.sum()), {}
+        for row, region in enumerate(regions.T.tolist()):
+            try:
+                streams[row] = _nvimgcodec.code_stream(files.file_of(row), region)
+            except RuntimeError:  # Its parser refused the header.
+                continue
+
+        # nvJPEG's hardware engine is reported to ignore stream order, so the host itself waits for the arena's readers.
+        if self.last_read is not None:
+            self.last_read.synchronize()
+        with self.queue.active():
+            if (shrinks := self.high_water.has_ebbed(total)) or self.arena is None or self.arena.nbytes < total:
+                self.arena = self.in_flight = None
+                if shrinks:
+                    self.queue.gpu.free_unused_blocks()
+                self.arena = self.queue.empty((total + total // 4,))
+            addresses, stream, rows = self.arena.data.ptr + sizes.cumsum() - sizes, self.queue.handle, list(streams)
+            places = zip(addresses[rows].tolist(), *shapes[:, rows].tolist(), strict=True)
+            slots = [_Slot(self.arena, address, height, width, stream) for address, height, width in places]
+            images = _nvimgcodec.library().as_images(slots, cuda_stream=stream)
+            self.in_flight = (files, streams, images)
+            results = self.decoder.decode(
+                list(streams.values()), images=images, params=_nvimgcodec.parameters(), cuda_stream=stream
+            )
+        succeeded = np.zeros(len(files), bool)
+        succeeded[rows] = [result is not None for result in results]
+        return addresses, succeeded
+
+
+class NvjpegDecoder:
+    name, is_late, is_packed = "nvImageCodec", False, True
+
+    def __init__(self, options: DecoderOptions, only_progressive: bool) -> None:
+        self._options, self._only_progressive = options, only_progressive
+
+    def accepts(self, files: Files) -> np.ndarray:
+        if not self._only_progressive:
+            return files.ordinary
+        accepted = files.ordinary & (files.table["coding"] == Coding.PROGRESSIVE)
+        return accepted & _nvimgcodec.has_nvjpeg() if accepted.any() else accepted
+
+    def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
+        regions = np.array(_nvimgcodec.with_rim(windows, files.table["height"], files.table["width"]))
+        key = (queue.gpu, self._options, get_num_threads())
+        instance = _nvimgcodec.borrow(key) or _Instance(*key)
+
+        def release() -> None:
+            instance.last_read = queue.record()
+            _nvimgcodec.idle_decoders[key].append(instance)
+
+        try:
+            addresses, succeeded = instance.decode(files, regions)
+        except BaseException:
+            queue.wait_for(instance.queue)
+            release()
+            raise
+        queue.wait_for(instance.queue)
+        memory = np.ones((4, len(files)), np.int64)
+        memory[1], memory[2] = 3 * (regions[3] - regions[1]), 3
+        memory[0] = addresses - regions[0] * memory[1] - regions[1] * 3
+        return Decoded(memory, lambda: succeeded, release)
+
+
+# Decoders must go while CUDA is still up.
+atexit.register(_nvimgcodec.idle_decoders.clear)

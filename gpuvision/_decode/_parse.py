@@ -1,0 +1,224 @@
+"""The compiled parser of JPEG headers and EXIF. It trusts nothing: each length is checked before it is used."""
+
+from typing import Any
+
+from .._native._intrinsics import byte_at, record_reader
+from .._native._jit import helper, kernel
+from .._native._libc import memchr
+from ._header import FILE, Coding, Status
+
+file_at = record_reader(FILE)
+FILE_BYTES = FILE.itemsize
+
+_JPEG, _OTHER_FORMAT, _UNREADABLE, _HEADER_CUT, _TWO_FRAMES, _SCAN_CUT, _NO_SIZE, _NOT_8_BITS, _TOO_LARGE = map(
+    int, Status
+)
+_UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED = map(int, Coding)
+
+_BASELINE_FRAME, _PROGRESSIVE_FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS = 0xC0, 0xC2, 0xC4, 0xDA, 0xDB, 0xDD
+_JFIF, _EXIF, _PROFILE, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
+_AC_TABLES, _QUANTIZATION_TABLES = 4, 8  # where they start in `defined`
+_LONGEST_SIDE, _MOST_BLOCKS_IN_MCU = 65500, 10  # libjpeg's limits
+_MOST_BYTES = 2**31 - 1  # Positions of tables have 32 bits.
+
+
+@helper
+def _number(address: int, size: int, little_endian: bool) -> int:
+    value = 0
+    for k in range(size):
+        value = value << 8 | byte_at(address + (size - 1 - k if little_endian else k))
+    return value
+
+
+@helper
+def _word(address: int) -> int:
+    return byte_at(address) << 8 | byte_at(address + 1)
+
+
+@helper
+def _orientation(tiff: int, size: int) -> int:
+    if size < 8:
+        return 1
+    little = _word(tiff) == 0x4949
+    directory = _number(tiff + 4, 4, little)
+    if directory + 2 > size:
+        return 1
+    for entry in range(_number(tiff + directory, 2, little)):
+        at = directory + 2 + 12 * entry
+        if at + 10 > size:
+            break
+        if _word(tiff + at) == (0x1201 if little else 0x0112):
+            kind = _number(tiff + at + 2, 2, little)
+            width = 4 if kind == 4 or kind == 9 else 2
+            value = _number(tiff + at + 8, width, little) if at + 8 + width <= size else 1
+            return value if 1 <= value <= 8 else 1
+    return 1
+
+
+@kernel
+def read_orientation(tiff: int, size: int) -> int:
+    """The orientation, 1 to 8, in an EXIF block. A missing or broken one is 1, as viewers take it."""
+    return _orientation(tiff, size)
+
+
+@helper
+def _note_quantization(file: Any, at: int, end: int) -> bool:
+    while at < end:
+        kind = byte_at(file.address + at)
+        if kind & ~0x13:
+            return False
+        file.defined[_QUANTIZATION_TABLES + (kind & 3)] = at
+        at += 129 if kind >> 4 else 65
+    return at == end
+
+
+@helper
+def _note_huffman(file: Any, at: int, end: int) -> bool:
+    data = file.address
+    while at + 17 <= end:
+        kind, code, symbols = byte_at(data + at), 0, 0
+        for length in range(1, 17):
+            count = byte_at(data + at + length)
+            code, symbols = 2 * code + count, symbols + count
+            if code >= 1 << length:  # More codes than there is room for, or one of all ones.
+                return False
+        if kind & ~0x13 or symbols > 256 or at + 17 + symbols > end:
+            return False
+        for k in range(0 if kind >> 4 else symbols):
+            if byte_at(data + at + 17 + k) > 15:  # A DC symbol is a number of bits.
+                return False
+        file.defined[(kind >> 4) * _AC_TABLES + (kind & 3)] = at + 1
+        at += 17 + symbols
+    return at == end
+
+
+@helper
+def _is_understood(file: Any, marker: int, at: int, end: int) -> bool:
+    """Whether the segment whose body is [at, end) is one that libjpeg and Pillow read just as we do."""
+    if marker == _QUANTIZATION:
+        return _note_quantization(file, at, end)
+    if marker == _HUFFMAN:
+        return _note_huffman(file, at, end)
+    if marker == _RESTARTS and end - at == 2:
+        file.interval = _word(file.address + at)
+        return True
+    if marker in (_JFIF, _PROFILE, _ADOBE):
+        return end - at >= (12 if marker == _ADOBE else 14)
+    return marker >> 4 == 0xE or marker == _COMMENT or marker >> 1 == _BASELINE_FRAME >> 1
+
+
+@helper
+def _check_scan(file: Any, at: int) -> bool:
+    """Whether the scan header at `at` and the frame describe one whole scan, with tables that have been defined."""
+    count, frame, scan = file.components, file.address + file.frame, file.address + at
+    file.scan = at + 8 + 2 * count
+    if file.scan >= file.end or _word(frame + 2) != 8 + 3 * count or _word(scan + 2) != 6 + 2 * count:
+        return False
+    if byte_at(scan + 4) != count or _word(scan + 5 + 2 * count) != 63 or byte_at(scan + 7 + 2 * count):
+        return False
+    for c in range(count):
+        name, factors = byte_at(frame + 10 + 3 * c), byte_at(frame + 11 + 3 * c)
+        quantization, huffman = byte_at(frame + 12 + 3 * c), byte_at(scan + 6 + 2 * c)
+        is_repeated = count > 1 and name == byte_at(frame + 10 + 3 * ((c + 1) % count))
+        if is_repeated or name != byte_at(scan + 5 + 2 * c) or quantization > 3 or huffman & ~0x33:
+            return False
+        file.quantization[c] = file.defined[_QUANTIZATION_TABLES + quantization]
+        file.huffman[2 * c] = file.defined[huffman >> 4]
+        file.huffman[2 * c + 1] = file.defined[_AC_TABLES + (huffman & 3)]
+        most = 2 if count > 1 else 4
+        if not (file.quantization[c] and file.huffman[2 * c] and file.huffman[2 * c + 1]):
+            return False
+        if not (1 <= factors >> 4 <= most and 1 <= factors & 15 <= most):
+            return False
+    # A lone component is not interleaved, so its MCU is one block whatever its factors say.
+    luma, chroma = (byte_at(frame + 11), byte_at(frame + 14)) if count > 1 else (0x11, 0x11)
+    if count > 1 and (byte_at(frame + 17) != chroma or chroma >> 4 > luma >> 4 or chroma & 15 > luma & 15):
+        return False
+    across, down = luma >> 4, luma & 15
+    file.sampling[0], file.sampling[1], file.sampling[2], file.sampling[3] = across, down, chroma >> 4, chroma & 15
+    per_mcu = across * down + (count - 1) * (chroma >> 4) * (chroma & 15)
+    blocks = -(-file.width // (8 * across)) * -(-file.height // (8 * down)) * per_mcu
+    # A block takes at least two bits. This keeps a tiny file from claiming gigabytes.
+    is_long_enough = blocks <= 4 * (file.end - file.scan)
+    return is_long_enough and per_mcu <= _MOST_BLOCKS_IN_MCU and max(file.height, file.width) <= _LONGEST_SIDE
+
+
+@helper
+def _end_of_image(data: int, at: int, size: int) -> int:
+    """The position after an end-of-image marker, or 0. No scan can contain its two bytes."""
+    if _word(data + size - 2) == 0xFFD9:
+        return size
+    while at + 1 < size:
+        found = memchr(data + at, 0xFF, size - 1 - at)
+        if not found:
+            break
+        at = found - data + 1
+        if byte_at(data + at) == 0xD9:
+            return at + 1
+    return 0
+
+
+@helper
+def _parse(file: Any, most_pixels: int) -> int:
+    data, size = file.address, file.size
+    if size < 3 or _word(data) != 0xFFD8 or byte_at(data + 2) != 0xFF:
+        return _OTHER_FORMAT
+    at, frame, orientation, is_tidy, has_tables, is_understood = 2, 0, 0, True, False, size <= _MOST_BYTES
+    while True:
+        if at + 4 > size:
+            return _HEADER_CUT
+        marker, end = byte_at(data + at + 1), at + 2 + _word(data + at + 2)
+        if byte_at(data + at) != 0xFF or marker <= 1 or 0xD0 <= marker <= 0xD8:
+            # Stray bytes are harmless, but libjpeg complains of them on stderr unless Pillow is driving it.
+            at, is_tidy = at + 1, False
+            continue
+        if marker == 0xFF:
+            at += 1
+            continue
+        if marker == _SCAN:
+            break
+        if marker >> 4 == 0xC and marker != _HUFFMAN and marker != 0xC8 and marker != 0xCC:
+            if frame:
+                return _TWO_FRAMES
+            frame = at
+        if end > size:
+            return _HEADER_CUT
+        has_tables = has_tables or marker == _QUANTIZATION
+        if marker == _EXIF and not orientation and at + 10 <= size:
+            if _word(data + at + 4) == 0x4578 and _word(data + at + 6) == 0x6966 and not _word(data + at + 8):
+                orientation = _orientation(data + at + 10, end - at - 10)
+        elif marker == _ADOBE and at + 15 < size and not byte_at(data + at + 15):
+            is_tidy = False  # stored as RGB
+        is_understood = is_understood and end >= at + 4 and _is_understood(file, marker, at + 4, end)
+        at = end
+
+    file.end = _end_of_image(data, at, size)
+    if not file.end and not file.allow_truncated:  # Checked here, so that it fails whichever window is asked for.
+        return _SCAN_CUT
+    if frame + 11 > size:
+        return _HEADER_CUT if frame else _NO_SIZE
+    file.frame, file.orientation, file.bits = frame, max(orientation, 1), byte_at(data + frame + 4)
+    file.height, file.width, count = _word(data + frame + 5), _word(data + frame + 7), byte_at(data + frame + 9)
+    if not (frame and file.height and file.width and (count == 1 or count == 3 or count == 4)):
+        return _NO_SIZE
+    if file.bits != 8:
+        return _NOT_8_BITS
+    if file.height * file.width > most_pixels:
+        return _TOO_LARGE
+    file.components, file.channels, kind = count, file.mode or count, byte_at(data + frame + 1)
+    if is_tidy and has_tables and file.end and count < 4 and kind <= 0xC2 and byte_at(data + frame + 10) != 0x52:  # "R"
+        is_checked = is_understood and _check_scan(file, at)
+        file.coding = _PROGRESSIVE if kind == _PROGRESSIVE_FRAME else _CHECKED if is_checked else _SEQUENTIAL
+    return _JPEG
+
+
+@kernel
+def parse_headers(table: int, count: int, most_pixels: int) -> int:
+    """Fill in each row from the bytes that it points to. Returns how many are not sound JPEGs."""
+    others = 0
+    for row in range(count):
+        file = file_at(table + row * FILE_BYTES)
+        if file.status != _UNREADABLE:
+            file.status = _parse(file, most_pixels)
+        others += file.status != _JPEG
+    return others

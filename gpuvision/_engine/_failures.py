@@ -1,0 +1,87 @@
+"""The one place that decides what becomes of a bad sample: an error, a row fewer, or another sample in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from .._errors import name_sample
+from ._given import Given
+
+_MOST_STAND_INS = 100
+
+# Given rows and the number of stand-ins that each has had, it reads another for each, and gives their names too.
+StandIns = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Given]]
+
+
+class Failures:
+    """The status of each row of a batch. By default the first bad sample raises.
+
+    Args:
+        names: what errors call each row.
+        skipped: the errors of transforms and decoders that only cost their sample. With any, so does a failed read.
+        stand_ins: fills a bad row if the batch `keeps_size`, and else only if no row at all is left.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[int] | np.ndarray = (),
+        skipped: tuple[type[Exception], ...] = (),
+        stand_ins: StandIns | None = None,
+        keeps_size: bool = False,
+    ) -> None:
+        self.names, self._skipped = np.array(names, np.int64), skipped
+        self._stand_ins, self._keeps_size = stand_ins, keeps_size
+        self.counts = np.zeros(len(self.names), np.int64)  # of the samples that have failed in each row
+        self.is_filled = np.ones(len(self.names), bool)
+        self._errors: list[tuple[int, int, Exception]] = []
+
+    @property
+    def errors(self) -> list[Exception]:
+        """Those of the samples that were asked for, in order, then those of their stand-ins."""
+        return [error for _, _, error in sorted(self._errors, key=lambda entry: entry[:2])]
+
+    def check(self, error: Exception, name: int | None, path: str | None = None) -> None:
+        """Put the sample's name on `error`, and raise it unless it only costs that sample."""
+        if name is not None:
+            name_sample(error, name, path)
+        if not isinstance(error, self._skipped) or isinstance(error, MemoryError):
+            raise error
+
+    def without_unread(self, given: Given, rows: np.ndarray) -> tuple[Given, np.ndarray]:
+        """`given`, which fills these `rows`, once its unreadable samples are dropped or replaced; and its rows."""
+        if not given.errors:
+            return given, rows
+        failed = {int(rows[k]): error for k, error in sorted(given.errors.items())}
+        for row, error in failed.items():
+            if vars(error).get("index") is None:
+                name_sample(error, int(self.names[row]))
+            if not self._skipped:
+                raise error
+        good = np.delete(np.arange(len(rows)), list(given.errors))
+        given, rows, (others, other_rows) = given.take(good), rows[good], self.settle(failed)
+        if others is None or not len(rows):
+            return (given, rows) if others is None else (others, other_rows)
+        rows = np.concatenate([rows, other_rows])
+        return given.joined(others).take(rows.argsort()), np.sort(rows)
+
+    def settle(self, failed: Mapping[int, Exception]) -> tuple[Given | None, np.ndarray]:
+        """Take note of these rows' errors. Returns the samples that stand in, if any, and the rows that they fill."""
+        self._errors += [(int(self.counts[row]), row, error) for row, error in failed.items()]
+        rows = np.array(sorted(failed))
+        self.counts[rows] += 1
+        self.is_filled[rows] = False
+        if self._stand_ins is None or (not self._keeps_size and self.is_filled.any()):
+            return None, rows[:0]
+        if self.counts.max() >= _MOST_STAND_INS:
+            self._give_up()
+        (rows,) = (~self.is_filled).nonzero()
+        self.names[rows], given = self._stand_ins(rows, self.counts[rows] - 1)
+        self.is_filled[rows] = True
+        given, rows = self.without_unread(given, rows)
+        return given if len(rows) else None, rows
+
+    def _give_up(self) -> NoReturn:
+        raise RuntimeError(f"{_MOST_STAND_INS} samples in a row were bad; check the data set") from self.errors[0]

@@ -1,0 +1,37 @@
+"""Modules that have moved since a release. Pickles name a class by its module, so the old names must still import."""
+
+import importlib
+import importlib.machinery
+import sys
+import types
+from typing import Any
+
+# Each old module or package, and the modules that hold its classes now.
+_MOVED = {
+    "_codecs": (),
+    "_codecs._encoded": ("_decode._encoded", "_decode._disk"),
+    "_codecs._header": ("_decode._header",),
+    "_codecs._modes": ("_decode._modes",),
+}
+
+
+class _OldNames:
+    """An importer for the names in `_MOVED`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        package, _, rest = name.partition(".")
+        if package != __package__ or rest not in _MOVED:
+            return None
+        return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        for name in _MOVED[module.__name__.partition(".")[2]]:
+            present = vars(importlib.import_module(f".{name}", __package__))
+            vars(module).update({key: value for key, value in present.items() if not key.startswith("__")})
+
+
+def keep_old_names() -> None:
+    sys.meta_path.append(_OldNames())

@@ -1,0 +1,1 @@
+"""What compiled host code is built on: Numba's settings, raw memory and the C library. Internal."""

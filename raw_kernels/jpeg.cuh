@@ -1,0 +1,85 @@
+// What the JPEG kernels share.
+#include "basics.cuh"
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+
+// Why a file is left to the CPU.
+enum Status { SOUND, BAD_MARKER, BAD_SCAN, NOT_SETTLED, OUT_OF_RANGE };
+
+// One file. An MCU is the smallest rectangle of whole blocks of every component.
+struct Jpeg {
+    i64 file;                                                 // the address of its first byte
+    i64 first_byte, first_segment, first_block, first_pixel;  // in the batch's scratch arrays
+    int scan, end;                                            // the bytes that may hold the scan
+    int height, width, components;
+    int across, down, chroma_across, chroma_down;  // blocks in an MCU
+    int per_mcu, component_of_block;               // the latter has two bits for each block of an MCU
+    int mcus_across, mcus;
+    int interval, restarts;                         // MCUs in a segment, and the markers between the segments
+    int top, bottom, left, pitch;                   // the pixels to make
+    int mcu_top, mcu_left, mcu_height, mcu_width;   // the MCUs that those need
+    int parts, first_part, first_group, first_tile; // in the grids
+    int quantization[3], huffman[6];                // where the file has each component's tables
+};
+
+constexpr int FAST_BITS = 10;  // Codes up to this long take one look-up.
+
+// A Huffman table. `limit` is the first code after those of each length, at the top of 16 bits.
+struct alignas(16) Table {
+    u16 fast[1 << FAST_BITS], slow[256];
+    int limit[18], offset[18];
+};
+
+// Where a decoder stands between two symbols: the bit, then 256 times the block of the MCU plus the place in its zigzag.
+struct State {
+    u32 bit, place;
+    DEVICE bool operator!=(const State& other) const { return bit != other.bit || place != other.place; }
+};
+
+// PART_BYTES of a file, and later as many of its unstuffed scan.
+struct Part {
+    State exit;
+    int end;  // where its first marker other than a restart is, or NO_END
+    u32 bytes, restarts, unused;
+};
+constexpr int NO_END = 0x7fffffff;
+
+// What a stretch of the scan adds: each component's DC differences modulo 2^16, in 21-bit fields, and the blocks begun.
+struct Tally {
+    u64 dc;
+    u32 blocks, flags;
+};
+
+// PIECE bits of an unstuffed scan. Its tally is first its own, and then that of all before it.
+struct Piece {
+    State start;
+    Tally tally;
+};
+
+// A block of the window: the bit at which its AC coefficients start, and its DC value in the low 16 bits.
+struct alignas(8) Start {
+    u32 bit, dc;
+};
+
+ASSERT_JPEG_LAYOUT;
+
+struct alignas(16) Words {
+    u32 word[4];
+};
+
+DEVICE u32 byte_of(const Jpeg& jpeg, int at) { return __ldg(reinterpret_cast<const u8*>(jpeg.file + at)); }
+
+// Copies the block's file to shared memory. False if it has a status, which one thread reads so that all agree.
+static DEVICE bool begin_file(Jpeg& shared, const Jpeg* __restrict__ jpegs, const int* statuses, int which) {
+    __shared__ int status;
+    const int t = threadIdx.x;
+    if (t < sizeof(Jpeg) / 4) reinterpret_cast<int*>(&shared)[t] = reinterpret_cast<const int*>(jpegs + which)[t];
+    if (t == THREADS - 1) status = *static_cast<const volatile int*>(statuses + which);
+    __syncthreads();
+    return status == SOUND;
+}
+
+// Among the blocks of an MCU.
+DEVICE int first_block_of(const Jpeg& jpeg, int component) {
+    return component ? jpeg.across * jpeg.down + (component - 1) * jpeg.chroma_across * jpeg.chroma_down : 0;
+}
