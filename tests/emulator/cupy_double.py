@@ -291,6 +291,7 @@ for _name in [
     "rsub",
     "mul",
     "rmul",
+    "floordiv",
     "truediv",
     "rtruediv",
     "pow",
