@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from gpuvision import io
-from gpuvision._engine._call import Call
-from gpuvision.plan._planner import plan
-from gpuvision.plan._sources import Window
+from gpuvision._plan._planner import window_of
+from gpuvision._plan._sources import Window
+from gpuvision._record._call import Call
 from gpuvision.transforms import v2
 
 from ._harness import MEAN, STD, Work
@@ -39,9 +39,9 @@ def ours(task: str, files: Sequence[bytes], device: str = "cpu") -> Work:
 def window_decode(chain: v2.Transform, files: Sequence[bytes]) -> Work:
     """Only the decoder, on windows such as the chain asks for."""
     wanted: dict[Any, Window] = {}
-    for sample in chain._record_batch([io.EncodedImage(data) for data in files], 0, 0, None, Call()):
-        for image in sample.leaves:
-            plan(image.source, image.steps, wanted)
+    for sample in chain._recorded([io.EncodedImage(data) for data in files], 0, 0, None, Call()):
+        windows = np.array([window_of(image.source, image.steps) for image in sample.leaves])
+        wanted[sample.leaves[0].source] = (*windows[:, :2].min(0).tolist(), *windows[:, 2:].max(0).tolist())
 
     def work() -> None:
         for source, window in wanted.items():

@@ -10,8 +10,8 @@ import numpy as np
 import gpuvision as gv
 from gpuvision import io
 from gpuvision._decode._choice import can_use
-from gpuvision._engine._sample import flatten
 from gpuvision._engines import AUTO, cvcuda_problem
+from gpuvision._record._sample import flatten
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F

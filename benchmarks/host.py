@@ -1,10 +1,11 @@
 """The host's time per sample on the GPU path, through the loader, which bounds its speed. It needs no GPU.
 
-"In all" is the CPU time of the whole process. "Holding the GIL" is that less the compiled reading and parsing of files,
-so it counts all else as Python's, even the switching of threads.
+"In all" is the CPU time of the whole process. "Holding the GIL" is that less the compiled loops that read, parse
+and plan without it, so it counts all else as Python's, even the switching of threads.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import statistics
@@ -17,19 +18,34 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
+
 import gpuvision as gv
-from gpuvision import io, recipes
+from gpuvision import io, recipes, tv_tensors
+from gpuvision._backends.cuda import _run
 from gpuvision._decode import _parse, _read
+from gpuvision._plan import _passes
 
 from ._harness import arguments, load_jpegs, print_table
 from ._idle_gpu import idle_gpu
 
-BATCH, BATCHES = 256, 12
+BATCH, DETECTION_BATCH, BOXES, BATCHES = 256, 32, 7, 12
+
+
+_WITHOUT_THE_GIL = (
+    *((_read, "read_requests"), (_read, "copy_all"), (_parse, "parse_headers")),
+    *((_passes, "make_plan"), (_run, "schedule"), (_run, "write_table")),
+)
 
 
 class Case(NamedTuple):
     chain: Any
     decoder: str = "builtin"
+    has_boxes: bool = False
+
+    @property
+    def batch_size(self) -> int:
+        return DETECTION_BATCH if self.has_boxes else BATCH
 
 
 def cases() -> dict[str, Case]:
@@ -39,12 +55,16 @@ def cases() -> dict[str, Case]:
         "imagenet_train, nvImageCodec": Case(recipes.imagenet_train(), "nvimgcodec"),
         "imagenet_modern": Case(recipes.imagenet_modern()),
         "simclr": Case(recipes.simclr()),
+        "dino": Case(recipes.dino()),
+        "detr_multiscale": Case(recipes.detr_multiscale(), has_boxes=True),
+        "ssd": Case(recipes.ssd(), has_boxes=True),
+        "yolo": Case(recipes.yolo(), has_boxes=True),
     }
 
 
 @contextlib.contextmanager
-def compiled_reading() -> Iterator[list[float]]:
-    """Yields the CPU seconds of each call of the loops that read and parse without the GIL."""
+def compiled_loops() -> Iterator[list[float]]:
+    """Yields the CPU seconds of each call of the loops that run without the GIL."""
     seconds: list[float] = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,20 +76,30 @@ def compiled_reading() -> Iterator[list[float]]:
         return call
 
     with contextlib.ExitStack() as stack:
-        for module, name in ((_read, "read_requests"), (_read, "copy_all"), (_parse, "parse_headers")):
+        for module, name in _WITHOUT_THE_GIL:
             stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
         yield seconds
 
 
+@functools.cache
+def objects_in(path: str) -> dict[str, Any]:
+    image = io.EncodedImage(path)
+    corners = np.sort(np.random.default_rng(0).random((BOXES, 2, 2)) * (image.width, image.height), 1)
+    size, ends = (image.height, image.width), corners.reshape(BOXES, 4).astype(np.float32)
+    return {"boxes": tv_tensors.BoundingBoxes(ends, format="XYXY", canvas_size=size), "labels": np.arange(BOXES)}
+
+
 def loader_for(case: Case, paths: list[str], batch_size: int) -> Any:
-    samples = [(path, k % 1000) for k, path in zip(range(batch_size * BATCHES), itertools.cycle(paths))]
-    return gv.data.Loader(samples, case.chain, batch_size, shuffle=True, layout="CHW", device="gpu")
+    numbered = zip(range(batch_size * BATCHES), itertools.cycle(paths))
+    samples = [(path, objects_in(path) if case.has_boxes else k % 1000) for k, path in numbered]
+    collate: Any = gv.data.Padded() if case.has_boxes else "stack"
+    return gv.data.Loader(samples, case.chain, batch_size, shuffle=True, layout="CHW", device="gpu", collate=collate)
 
 
 def microseconds(case: Case, loader: Any) -> tuple[float, float]:
     """For each sample of an epoch: holding the GIL, and in all."""
     io.configure_decoder(decoder=case.decoder)
-    with compiled_reading() as seconds:
+    with compiled_loops() as seconds:
         start = time.process_time()
         for _ in loader:
             pass
@@ -81,8 +111,8 @@ def calls_per_sample(case: Case, paths: list[str]) -> float:
     """How many more calls of Python functions a batch takes for each further sample."""
     io.configure_decoder(decoder=case.decoder)
     counts = []
-    for size in (BATCH // 2, BATCH):
-        calls = itertools.count()
+    for size in (case.batch_size // 2, case.batch_size):
+        calls, loader = itertools.count(), loader_for(case, paths, size)
 
         def count(frame: object, event: str, _: object, calls: Iterator[int] = calls) -> None:
             if event == "call":
@@ -90,19 +120,19 @@ def calls_per_sample(case: Case, paths: list[str]) -> float:
 
         threading.setprofile(count)
         sys.setprofile(count)
-        with loader_for(case, paths, size) as loader:
+        with loader:
             for _ in loader:
                 pass
         sys.setprofile(None)
         threading.setprofile(None)
         counts.append(next(calls))
-    return max(counts[1] - counts[0], 0) / (BATCHES * BATCH // 2)
+    return max(counts[1] - counts[0], 0) / (BATCHES * case.batch_size // 2)
 
 
 def run(paths: list[str], rounds: int) -> None:
     with idle_gpu():
         chosen = cases()
-        loaders = {name: loader_for(case, paths, BATCH) for name, case in chosen.items()}
+        loaders = {name: loader_for(case, paths, case.batch_size) for name, case in chosen.items()}
         times = [{name: microseconds(chosen[name], loaders[name]) for name in chosen} for _ in range(rounds + 1)][1:]
         rows = [
             [
@@ -113,7 +143,7 @@ def run(paths: list[str], rounds: int) -> None:
             for name, case in chosen.items()
         ]
     header = ["recipe", "holding the GIL", "in all", "Python calls for each further sample"]
-    print_table(f"us per sample at batch {BATCH}", header, rows)
+    print_table(f"us per sample at batch {BATCH}, or {DETECTION_BATCH} with {BOXES} boxes an image", header, rows)
 
 
 def main() -> None:

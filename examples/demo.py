@@ -5,14 +5,14 @@ python examples/demo.py [FOLDER]
 
 import argparse
 import time
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import gpuvision as gv
-from gpuvision import _made_up, io
-from gpuvision.data._folders import find_files
+from gpuvision import io
 from gpuvision.transforms import v2
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -23,10 +23,20 @@ train = v2.Compose(
 )
 
 
+def generated_jpeg(seed: int) -> bytes:
+    """Soft colour with some grain, in ImageNet's usual size."""
+    draw, file = np.random.default_rng(seed), BytesIO()
+    colours = Image.fromarray(draw.integers(40, 216, (6, 8, 3), np.uint8)).resize((500, 375))
+    pixels = np.asarray(colours) + draw.integers(-14, 15, (375, 500, 1))
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=92)
+    return file.getvalue()
+
+
 def find_images(folder: Path | None) -> list[io.EncodedImage]:
     if folder is None:
-        return [io.EncodedImage(data) for data in _made_up.jpegs(BATCH)]
-    paths = find_files(str(folder))[:MOST_FILES] if folder.is_dir() else []
+        return [io.EncodedImage(generated_jpeg(seed)) for seed in range(BATCH)]
+    found = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in Image.registered_extensions())
+    paths = sorted(map(str, found))[:MOST_FILES]
     loader = gv.data.Loader(paths, train, BATCH, on_error="skip")
     for _ in loader:  # It warns of each bad file.
         pass

@@ -12,6 +12,8 @@ _MOVED = {
     "_codecs._encoded": ("_decode._encoded", "_decode._disk"),
     "_codecs._header": ("_decode._header",),
     "_codecs._modes": ("_decode._modes",),
+    "_engine": (),
+    "_engine._padded": ("_record._padded",),
 }
 
 

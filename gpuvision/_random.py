@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._threads import in_dataloader_worker
@@ -23,11 +23,22 @@ def scramble(z: Any) -> Any:
     return z ^ (z >> 31)
 
 
-def derive(key: int, *parts: int) -> int:
-    """Hash integers into a key, so that neighbouring seeds, epochs and indices give unrelated streams."""
+def derive(key: Any, *parts: Any) -> Any:
+    """Hash integers into a key, so that neighbouring seeds, epochs and indices give unrelated streams.
+
+    Any of them may be an array of uint64.
+    """
     for part in parts:
         key = scramble(((key ^ part) + INCREMENT) & _MASK)
     return key
+
+
+def shuffle(count: int, bits: int, more_bits: Callable[[], int]) -> list[int]:
+    order = list(range(count))
+    for i in range(1, count):
+        bits, j = divmod(more_bits() if i > 11 else bits, i + 1)  # 12! leaves 35 of the bits to spare
+        order[i], order[j] = order[j], order[i]
+    return order
 
 
 class Stream:
@@ -41,11 +52,19 @@ class Stream:
     def __init__(self, key: int | None = None) -> None:
         self._counter = key  # None until the first draw, so that a call which draws nothing takes no key.
 
+    def _keyed(self) -> int:
+        return _fresh_key() if self._counter is None else self._counter
+
     def bits(self) -> int:
         """64 random bits."""
         counter = self._counter
         self._counter = counter = ((_fresh_key() if counter is None else counter) + INCREMENT) & _MASK
         return scramble(counter)
+
+    def halves(self) -> tuple[int, int]:
+        """Two 32-bit numbers from one draw."""
+        bits = self.bits()
+        return bits >> 32, bits & 0xFFFFFFFF
 
     def chance(self) -> float:
         """A float in [0, 1). It is `random()`, without the cost of NumPy's arguments."""
@@ -71,11 +90,7 @@ class Stream:
 
     def shuffled(self, count: int) -> list[int]:
         """`range(count)` in a random order. It is `permutation`, without the cost of a NumPy generator."""
-        order, bits = list(range(count)), self.bits()
-        for i in range(1, count):
-            bits, j = divmod(self.bits() if i > 11 else bits, i + 1)  # 12! leaves 35 of the bits to spare
-            order[i], order[j] = order[j], order[i]
-        return order
+        return shuffle(count, self.bits(), self.bits)
 
     def _numpy(self) -> Any:
         import numpy as np
@@ -90,6 +105,7 @@ class Stream:
 
 class _Current(threading.local):
     stream: Stream | None = None
+    rows = 0  # While a batch is recorded as columns, their length. `stream` then draws for all its rows.
 
 
 current = _Current()

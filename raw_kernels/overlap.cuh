@@ -1,4 +1,4 @@
-// The IoU of two boxes. backends/cpu_ops/_overlap.py explains the rotated one.
+// The IoU of two boxes. _backends/cpu_ops/_overlap.py explains the rotated one.
 #include "tensors.cuh"
 
 // Left, top, right and bottom; or the centre, the size and the angle in degrees.

@@ -1,5 +1,5 @@
 // Pooling boxes from feature maps, and its gradient. Along each axis a bin is a list of taps, so one walk serves all
-// four kinds. backends/cpu_ops/_taps.py lists the same taps.
+// four kinds. _backends/cpu_ops/_taps.py lists the same taps.
 #include "tensors.cuh"
 
 constexpr int SHARE = 4;  // channels per thread, which then share the cost of finding the taps

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import _gpu_files, chart, gpu, host
 from benchmarks._idle_gpu import idle_gpu
 from gpuvision.raw_kernels import _jpeg
@@ -27,6 +29,15 @@ def test_the_host_benchmark_runs_the_whole_gpu_path(tmp_path):
         holding, in_all = host.microseconds(case, loader)
     assert 0 < holding < in_all
     assert sorted(launched) == sorted([*_jpeg.KERNELS, "weigh", "resize_rgb"] * host.BATCHES)
+
+
+@pytest.mark.parametrize("name", [name for name in host.cases() if "nvImageCodec" not in name])
+def test_a_further_sample_costs_almost_no_python_calls(tmp_path, name):
+    (tmp_path / "a.jpg").write_bytes(jpeg(400, 500))
+    case, paths = host.cases()[name], [str(tmp_path / "a.jpg")]
+    with idle_gpu():
+        host.calls_per_sample(case, paths)  # The first compiles, and fills caches.
+        assert host.calls_per_sample(case, paths) <= (20 if case.has_boxes else 2)
 
 
 def test_on_gpu_without_a_gpu_says_so(tmp_path):

@@ -46,7 +46,7 @@ def run_chains():
 
 
 def run_ops():
-    from gpuvision.backends.cpu_ops import _roi
+    from gpuvision._backends.cpu_ops import _roi
 
     from .test_roi import random_calls
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuvision.backends import _cuda_ops
-from gpuvision.backends._cuda import KERNELS
+from gpuvision._backends.cuda import _ops as _cuda_ops
+from gpuvision._backends.cuda._run import KERNELS
 from gpuvision.raw_kernels import _jpeg, _kernel
 from gpuvision.raw_kernels._kernel import OPTIONS, THREADS, Kernel
 

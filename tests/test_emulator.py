@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from gpuvision import cli, io
+from gpuvision._backends.cuda import _ops as _cuda_ops
+from gpuvision._backends.cuda._run import KERNELS
 from gpuvision._decode import _nvimgcodec, _nvjpeg
-from gpuvision.backends import _cuda_ops
-from gpuvision.backends._cuda import KERNELS
 from gpuvision.cli import _selfcheck
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue

@@ -80,7 +80,7 @@ def test_the_manual(page, tmp_path, monkeypatch):
 def test_a_read_only_install_works(tmp_path):
     """Permissions do not bind root, so every place where Numba would cache is made a file."""
     subprocess.run(["cp", "-rL", ROOT / "gpuvision", tmp_path], check=True)
-    cache = tmp_path / "gpuvision/backends/cpu/__pycache__"
+    cache = tmp_path / "gpuvision/_backends/cpu/__pycache__"
     subprocess.run(["rm", "-rf", cache], check=True)
     cache.touch()
     code = (

@@ -22,9 +22,9 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import cli, io, recipes
+from gpuvision._plan._sources import FileSource
 from gpuvision.data import Loader, Padded, _order, _side_stream
 from gpuvision.interop._gpu import Gpu
-from gpuvision.plan._sources import FileSource
 from gpuvision.transforms import v2
 
 from .emulator import cupy_double, framework_doubles

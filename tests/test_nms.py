@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuvision import ops
-from gpuvision.backends import _cuda_ops
+from gpuvision._backends.cuda import _ops as _cuda_ops
 from gpuvision.interop import convert
 
 from .support import assert_close, noise, require

@@ -176,7 +176,7 @@ def test_a_first_call_may_be_compiled_and_no_framework_is_imported_for_numpy():
 
 
 def test_channels_last_is_read_in_place_and_torchs_switch_is_followed(monkeypatch):
-    from gpuvision.backends.cpu_ops import _roi
+    from gpuvision._backends.cpu_ops import _roi
 
     features = torch.rand(2, 64, 9, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
     boxes, places = torch.tensor(rois(4)), []

@@ -75,7 +75,7 @@ class OneByOne:
 
 def epoch(source, chain, size=20, **options):
     with Loader(source, chain, size, **{"device": "cpu", **options}) as loader:
-        batches = [gv._engine._sample.flatten(batch)[0] for batch in loader]
+        batches = [gv._record._sample.flatten(batch)[0] for batch in loader]
     return [[gv.interop.convert(leaf, "numpy") for leaf in batch] for batch in batches], list(map(str, loader.skipped))
 
 
@@ -244,7 +244,7 @@ def test_the_rest_of_a_batch_is_as_if_the_bad_file_had_not_been_there(backend, c
     batch, errors = chain.batch(samples, on_error="skip", **options)
     expected = chain.batch(samples[1:], indices=range(1, count + 1), **options)
     assert [error.index for error in errors] == [0]
-    for ours, theirs in zip(*(gv._engine._sample.flatten(each)[0] for each in (batch, expected)), strict=True):
+    for ours, theirs in zip(*(gv._record._sample.flatten(each)[0] for each in (batch, expected)), strict=True):
         assert ours == theirs if type(ours) is int else np.array_equal(backend.get(ours), backend.get(theirs))
 
 

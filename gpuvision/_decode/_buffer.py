@@ -13,14 +13,7 @@ import numpy as np
 from .._threads import Pool, for_each, get_num_threads
 from ..interop._gpu import Gpu
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
-
-ALIGNMENT = 16  # The GPU reads this many bytes at a time.
-WHOLE_FILE, IN_MEMORY = -1, -2
-WAITING, DONE, FAILED = range(3)
-
-# `origin` is the address of a path, or of bytes. `offset` is in that file, or is WHOLE_FILE or IN_MEMORY. `place` is
-# in the buffer, or -1 until one is given.
-REQUEST = np.dtype([(name, np.int64) for name in ("origin", "offset", "size", "place", "state")])
+from ._request import ALIGNMENT, FAILED, IN_MEMORY, REQUEST, WAITING, WHOLE_FILE
 
 _FILES_PER_THREAD = 8  # Fewer are not worth waking a thread for.
 

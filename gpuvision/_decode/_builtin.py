@@ -7,17 +7,19 @@ import numpy as np
 from ..interop._gpu import Queue, size_class
 from ..interop._host_memory import address_of
 from ..raw_kernels._jpeg import JPEG, KERNELS, MOST_FILE_BYTES, SCRATCH
-from ._buffer import ALIGNMENT
 from ._decoder import Decoded
 from ._files import Files
 from ._header import Coding
+from ._request import ALIGNMENT
 
 
 class BuiltinDecoder:
     name, is_late, is_packed = "the builtin decoder", True, False
 
     def accepts(self, files: Files) -> np.ndarray:
-        return files.ordinary & (files.table["coding"] == Coding.CHECKED) & (files.table["end"] <= MOST_FILE_BYTES)
+        return (
+            files.ordinary & (files.table["coding"] == Coding.CHECKED.value) & (files.table["end"] <= MOST_FILE_BYTES)
+        )
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
         from ._builtin_layout import lay_out, list_owners

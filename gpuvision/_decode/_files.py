@@ -15,10 +15,11 @@ from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ..interop._dtypes import UINT8
 from ..interop._host_memory import address_of, address_of_bytes
-from ._buffer import DONE, FAILED, IN_MEMORY, current_reader, requests_for
+from ._buffer import current_reader, requests_for
 from ._disk import read_bytes
 from ._header import FILE, LEADING_FIELDS, Coding, Header, Status
 from ._modes import PILLOW_MODES, ImageReadMode
+from ._request import DONE, FAILED, IN_MEMORY
 
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _WANTED_MODES = {mode.value: name for mode, name in PILLOW_MODES.items()}
@@ -70,7 +71,7 @@ class Files:
         """`File.ordinary` of each."""
         table = self.table
         is_as_stored = table["channels"] == table["components"]
-        return (table["coding"] != Coding.UNUSUAL) & (is_as_stored | (table["channels"] == 3))
+        return (table["coding"] != Coding.UNUSUAL.value) & (is_as_stored | (table["channels"] == 3))
 
     @property
     def orientations(self) -> np.ndarray:
@@ -157,7 +158,7 @@ def parse_files(
     def file_of(row: int) -> File:
         return _file(table[row].tobytes(), partial(data_of, row), name_of(row), headers.get(row), pinned)
 
-    for row in (table["status"] == Status.UNREADABLE).nonzero()[0].tolist():
+    for row in (table["status"] == Status.UNREADABLE.value).nonzero()[0].tolist():
         try:
             data = contents[row] = read_alone(row)
         except OSError as error:

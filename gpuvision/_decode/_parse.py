@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._native._intrinsics import byte_at, record_reader
 from .._native._jit import helper, kernel
 from .._native._libc import memchr
@@ -163,7 +165,7 @@ def _parse(file: Any, most_pixels: int) -> int:
     data, size = file.address, file.size
     if size < 3 or _word(data) != 0xFFD8 or byte_at(data + 2) != 0xFF:
         return _OTHER_FORMAT
-    at, frame, orientation, is_tidy, has_tables, is_understood = 2, 0, 0, True, False, size <= _MOST_BYTES
+    at, frame, orientation, is_tidy, has_tables, is_understood = np.int64(2), 0, 0, True, False, size <= _MOST_BYTES
     while True:
         if at + 4 > size:
             return _HEADER_CUT

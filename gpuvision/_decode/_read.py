@@ -8,7 +8,7 @@ import numpy as np
 from .._native._intrinsics import fetch_add, pointer, record_reader
 from .._native._jit import helper, kernel
 from .._native._libc import close_file, lseek, memcpy, open_file, pread
-from ._buffer import ALIGNMENT, DONE, FAILED, IN_MEMORY, REQUEST, WAITING, WHOLE_FILE
+from ._request import ALIGNMENT, DONE, FAILED, IN_MEMORY, REQUEST, WAITING, WHOLE_FILE
 
 _request_at = record_reader(REQUEST)
 _REQUEST_BYTES = REQUEST.itemsize

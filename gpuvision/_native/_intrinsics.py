@@ -65,6 +65,18 @@ def fetch_add(typing: Any, address: Any, amount: Any) -> Any:
 
 
 @_intrinsic
+def high_product(typing: Any, a: Any, b: Any) -> Any:
+    """The upper half of the product of two uint64."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), _I64)
+
+    return types.uint64(types.uint64, types.uint64), build
+
+
+@_intrinsic
 def address_of(typing: Any, buffer: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(context.make_array(buffer)(context, builder, arguments[0]).data, _I64)

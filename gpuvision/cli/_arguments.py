@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from .. import recipes
+from .._folders import find_files
 from ..data import Coco
-from ..data._folders import find_files
 from ..transforms import v2
 
 _RECIPES = ("imagenet_train", "imagenet_eval", "imagenet_modern", "big_vision_vit", "simclr", "dino", "clip")

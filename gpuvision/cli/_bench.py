@@ -11,24 +11,30 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._decode._choice import decoder_name
-from .._decode._encoded import EncodedBatch, EncodedImage
-from .._decode._options import DECODERS
-from .._engine._call import Call
-from .._engine._failures import Failures
-from .._engine._given import Given
-from .._engine._pending import Pending, lift
-from .._engine._sample import flatten
+from .._internal import (
+    DECODERS,
+    HOST,
+    Call,
+    EncodedBatch,
+    EncodedImage,
+    Failures,
+    Given,
+    Gpu,
+    Pending,
+    call_for,
+    decoder_name,
+    files_of,
+    flatten,
+    lift,
+    record_given,
+    start_batch,
+)
 from .._random import sample_keys
 from .._threads import get_num_threads
 from ..data import Loader
-from ..interop._gpu import HOST, Gpu
 from ..io import configure_decoder
-from ..plan._planner import plan
-from ..plan._sources import Source, Window
 from ..recipes import IMAGENET_MEAN, IMAGENET_STD
 from ..transforms import v2
-from ..transforms.v2._whole_batch import plan_whole_batch
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 
 
@@ -64,7 +70,7 @@ def _breakdown(
     keys = sample_keys(len(paths), 0, 0, None)
 
     def new_call() -> Call:
-        call = chain._batch_call(None, options.device)
+        call = call_for(chain, None, options.device)
         call.fast_decode, call.failures = options.fast_decode, Failures(range(len(paths)))
         return call
 
@@ -73,15 +79,11 @@ def _breakdown(
             return Given.from_columns(EncodedBatch(paths))
 
     def make(given: Given) -> None:
-        chain._start_batch(given, keys, new_call(), None, "stack")[0].finish()
+        recorded, replace = record_given(chain, given, keys, call := new_call())
+        start_batch(recorded, call, None, "stack", replace).finish()
 
     def plan_only() -> None:
-        if plan_whole_batch(chain, files, keys, new_call(), None) is not None:
-            return
-        windows: dict[Source, Window] = {}
-        samples = chain._record_batch(files.trees(), 0, 0, None, new_call())
-        for image in (leaf for sample in samples for leaf in sample.leaves if type(leaf) is Pending):
-            plan(image.source, image.steps, windows)
+        record_given(chain, files, keys, new_call())
 
     files, arrays = read(), v2.Identity().batch(EncodedBatch(paths), collate="list", device=options.device)
     decoded = Given([list(map(Pending.decoded, arrays))])
@@ -152,7 +154,7 @@ def _run(options: argparse.Namespace) -> int:
     if not (good := [path for index, path in enumerate(found) if index not in bad]):
         raise ValueError(f"no picture in {str(options.folder)!r} can be read")
     paths = (good * -(-total // len(good)))[:total]
-    call, first = chain._batch_call(None, options.device), EncodedImage(good[0])
+    call, first = call_for(chain, None, options.device), EncodedImage(good[0])
     device = call.device_for([lift(first)])
     wait = (lambda: None) if device == HOST else Gpu.get(device).synchronize
 
@@ -163,7 +165,8 @@ def _run(options: argparse.Namespace) -> int:
         f"{options.recipe} on {where}, {get_num_threads()} threads, {len(good):,} files, which the system has cached "
         f"by now"
     )
-    print(f"the first file is decoded with {decoder_name(first._file(), call.decoder_options(), device != HOST)}")
+    decoder = decoder_name(files_of(EncodedBatch(good[:1])).file_of(0), call.decoder_options(), device != HOST)
+    print(f"the first file is decoded with {decoder}")
     print(f"gpuvision    {ours:9,.0f} images per second")
     if options.recipe.replace("-", "_") in ALL_RECIPES[:2] and importlib.util.find_spec("torchvision"):
         theirs = _rate("torchvision", _torchvision_loader(paths, options), options, lambda: None)

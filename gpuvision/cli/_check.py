@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from .._decode._disk import read_bytes
-from .._decode._files import read_file
-from .._decode._header import Header
-from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
+from .._internal import Header, ImageReadMode, decode_with_pillow, read_bytes, read_file
 from .._threads import for_each
 from ._arguments import pictures_in, printable
 
@@ -51,11 +48,9 @@ def _oddities(path: str, header: Header) -> list[str]:
 
 
 def _examine(path: str) -> Finding | None:
-    from .._decode import _pillow
-
     try:
         header = read_file(data := read_bytes(path), path, ImageReadMode.RGB).header
-        _pillow.decode(data, header, "RGB", (0, 0, 1, 1))  # It decodes all, and is stricter than nvImageCodec.
+        decode_with_pillow(data, header, "RGB", (0, 0, 1, 1))  # It decodes all, and is stricter than nvImageCodec.
     except DecodeError as error:
         return Finding(path, "unreadable", error.cause)
     except MemoryError:

@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image
 
 from .. import _made_up, io
-from .._decode._builtin import BuiltinDecoder
+from .._internal import BuiltinDecoder, Gpu, files_of
 from ..interop import convert
-from ..interop._gpu import Gpu
 from ._distances import Check, distances
 
 # nvJPEG's inverse DCT and upsampling are not libjpeg-turbo's. A wrong window or channel order is far beyond this.
@@ -20,7 +19,7 @@ _MEAN_DECODE_DISTANCE = 2.0
 def builtin_checks(device: str) -> Iterator[Check]:
     def against_cpu(files: list[bytes], are_sound: bool = True) -> np.ndarray:
         # A kernel that gave every file a status would pass unseen, since the CPU would then decode them all.
-        read, queue = io.EncodedBatch(files)._files(), Gpu.get(int(device.removeprefix("cuda:"))).own_queue
+        read, queue = files_of(io.EncodedBatch(files)), Gpu.get(int(device.removeprefix("cuda:"))).own_queue
         with queue.active():
             whole = np.concatenate([0 * read.displayed_sizes(), [read.table["height"], read.table["width"]]])
             if (BuiltinDecoder().decode(read, whole, queue).succeeded() != are_sound).any():

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__
-from .._decode._choice import describe_decoders
-from .._decode._options import DecoderOptions
 from .._engines import cvcuda_problem
+from .._internal import DecoderOptions, Driver, Gpu, describe_decoders
 from .._threads import get_num_threads
-from ..interop._gpu import Driver, Gpu
 
 _PACKAGES = ("numpy", "numba", "pillow", "optree", "cupy", "torch", "torchvision", "jax", "tensorflow", "keras")
 _EXTRAS = {"pycocotools": ("COCO masks", "coco"), "ray": ("Ray Data", "ray")}

@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop._convert import convert, place
-from ..interop._framework import framework_named
-from ..ops._primitive import PRIMITIVES, Options, run_eagerly
-from ..raw_kernels._op_arguments import NMS_CHUNK, Pool
+from .._internal import NMS_CHUNK, PRIMITIVES, Options, Pool, convert, framework_named, place, run_eagerly
 
 
 def _distances(name: str, inputs: Sequence[np.ndarray], options: Options, gpu: int) -> np.ndarray:

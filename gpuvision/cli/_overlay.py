@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .._engine._sample import flatten
-from .._engine._targets import host_array, lower
-from ..transforms.v2.functional._box_formats import to_corners
+from .._internal import flatten, host_array, lower, to_corners
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 

@@ -15,14 +15,23 @@ import numpy as np
 from PIL import Image
 
 from .. import io
-from .._engine._call import Call
-from .._engine._force import finish
-from .._engine._pending import Form, Kind, is_pil, kind_of, lift
-from .._engine._sample import flatten
+from .._internal import (
+    Call,
+    Form,
+    Kind,
+    device_of,
+    engine_of,
+    finish,
+    flatten,
+    is_pil,
+    kind_of,
+    lift,
+    settings_of,
+    takes_four,
+)
 from ..data import Coco
 from ..transforms import v2
 from ..transforms.v2 import functional as F
-from ..transforms.v2._mosaic import takes_four
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 from ._overlay import with_targets
 from ._sheet import Cell, draw_sheet
@@ -82,7 +91,7 @@ def _annotated(options: argparse.Namespace) -> Coco:
 def _in_pixels(chain: Any) -> Any:
     """Without a last step that makes boxes bare shares of the image."""
     if isinstance(chain, v2.Compose) and isinstance(chain.transforms[-1], v2.NormalizeBoundingBoxes):
-        return v2.Compose([*chain.transforms[:-1], v2.Identity()], device=chain._device, engine=chain._engine)
+        return v2.Compose([*chain.transforms[:-1], v2.Identity()], device=device_of(chain), engine=engine_of(chain))
     return chain
 
 
@@ -131,7 +140,7 @@ def _last_normalization(step: Any) -> tuple[Any, Any] | None:
     if type(step).__name__ == "Normalize":
         return step.mean, step.std
     if isinstance(step, v2.CropMirrorNormalize):
-        settings = step._settings
+        settings = settings_of(step)
         std = np.divide(settings.std, 255 * settings.scale)
         return np.divide(settings.mean, 255) - settings.shift * std, std
     return next(filter(None, map(_last_normalization, getattr(step, "transforms", ())[::-1])), None)

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import _made_up
-from .._decode._choice import can_use
 from .._devices import parse_device, resolve_device
 from .._engines import cvcuda_problem
 from .._errors import DeviceCopyWarning
-from ..interop._gpu import HOST, Gpu
+from .._internal import HOST, Gpu, can_use
 from ..transforms import v2
-from ..transforms.v2._whole_batch import FEWEST_SAMPLES
 from ._decoder_checks import builtin_checks, nvimgcodec_checks
 from ._distances import Check, distances
 from ._op_checks import op_checks
@@ -116,8 +114,8 @@ def _kernel_checks(device: str) -> Iterator[Check]:
     for step in (v2.RandomResizedCrop(70), v2.RandomCrop(32)):
         yield f"{type(step).__name__}, channels first", partial(measure, [step, v2.ToDtype("float32")], "CHW"), 0
 
-    # Stacked batches of this size are planned by another route.
-    many = [np.asarray(_made_up.picture(40 + seed, 70 - seed, seed)) for seed in range(FEWEST_SAMPLES)]
+    # Batches of this size are recorded as columns.
+    many = [np.asarray(_made_up.picture(40 + seed, 70 - seed, seed)) for seed in range(32)]
     steps = [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ColorJitter(0.5, 0.5), v2.GaussianBlur(5)]
     stacked = partial(v2.Compose(steps, engine="fused").batch, many, seed=0)
     yield "a batch planned at once", lambda: distances([stacked(device=device)], [stacked(device="cpu")]), 0

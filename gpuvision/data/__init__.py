@@ -1,7 +1,6 @@
 """Data sets, the loader, and collating ragged samples."""
 
-from .._engine._padded import Padded, PaddedImages, PaddedRows
-from .._engine._source_map import Geometry
+from .._internal import Geometry, Padded, PaddedImages, PaddedRows
 from . import ray
 from ._coco import Coco
 from ._folders import ImageFolder

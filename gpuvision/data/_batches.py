@@ -6,21 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._decode._encoded import EncodedImage
-from .._engine._call import Call
-from .._engine._failures import Failures
-from .._engine._given import Given
-from .._engine._padded import Padded
-from .._engine._pending import is_pil, plain_array
-from .._engine._sample import flatten, unflatten
-from .._engine._targets import Home
 from .._errors import DecodeError, name_sample
+from .._internal import (
+    Call,
+    EncodedImage,
+    Failures,
+    Given,
+    Home,
+    Padded,
+    Started,
+    call_for,
+    flatten,
+    framework_of,
+    is_pil,
+    plain_array,
+    record_given,
+    start_batch,
+    takes_four,
+    takes_several,
+    unflatten,
+    with_bytes,
+)
 from .._random import Stream, current, derive, sample_keys
-from ..backends._started import Started
-from ..interop._framework import framework_of
 from ..transforms.v2 import Transform
-from ..transforms.v2._mosaic import takes_four
-from ..transforms.v2._user_code import takes_several
 from ._cache import Cache
 from ._order import Order, Step
 from ._reading import item_of, read_at_once
@@ -69,17 +77,20 @@ class Maker(NamedTuple):
     fast_decode: bool
 
     def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
-        is_mosaic, places, wanted = takes_four(self.transform), positions.tolist(), indices.tolist()
-        if self.cache is None and not is_mosaic:
+        is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
+        if is_mosaic:
+            others = derive(groups.astype(np.uint64), np.arange(3, dtype=np.uint64)[:, None])
+            groups = np.concatenate([groups, order.stand_ins(positions, others)])
+        if self.cache is None:
             with _drawing_from(derive(0, self.seed, order.epoch, places[0], _READING)):
-                if (given := read_at_once(self.source, wanted, self._try_loading)) is not None:
-                    return given
-        samples: list[Any] = [None] * len(wanted)
+                given = read_at_once(self.source, groups.ravel().tolist(), self._try_loading)
+            if given is not None and (given := given.in_fours() if is_mosaic else given) is not None:
+                return given
+        wanted, samples = groups.T.tolist(), list[Any]([None] * len(places))
         errors: dict[int, Exception] = {}
 
         def read_row(row: int) -> None:
-            group, items = [wanted[row]], []
-            group += [order.stand_in(places[row], derive(wanted[row], k)) for k in range(3 * is_mosaic)]
+            group, items = wanted[row], []
             try:
                 with _drawing_from(derive(0, self.seed, order.epoch, places[row], _READING)):
                     for index in group:
@@ -99,7 +110,7 @@ class Maker(NamedTuple):
         leaves, structure = flatten(item)
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, EncodedImage):
-                leaves[k] = leaf._with_bytes() if self.cache is None else self.cache.find(leaf)
+                leaves[k] = with_bytes(leaf) if self.cache is None else self.cache.find(leaf)
             elif is_pil(leaf):
                 leaf.load()
         return unflatten(leaves, structure)
@@ -111,14 +122,14 @@ class Maker(NamedTuple):
             return None, error
 
     def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
-        order, call = step.order, self.transform._batch_call(self.to, device)
-        call.fast_decode, cache, for_cache = self.fast_decode, self.cache, self.transform._batch_call(self.to, device)
+        order, call = step.order, call_for(self.transform, self.to, device)
+        call.fast_decode, cache, for_cache = self.fast_decode, self.cache, call_for(self.transform, self.to, device)
 
         def from_cache(given: Given) -> Given:
             return given if cache is None else _from_cache(cache, given, for_cache)
 
         def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, Given]:
-            indices = np.array(list(map(order.stand_in, step.positions[rows].tolist(), attempts.tolist())))
+            indices = order.stand_ins(step.positions[rows], attempts)
             return indices, from_cache(self.read(order, step.positions[rows], indices))
 
         call.failures = failures = Failures(
@@ -128,7 +139,8 @@ class Maker(NamedTuple):
             self.keeps_size,
         )
         keys = sample_keys(len(given), self.seed, order.epoch, step.positions)
-        started, recorded = self.transform._start_batch(from_cache(given), keys, call, self.layout, self.collate)
+        recorded, replace = record_given(self.transform, from_cache(given), keys, call)
+        started = start_batch(recorded, call, self.layout, self.collate, replace)
 
         def finish() -> Made:
             if (batch := started.finish()) is not None:
@@ -137,7 +149,7 @@ class Maker(NamedTuple):
             return Made(batch, failures.errors)
 
         # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.
-        return Started(finish, started.is_late and (recorded is None or self.batch_transform is None))
+        return Started(finish, started.is_late and (not recorded.was_apart or self.batch_transform is None))
 
     def _finish(self, batch: Any, epoch: int, first_position: int, valid: Any) -> Any:
         if self.batch_transform is not None:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from .._native._intrinsics import byte_at, wide_at
-from .._native._jit import helper, kernel
-from ..interop._host_memory import address_of_bytes
+from .._internal import address_of_bytes
+from .._native import byte_at, helper, kernel, wide_at
 
 
 def _tables() -> np.ndarray:

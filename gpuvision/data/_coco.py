@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._disk import read_bytes
-from .._decode._encoded import EncodedImage, named_bytes
 from .._errors import DecodeError
+from .._internal import EncodedImage, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
@@ -109,8 +108,7 @@ class Coco:
             raise DecodeError(f"its annotations do not fit: {error}", path) from error
 
     def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
-        displayed, header = (image.height, image.width), image._header
-        assert header is not None
+        displayed, header = (image.height, image.width), header_of(image)
         stored, choice = (header.height, header.width), self.apply_exif_orientation
         stated = (int(entry["height"]), int(entry["width"])) if entry.get("height") and entry.get("width") else None
         if choice is None and header.orientation > 1 and (stated is None or stored == displayed):

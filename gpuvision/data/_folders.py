@@ -1,72 +1,13 @@
-"""Finding image files in folders as people keep them."""
+"""A data set with a folder for each class."""
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from .._decode._encoded import EncodedBatch, EncodedImage
-
-EXTENSIONS = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".ppm",
-    ".bmp",
-    ".pgm",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".avif",
-    ".jp2",
-)
-# They cannot be decoded, but they are images, and to pass over them would lose data without a word.
-_UNREADABLE = (".heic", ".heif", ".jxl")
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
-
-
-def has_image_name(path: str) -> bool:
-    return path.lower().endswith(EXTENSIONS + _UNREADABLE)
-
-
-def _folders(folder: str, above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder and the names of its files. Links are followed, unless they lead back up."""
-    waiting = [(folder, above)]
-    while waiting:
-        folder, above = waiting.pop()
-        status, names = os.stat(folder), []
-        if (identity := (status.st_dev, status.st_ino)) in above:
-            continue
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if _is_litter(entry.name):
-                    continue
-                if _is_folder(entry):
-                    waiting.append((entry.path, above | {identity}))
-                else:
-                    names.append(entry.name)
-        yield folder, names
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link to itself
-        return False
-
-
-def find_files(folder: str, wanted: Callable[[str], bool] = has_image_name, parent: str | None = None) -> list[str]:
-    """In torchvision's order. A link back to `parent` is not followed either."""
-    above = frozenset((status.st_dev, status.st_ino) for status in map(os.stat, [parent] if parent else []))
-    paths = (os.path.join(each, name) for each, names in sorted(_folders(folder, above)) for name in sorted(names))
-    return list(filter(wanted, paths))
+from .._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
+from .._internal import EncodedBatch, EncodedImage
 
 
 class ImageFolder:
@@ -95,7 +36,7 @@ class ImageFolder:
         self.root, self.extensions = os.path.expanduser(os.fsdecode(root)), None if is_valid_file else EXTENSIONS
         self.transform, self.target_transform, self.loader = transform, target_transform, loader
         with os.scandir(self.root) as entries:
-            folders = [entry for entry in entries if _is_folder(entry) and not _is_litter(entry.name)]
+            folders = [entry for entry in entries if is_folder(entry) and not is_litter(entry.name)]
         self.classes = sorted(entry.name for entry in folders if not os.path.samefile(entry, self.root))
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         self.samples = self.imgs = [

@@ -2,18 +2,11 @@
 
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._engine._padded import Padded
-from .._engine._pending import plain_array
-from .._engine._sample import flatten, unflatten
-from .._engine._targets import host_array
-from ..interop._framework import framework_of
-
-if TYPE_CHECKING:
-    from ._loader import Loader
+from .._internal import Padded, flatten, framework_of, host_array, plain_array, unflatten
 
 _MOST_PEEKED = 3  # batches that Keras takes to learn the shapes, before it starts again
 
@@ -29,7 +22,7 @@ def _on_host(batch: Any) -> Any:
     return batch if framework_of(plain_array(batch)) is None else host_array(batch)
 
 
-def _pass(loader: "Loader") -> Iterator[Any]:
+def _pass(loader: Any) -> Iterator[Any]:
     """Always `len(loader)` steps, or as many of those as a loaded state has left."""
     collate = loader._maker.collate
     if collate == "list" or (isinstance(collate, Padded) and collate.max_boxes is None and collate.size is None):
@@ -37,11 +30,11 @@ def _pass(loader: "Loader") -> Iterator[Any]:
     return map(_on_host, loader._pass(loader._maker._replace(keeps_steps=True), endless=False))
 
 
-def _place(loader: "Loader") -> dict[str, Any]:
+def _place(loader: Any) -> dict[str, Any]:
     return {name: getattr(loader, name) for name in ("_next", "_consumed", "_may_roll_over")}
 
 
-def _full_pass(loader: "Loader") -> Iterator[Any]:
+def _full_pass(loader: Any) -> Iterator[Any]:
     """After a resume, the next epoch makes up the steps, and the one after goes on from there."""
     for _ in range(left := len(loader)):
         if not left:
@@ -53,7 +46,7 @@ def _full_pass(loader: "Loader") -> Iterator[Any]:
                 return
 
 
-def as_tf_dataset(loader: "Loader") -> Any:
+def as_tf_dataset(loader: Any) -> Any:
     import tensorflow as tf
 
     place, maker = _place(loader), loader._maker
@@ -69,7 +62,7 @@ def as_tf_dataset(loader: "Loader") -> Any:
     return dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
 
 
-def as_keras(loader: "Loader") -> Any:
+def as_keras(loader: Any) -> Any:
     import keras
 
     class Batches(keras.utils.PyDataset):

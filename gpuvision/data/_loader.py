@@ -12,15 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._buffer import Reader
 from .._devices import merge_devices, parse_device, resolve_device
-from .._engine._given import Given
-from .._engine._padded import Padded
+from .._internal import HOST, Driver, Given, Gpu, Padded, Reader, Started, call_for, device_of, done, parse_layout
 from .._threads import get_num_threads
-from ..backends._started import Started, done
-from ..interop._gpu import HOST, Driver, Gpu
 from ..transforms import v2
-from ..tv_tensors._wrappers import parse_layout
 from ._batches import Made, Maker, Spread
 from ._cache import Cache
 from ._checkpoint import read_state, write_state
@@ -129,8 +124,8 @@ class Loader:
         chain = transform if isinstance(transform, v2.Transform) else v2.from_torchvision(transform or v2.Identity())
         to, self._sharded = to if sharding is None else "jax", None
         device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
-        self._device = _fixed_device(merge_devices(chain._device, device))
-        chain._batch_call(to, self._device)  # A wrong `to` or device is found now.
+        self._device = _fixed_device(merge_devices(device_of(chain), device))
+        call_for(chain, to, self._device)  # A wrong `to` or device is found now.
         may_use_gpu = (
             parse_device(self._device) != HOST and (to != "numpy" or self._device is not None) and sharding is None
         )
@@ -223,7 +218,7 @@ class Loader:
             side.catch_up()
         order = partial(Order, len(self.source), maker.seed, shuffle=self._shuffle, sampler=self.sampler)
         steps = self._schedule.steps_from(order, epoch, first, endless)
-        call = maker.transform._batch_call(maker.to, self._device)
+        call = call_for(maker.transform, maker.to, self._device)
         reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
         # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
         is_ours = type(self.source).__module__ == __package__ and not getattr(self.source, "transform", None)

@@ -79,12 +79,13 @@ class Order:
             indices[inside] = self._block[1][positions[inside] % _BLOCK]
         return indices
 
-    def stand_in(self, position: int, attempt: int) -> int:
-        """An index at random, to take the place of a bad sample or to join a mosaic."""
-        chance = derive(self._key, _STAND_IN, position, attempt)
-        return (
-            chance % self._size if self._sampler is None else self._drawn[chance % self.count_up_to(_MOST_CANDIDATES)]
-        )
+    def stand_ins(self, positions: np.ndarray, attempts: np.ndarray) -> np.ndarray:
+        """Indices at random, to take the place of bad samples or to join a mosaic."""
+        chances = derive(self._key, _STAND_IN, positions.astype(np.uint64), attempts.astype(np.uint64))
+        if self._sampler is None:
+            return (chances % self._size).astype(np.int64)
+        places = chances % self.count_up_to(_MOST_CANDIDATES)
+        return np.array(list(map(self._drawn.__getitem__, places.ravel().tolist()))).reshape(places.shape)
 
 
 class Step(NamedTuple):

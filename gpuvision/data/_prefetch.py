@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from .._internal import Started
 from .._threads import Pool, for_each
-from ..backends._started import Started
 from ._batches import Spread
 from ._order import Step
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._encoded import EncodedBatch, EncodedImage
-from .._engine._given import Given, are_plain
+from .._internal import EncodedBatch, EncodedImage, Given, are_plain, columns_of, files_of, flatten, unflatten
 
 _FILE = str | bytes | os.PathLike
 _LIST = list | tuple | np.ndarray
@@ -48,7 +47,7 @@ def read_at_once(source: Any, indices: list[int], prepare: Callable[[Any], Any])
         read = [prepare(with_images(sample)) for sample in batch]
         given = Given([[sample for sample, _ in read]], errors={k: e for k, (_, e) in enumerate(read) if e is not None})
     else:
-        given = Given.from_columns(batch)
+        given = batch if type(batch) is Given else Given.from_columns(batch)
     if len(given) != len(indices):
         raise ValueError(f"{type(source).__name__}.read_batch gave {len(given)} samples for {len(indices)} indices")
     return given
@@ -71,7 +70,15 @@ def _list_as_columns(source: Any, indices: list[int]) -> Any:
     if not set(map(type, items)) <= {tuple, list} or len(set(map(len, items))) > 1 or not items[0]:
         return None
     files, *others = zip(*items, strict=True)
-    return (EncodedBatch(files), *map(list, others)) if _are_files(files) and all(map(are_plain, others)) else None
+    if not _are_files(files):
+        return None
+    if all(map(are_plain, others)):
+        return EncodedBatch(files), *map(list, others)
+    found = columns_of(list(zip(*others, strict=True)))
+    if found is None or not all(map(are_plain, found[0])):
+        return None
+    _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
+    return Given([files_of(EncodedBatch(files)), *found[0]], structure, True)
 
 
 def _are_files(items: Sequence[Any]) -> bool:

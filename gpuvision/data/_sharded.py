@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ..interop._framework import framework_of
+from .._internal import framework_of
 
 
 class Part(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._buffer import FAILED, current_reader, requests_for
 from .._errors import DecodeError
+from .._internal import FAILED, current_reader, requests_for
 from .._limits import LIMITS, past_limit
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -8,11 +8,17 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._engine._pending import plain_array
-from .._engine._sample import flatten, unflatten
-from ..interop._framework import Framework, framework_named, framework_of
-from ..interop._gpu import HOST, Gpu
-from ..tv_tensors._wrappers import with_metadata
+from .._internal import (
+    HOST,
+    Framework,
+    Gpu,
+    flatten,
+    framework_named,
+    framework_of,
+    plain_array,
+    unflatten,
+    with_metadata,
+)
 
 
 class SideStream:

@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._buffer import DONE, FAILED, current_reader
-from .._decode._encoded import ReadBatch, named_bytes
-from .._decode._files import new_table, parse_files
-from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
+from .._internal import (
+    DONE,
+    FAILED,
+    ImageReadMode,
+    ReadBatch,
+    address_of,
+    current_reader,
+    named_bytes,
+    new_table,
+    parse_files,
+)
 from .._threads import for_each
-from ..interop._host_memory import address_of
 from ..tv_tensors import BoundingBoxes
 from ._shards import Files, expand, read_entries, read_entry, refuse_compressed
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._native._intrinsics import byte_at, pair_at
-from .._native._jit import helper, kernel
+from .._native import byte_at, helper, kernel, pair_at
 from ._checksum import checksum_at
 from ._example import BYTES, INTEGERS, PART, list_features
 

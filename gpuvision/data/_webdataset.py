@@ -10,13 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._buffer import DONE, Reader, current_reader
-from .._decode._encoded import ReadBatch, named_bytes
-from .._decode._files import new_table, parse_files
-from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
+from .._folders import has_image_name
+from .._internal import DONE, ImageReadMode, ReadBatch, Reader, current_reader, named_bytes, new_table, parse_files
 from .._limits import LIMITS, past_limit
-from ._folders import has_image_name
 from ._shards import Files, expand, read_entries, read_entry, refuse_compressed
 
 _KINDS = {

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._decode._encoded import EncodedImage
-from .._engine._targets import host_array
 from .._errors import DecodeError
+from .._internal import EncodedImage, host_array
 from ..transforms import v2
 
 __all__ = ["Preprocess"]

@@ -11,15 +11,15 @@ from .._decode._encoded import EncodedImage
 from .._decode._modes import ImageReadMode, parse_mode
 from .._decode._options import DecoderOptions
 from .._devices import parse_device
-from .._engine._call import Call
-from .._engine._collate import collate
-from .._engine._geometry import draw_crop, whole_number
-from .._engine._given import Given
-from .._engine._pending import Pending, lift
-from .._engine._sample import Sample
+from .._plan._steps import Crop
 from .._random import sample_streams
+from .._record._call import Call
+from .._record._collate import collate
+from .._record._geometry import draw_crop, whole_number
+from .._record._given import Given
+from .._record._pending import Pending, lift
+from .._record._sample import Sample
 from ..interop._framework import framework_named
-from ..plan._steps import Crop
 
 
 def configure_decoder(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._decode._encoded import as_bytes
-from .._engine._call import Call
-from .._engine._force import finish
-from .._engine._pending import Form, lift
-from .._engine._targets import Home
+from .._record._call import Call
+from .._record._force import finish
+from .._record._pending import Form, lift
+from .._record._targets import Home
 from .._threads import for_each
 from ..interop._gpu import HOST
 

@@ -8,15 +8,15 @@ import numpy as np
 from .._decode._disk import read_bytes
 from .._decode._encoded import EncodedImage
 from .._decode._modes import ImageReadMode
-from .._engine._call import Call
-from .._engine._collate import collate
-from .._engine._pending import Pending
-from .._engine._sample import Sample
 from .._errors import DecodeError
+from .._plan._sources import FileSource
 from .._random import Stream
+from .._record._call import Call
+from .._record._collate import collate
+from .._record._pending import Pending
+from .._record._sample import Sample
 from ..interop import convert
 from ..interop._framework import framework_named
-from ..plan._sources import FileSource
 from ._decode import decode, decode_windows
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ._arrays import library_of
 from ._boxes import columns_of, from_ends, to_ends
 from ._iou import box_iou
-from ._library import library_of
 from ._primitive import expect_shape
 
 Four = Sequence[float]

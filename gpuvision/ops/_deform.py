@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..raw_kernels._op_arguments import Convolution
+from ._arrays import library_of
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
-from ._library import library_of
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
 # The most that a chunk of columns takes: on the CPU it should stay in cache, and on a GPU fill the card.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ._arrays import library_of
 from ._boxes import ROTATED, box_convert, columns_of, parse_fmt, to_ends
-from ._library import library_of
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
 

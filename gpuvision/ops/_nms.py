@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ._arrays import library_of
 from ._boxes import box_convert
-from ._library import library_of
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
 

@@ -23,10 +23,10 @@ class Workplace:
 
     def kernels(self, deterministic: float = False) -> Any:
         if self.queue is None:
-            from ..backends.cpu_ops._run import CpuOps  # Importing Numba takes longer than all the rest.
+            from .._backends.cpu_ops._run import CpuOps  # Importing Numba takes longer than all the rest.
 
             return CpuOps()
-        from ..backends._cuda_ops import CudaOps
+        from .._backends.cuda._ops import CudaOps
 
         return CudaOps(self.queue, self.deterministic or bool(deterministic))
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
+from ._arrays import library_of
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
-from ._library import library_of
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
 _ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)

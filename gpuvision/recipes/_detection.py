@@ -6,7 +6,9 @@
 from typing import Any
 
 from .. import tv_tensors
-from .._random import rng
+from .._random import Stream, rng
+from .._record._geometry import Box
+from .._record._rules import rule
 from ..transforms import v2
 from ..transforms.v2._labels import LabelsGetter
 from ._classification import normalized
@@ -42,6 +44,13 @@ def large_scale_jitter(size: int = 1024, labels_getter: LabelsGetter = "default"
     )
 
 
+@rule
+def _draw_box(stream: Stream, height: int, width: int, shortest: int, longest: int) -> Box:
+    rows = min(shortest, height) + stream.integers(min(longest, height) - min(shortest, height) + 1)
+    columns = min(shortest, width) + stream.integers(min(longest, width) - min(shortest, width) + 1)
+    return stream.integers(height - rows + 1), stream.integers(width - columns + 1), rows, columns
+
+
 class _RandomSizeCrop(v2.Transform):
     """A crop whose sides are each drawn from `shortest` to `longest`, as far as the image allows."""
 
@@ -52,14 +61,8 @@ class _RandomSizeCrop(v2.Transform):
         self.shortest, self.longest = shortest, longest
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        size, stream = v2.query_size(flat_inputs), rng()
-        height, width = (stream.integers(min(self.shortest, side), min(self.longest, side) + 1) for side in size)
-        return {
-            "top": stream.integers(size[0] - height + 1),
-            "left": stream.integers(size[1] - width + 1),
-            "height": height,
-            "width": width,
-        }
+        box = _draw_box(rng(), *v2.query_size(flat_inputs), self.shortest, self.longest)
+        return dict(zip(("top", "left", "height", "width"), box, strict=True))
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._call_kernel(v2.functional.crop, inpt, **params)

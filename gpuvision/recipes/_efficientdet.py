@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._engine._pending import Pending, lift
-from .._engine._sample import Sample, samples_of
-from .._engine._targets import host_array, lower, take
 from .._errors import name_sample
 from .._random import Stream, derive, rng, sample_streams
+from .._record._pending import Pending, lift
+from .._record._sample import Sample, samples_of
+from .._record._targets import host_array, lower, take
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter
@@ -147,6 +147,7 @@ def random_crop_resize(
 class _ScaleAndCrop(v2.Transform):
     fusable = True
     _edits_labels = True
+    _takes_columns = False
 
     def __init__(self, size: tuple[int, int], scaling: Scaling, labels_getter: LabelsGetter) -> None:
         super().__init__()
@@ -163,10 +164,12 @@ class _ScaleAndCrop(v2.Transform):
         return self._call_kernel(F.crop, inpt, params["top"], params["left"], *self.size)
 
     def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        drop_objects(sample, params["keep"], self._labels_getter)
+        drop_objects(sample, params["keep"], self._labels_getter, v2.get_bounding_boxes(sample.leaves))
 
 
 class _GridMask(v2.GridMask):
+    _takes_columns = False
+
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         (height, width), stream = v2.query_size(flat_inputs), rng()
         shortest, longest = sorted((max(height // 2, 1), max(width * 3 // 10, 1)))

@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 import types
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +53,7 @@ class _IncludesTorchTwin(type):
             return types.new_class(name, bases, exec_body=lambda body: body.update(namespace))
         return super().__new__(mcs, name, bases, namespace)
 
+    @lru_cache(maxsize=1024)  # noqa: B019  A twin's subclass cannot exist before the twin is loaded.
     def __subclasscheck__(cls, subclass: type) -> bool:
         twins = loaded_torch_classes(cls.__name__) if _is_ours(cls.__module__) else ()
         return super().__subclasscheck__(subclass) or issubclass(subclass, twins)
@@ -60,7 +61,7 @@ class _IncludesTorchTwin(type):
     def __instancecheck__(cls, instance: object) -> bool:
         # Inside a chain, an image that is not yet computed answers for the type that it will have.
         stands_for = getattr(instance, "stands_for", None) if hasattr(type(instance), "stands_for") else None
-        return cls.__subclasscheck__(stands_for or type(instance))
+        return issubclass(stands_for or type(instance), cls)
 
 
 class TVTensor(metaclass=_IncludesTorchTwin):
@@ -171,27 +172,13 @@ def with_metadata(array: Any, cls: type, metadata: dict[str, Any]) -> Any:
     """`array` as an instance of `cls`, with nothing checked."""
     if hasattr(cls, "as_subclass"):
         wrapper = array.as_subclass(cls)
-        if "format" in metadata and issubclass(cls, _torchvision_base()):
+        if "format" in metadata and issubclass(cls, torchvision_base()):
             metadata = {**metadata, "format": sys.modules[_TORCH_MODULES[0]].BoundingBoxFormat[metadata["format"].name]}
     else:
         wrapper = object.__new__(cls)
         metadata = {**metadata, "data": array}
     vars(wrapper).update(metadata)
     return wrapper
-
-
-def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-    """`wrappee` with the type and metadata of `like`, but for any `format`, `canvas_size` or `clamping_mode` given."""
-    from ._targets import BoundingBoxes, parse_format
-
-    if not isinstance(like, TVTensor):
-        raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
-    if isinstance(like, BoundingBoxes) and "format" in kwargs:
-        kwargs["format"] = parse_format(kwargs["format"])
-    if isinstance(like, _torchvision_base()):
-        names = {"format": kwargs["format"].name} if isinstance(like, BoundingBoxes) and "format" in kwargs else {}
-        return sys.modules[_TORCH_MODULES[0]].wrap(wrappee, like=like, **{**kwargs, **names})
-    return with_metadata(wrappee, type(like), {**vars(like), **kwargs})
 
 
 def set_return_type(return_type: str) -> Any:
@@ -205,7 +192,7 @@ def set_return_type(return_type: str) -> Any:
         raise RuntimeError("set_return_type needs torchvision; without it, use tv_tensors.wrap on results") from None
 
 
-def _torchvision_base() -> Any:
+def torchvision_base() -> Any:
     return getattr(sys.modules.get(_TORCH_MODULES[0]), "TVTensor", ())
 
 

@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._pending import Pending
-from ..._engine._sample import Sample
-from ..._engine._targets import is_target
-from ..._random import rng
+from ..._random import Stream, rng
+from ..._record._call import Call
+from ..._record._geometry import Box, Pair
+from ..._record._pending import Pending
+from ..._record._rules import holds, rule
+from ..._record._sample import Sample
+from ..._record._targets import is_target
 from ...interop._dtypes import FLOAT32
 from . import functional as F
 from ._ranges import one_or_two, ordered, sequence_of
@@ -64,24 +66,25 @@ class GaussianNoise(Transform):
         return self._call_kernel(F.gaussian_noise, inpt, self.mean, self.sigma, self.clip)
 
 
-def _draw_erasure(flat_inputs: list[Any], scale: Any, ratio: Any, value: Sequence[float] | None) -> dict[str, Any]:
-    (channels, height, width), stream = query_chw(flat_inputs), rng()
-    if value is not None and len(value) not in (1, channels):
-        raise ValueError(f"value has {len(value)} numbers but the image has {channels} channels; give 1 or {channels}")
+@rule
+def _draw_rectangle(stream: Stream, height: int, width: int, scale: Pair, ratio: Pair) -> Box:
+    """(top, left, height, width). It is the whole image if no smaller one is found."""
     for _ in range(10):
         area = height * width * stream.uniform(scale[0], scale[1])
         tallness = ratio[0] * (ratio[1] / ratio[0]) ** stream.chance()
         rows, columns = round(math.sqrt(area * tallness)), round(math.sqrt(area / tallness))
         if rows < height and columns < width:
-            top, left = stream.integers(height - rows + 1), stream.integers(width - columns + 1)
-            return {
-                "i": top,
-                "j": left,
-                "h": rows,
-                "w": columns,
-                "v": _filler(flat_inputs, rows, columns, channels, value),
-            }
-    return {"i": 0, "j": 0, "h": height, "w": width, "v": None}
+            return stream.integers(height - rows + 1), stream.integers(width - columns + 1), rows, columns
+    return 0, 0, height, width
+
+
+def _draw_erasure(flat_inputs: list[Any], scale: Any, ratio: Any, value: Sequence[float] | None) -> dict[str, Any]:
+    channels, height, width = query_chw(flat_inputs)
+    if value is not None and len(value) not in (1, channels):
+        raise ValueError(f"value has {len(value)} numbers but the image has {channels} channels; give 1 or {channels}")
+    top, left, rows, columns = _draw_rectangle(rng(), height, width, (scale[0], scale[1]), (ratio[0], ratio[1]))
+    filler = None if holds(rows == height) else _filler(flat_inputs, rows, columns, channels, value)
+    return {"i": top, "j": left, "h": rows, "w": columns, "v": filler}
 
 
 def _filler(flat_inputs: list[Any], rows: int, columns: int, channels: int, value: Sequence[float] | None) -> Any:
@@ -174,6 +177,7 @@ class JPEG(Transform):
     """Compress as a JPEG and decode again, at one `quality` from 1 to 100, or one drawn from (low, high)."""
 
     fusable = True
+    _takes_columns = False
 
     def __init__(self, quality: int | Sequence[int], *, device: Any = None) -> None:
         super().__init__(device=device)

@@ -2,10 +2,16 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from ..._random import rng
+import numpy as np
+
+from ..._plan._rows import InOrder
+from ..._random import current, rng
+from ..._record._pending import Pending
+from ..._record._rules import ever, is_column, plain_number
 from . import functional as F
 from ._ranges import ordered, probability
 from ._transform import Transform, _RandomApplyTransform
@@ -37,17 +43,57 @@ def _jitter_range(value: Any, name: str) -> tuple[float, float] | None:
     return None if low == high == neutral else (low, high)
 
 
+def _sometimes(p: float, draw: Callable[[Any], Any], otherwise: Any) -> Any:
+    """With probability `p`, what `draw` takes from the stream. Else it is None, or in a batch's column `otherwise`."""
+    stream: Any = rng()
+    if not current.rows:
+        return draw(stream) if stream.chance() < p else None
+    (rows,), count = (stream.chance() < plain_number(p)).nonzero(), current.rows
+    if not len(rows):
+        return None
+    current.rows = len(rows)
+    drawn, current.rows = draw(stream.take(rows)), count
+    column = np.full((*drawn.shape[:-1], count), otherwise, drawn.dtype)
+    column[..., rows] = drawn
+    return column
+
+
+def _draw_factor(bounds: Any, stream: Any) -> float:
+    low, high = map(plain_number, bounds) if current.rows else bounds
+    return low + (high - low) * stream.chance()
+
+
 def _draw_factors(ranges: Sequence[Any], p: float = 1) -> list[float | None]:
-    chance = rng().chance
-    return [None if r is None or (p < 1 and chance() >= p) else r[0] + (r[1] - r[0]) * chance() for r in ranges]
+    if p < 1:
+        return [None if r is None else _sometimes(p, partial(_draw_factor, r), math.nan) for r in ranges]
+    return [None if r is None else _draw_factor(r, rng()) for r in ranges]
 
 
-def _adjust(transform: Transform, inpt: Any, order: Sequence[int], params: dict[str, Any]) -> Any:
+def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any]) -> Any:
+    if is_column(order):
+        return _adjust_rows(inpt, order, params)
     for k in order:
         name, adjust = _ADJUSTMENTS[k]
         if params[name] is not None:
             inpt = transform._call_kernel(adjust, inpt, params[name])
     return inpt
+
+
+def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
+    """Each row of a batch in its own order, and without the adjustments whose factor is NaN."""
+    if not _has_colours(inpt):
+        return inpt
+    chains, start = [], inpt.but(steps=())
+    for k, (name, adjust) in enumerate(_ADJUSTMENTS):
+        factors = params[name]
+        if factors is not None and ever(is_left_out := factors != factors):
+            order, factors = np.where((order == k) & is_left_out, -1, order), np.where(is_left_out, 0, factors)
+        chains.append(() if factors is None else adjust(start, factors).steps)
+    return inpt.mapped(InOrder(chains, order), inpt.channels, inpt.dtype)
+
+
+def _has_colours(leaf: Any) -> bool:
+    return type(leaf) is Pending and not leaf.form.is_mask
 
 
 class ColorJitter(Transform):
@@ -115,12 +161,17 @@ class RandomPhotometricDistort(Transform):
         return {
             **{name: factor for (name, _), factor in zip(_ADJUSTMENTS, factors, strict=True)},
             "contrast_before": stream.chance() < 0.5,
-            "channel_permutation": stream.shuffled(channels) if stream.chance() < self.p else None,
+            "channel_permutation": _sometimes(self.p, lambda own: own.shuffled(channels), -1),
         }
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        inpt = _adjust(self, inpt, (0, 1, 2, 3) if params["contrast_before"] else (0, 2, 3, 1), params)
-        permutation = params["channel_permutation"]
+        is_before, permutation = params["contrast_before"], params["channel_permutation"]
+        orders = (0, 2, 3, 1), (0, 1, 2, 3)
+        order = np.array(orders).T[:, is_before.astype(int)] if is_column(is_before) else orders[bool(is_before)]
+        inpt = _adjust(self, inpt, order, params)
+        if is_column(permutation) and _has_colours(inpt):
+            chain = F.permute_channels(inpt.but(steps=()), permutation).steps
+            return inpt.mapped(InOrder([chain], np.minimum(permutation[:1], 0)), inpt.channels, inpt.dtype)
         return inpt if permutation is None else self._call_kernel(F.permute_channels, inpt, permutation)
 
 

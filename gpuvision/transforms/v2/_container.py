@@ -7,17 +7,21 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..._devices import merge_devices
-from ..._engine._call import Call
-from ..._engine._force import stack_now
-from ..._engine._pending import Pending
-from ..._engine._sample import Sample
-from ..._engine._targets import is_target
 from ..._engines import checked_engine
 from ..._random import Stream, current
+from ..._record._batch import Batch
+from ..._record._call import Call
+from ..._record._force import stack_now
+from ..._record._pending import Pending
+from ..._record._rules import plain_number
+from ..._record._sample import Sample
+from ..._record._targets import is_target
 from ...tv_tensors import Video
 from ._ranges import probability
-from ._transform import Transform, record
+from ._transform import Transform, record, record_batch, takes_columns
 from ._user_code import for_each_sample
 
 
@@ -42,6 +46,18 @@ class _Container(Transform):
         self._engine = next(iter(engines), None)
         devices = [step._device for step in ours] + (["gpu"] if self._engine == "cvcuda" else [])
         super().__init__(device=functools.reduce(merge_devices, devices, device))
+
+    @property
+    def _takes_columns(self) -> bool:  # type: ignore[override]
+        return all(map(takes_columns, self.transforms))
+
+    def _record_all(self, batch: Batch) -> None:
+        for step in self.transforms:
+            step._record_columns(batch)  # type: ignore[attr-defined]
+
+    def _record_chosen(self, batch: Batch, choices: np.ndarray) -> None:
+        for choice, step in enumerate(self.transforms):
+            batch.among(choices == choice, step._record_columns)  # type: ignore[attr-defined]
 
     def extra_repr(self) -> str:
         lines = [line for step in self.transforms for line in repr(step).splitlines()]
@@ -74,6 +90,17 @@ class Compose(_Container):
             samples = [sample for sample in samples if sample.error is None and not self._ran_as_batch(sample, call)]
         for step in self.transforms:
             record(step, samples, call)
+
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        # Stacks of images are never gathered.
+        if self.batch_size is not None and (self._input_layout or not batch.gather(required=False)):
+            self._record(batch.apart(), call)
+            return
+        for step in self.transforms:
+            record_batch(step, batch, call)
+
+    def _record_columns(self, batch: Batch) -> None:
+        self._record_all(batch)
 
     def _ran_as_batch(self, sample: Sample, call: Call) -> bool:
         try:
@@ -129,6 +156,9 @@ class RandomApply(_Container):
         for step in self.transforms if chosen else ():
             record(step, chosen, call)
 
+    def _record_columns(self, batch: Batch) -> None:
+        batch.among(batch.stream.chance() < plain_number(self.p), self._record_all)
+
 
 def _record_choices(steps: Sequence[Any], choices: Sequence[int], samples: Sequence[Sample], call: Call) -> None:
     """Take each sample through its own choice of step. Those that chose alike go together."""
@@ -156,6 +186,10 @@ class RandomChoice(_Container):
         choices = [bisect.bisect(ends, sample.stream.chance() * ends[-1], hi=len(ends) - 1) for sample in samples]
         _record_choices(self.transforms, choices, samples, call)
 
+    def _record_columns(self, batch: Batch) -> None:
+        ends = list(itertools.accumulate(map(plain_number, self.p)))
+        self._record_chosen(batch, np.searchsorted(ends[:-1], batch.stream.chance() * ends[-1], "right"))
+
 
 class RandomOrder(_Container):
     """Run all of `transforms`, in a random order."""
@@ -168,12 +202,18 @@ class RandomOrder(_Container):
         for choices in zip(*orders, strict=True):
             _record_choices(self.transforms, choices, samples, call)
 
+    def _record_columns(self, batch: Batch) -> None:
+        for choices in batch.stream.shuffled(len(self.transforms)):
+            self._record_chosen(batch, choices)
+
 
 class MultiView(_Container):
     """Replace each image by a list of views, one from each of `transforms`, each with its own draws.
 
     A file is decoded once, for the union of the views' windows. Labels stay single. Later steps apply to every view.
     """
+
+    _takes_columns = False  # in a branch; else each of its transforms may
 
     def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
         super().__init__(transforms, device)
@@ -183,10 +223,26 @@ class MultiView(_Container):
         views = [[sample.branch() for sample in samples] for _ in self.transforms]
         for step, branches in zip(self.transforms, views, strict=True):
             record(step, branches, call)
-        by_sample = dict(zip(samples, zip(*views, strict=True), strict=True))
-        for sample, own in by_sample.items():
-            sample.error = next((branch.error for branch in own if branch.error is not None), None)
-        for_each_sample(lambda sample: _join_views(sample, by_sample[sample]), samples, call)
+        _join_each(samples, views, call)
+
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        if self._input_layout or not batch.gather():
+            self._record(batch.apart(), call)
+            return
+        views = [batch.branch() for _ in self.transforms]
+        for step, view in zip(self.transforms, views, strict=True):
+            record_batch(step, view, call)
+        if all(view.structure == batch.structure and view.samples is None for view in views):
+            _join_views(batch, views)
+        else:
+            _join_each(batch.apart(), [view.apart() for view in views], call)
+
+
+def _join_each(samples: Sequence[Sample], views: list[list[Sample]], call: Call) -> None:
+    by_sample = dict(zip(samples, zip(*views, strict=True), strict=True))
+    for sample, own in by_sample.items():
+        sample.error = next((branch.error for branch in own if branch.error is not None), None)
+    for_each_sample(lambda sample: _join_views(sample, by_sample[sample]), samples, call)
 
 
 def _join_views(sample: Sample, branches: Sequence[Sample]) -> None:

@@ -1,15 +1,16 @@
 """torchvision's ways into torch and back to PIL. Inside a chain they do not break fusion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
-from ..._engine._sample import Sample
-from ..._engine._targets import ON_HOST, restore
+from ..._record._batch import Batch
+from ..._record._call import Call
+from ..._record._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
+from ..._record._sample import Sample
+from ..._record._targets import ON_HOST, restore
 from ...interop._framework import check_framework_name
 from . import functional as F
-from ._transform import Transform
+from ._transform import Transform, takes_columns
 from .functional._conversion import is_picture
 
 
@@ -21,10 +22,9 @@ class _Conversion(Transform):
         check_framework_name(to)
         self.to = to
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        super()._record(samples, call)
-        for sample in samples:
-            sample.drop_extra_images()
+    def _draw_and_apply(self, sample: Sample, transform: Callable[[Any, Any], Any]) -> None:
+        super()._draw_and_apply(sample, transform)
+        sample.drop_extra_images()
 
 
 class ToImage(_Conversion):
@@ -55,6 +55,7 @@ class ToPILImage(Transform):
     """Make each image a PIL image. Floats in [0, 1] become uint8, unless `mode` is "F"."""
 
     fusable = True
+    _takes_columns = False
 
     def __init__(self, mode: str | None = None, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -71,6 +72,8 @@ class ToPureTensor(Transform):
     fusable = True
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if type(inpt) in ON_HOST and inpt.owners is not None:
+            return inpt.bare(inpt.data)
         if type(inpt) is not Pending:
             return plain_array(restore(inpt) if type(inpt) in ON_HOST else inpt)
         form = inpt.form
@@ -83,12 +86,22 @@ class ToPureTensor(Transform):
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         for sample in samples:
             if sample.error is None:
-                sample.leaves = [
-                    leaf if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else self.transform(leaf, {})
-                    for leaf in sample.leaves
-                ]
-                sample.targets = ()
-                sample.drop_extra_images()
+                self._unwrap(sample)
+
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        is_ready = batch.was_lifted and batch.samples is None  # Else unwrapping may change which leaves are images.
+        if not (is_ready and takes_columns(self) and batch.attempt(self._record_columns)):
+            self._record(batch.apart(), call)
+
+    def _record_columns(self, batch: Batch) -> None:
+        self._unwrap(batch)
+
+    def _unwrap(self, sample: Sample) -> None:
+        sample.leaves = [
+            leaf if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else self.transform(leaf, {}) for leaf in sample.leaves
+        ]
+        sample.targets = ()
+        sample.drop_extra_images()
 
 
 def _is_typed(image: Pending, to: str) -> bool:

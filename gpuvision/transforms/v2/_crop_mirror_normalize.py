@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._force import stack_now
-from ..._engine._pending import Pending
-from ..._engine._sample import Sample
-from ..._engine._targets import is_target
 from ..._random import Stream
+from ..._record._call import Call
+from ..._record._force import stack_now
+from ..._record._pending import Pending
+from ..._record._sample import Sample
+from ..._record._targets import is_target
 from ...tv_tensors import Video
 from ._transform import Transform
 from ._user_code import for_each_sample
@@ -23,6 +23,7 @@ class CropMirrorNormalize(Transform):
     """
 
     fusable = True
+    _takes_columns = False
 
     def __init__(
         self,

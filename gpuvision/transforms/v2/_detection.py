@@ -2,13 +2,16 @@
 
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..._engine._pending import Kind, Pending, is_pil, role_of
-from ..._engine._targets import is_target, lower
-from ..._random import rng
+from ..._random import Stream, rng
+from ..._record._geometry import Box
+from ..._record._pending import Kind, Pending, is_pil, role_of
+from ..._record._rules import alone, ever, holds, rule
+from ..._record._targets import is_target, lower
 from ...tv_tensors import BoundingBoxes
 from . import functional as F
 from ._geometry import FillByType, check_fill
@@ -18,8 +21,6 @@ from ._utils import for_type_of, get_bounding_boxes, has_any, query_size
 from .functional import _box_formats as formats
 from .functional._arguments import parse_border, parse_size
 from .functional._targets import returned
-
-_MOST_ROUNDS = 1000
 
 
 class RandomIoUCrop(Transform):
@@ -57,35 +58,20 @@ class RandomIoUCrop(Transform):
             and any(role_of(leaf) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)
         ):
             raise TypeError("RandomIoUCrop needs an image and its boxes, as tv_tensors.BoundingBoxes")
+        if sum(isinstance(leaf, BoundingBoxes) for leaf in flat_inputs) > 1:
+            alone()  # Only there are their numbers compared.
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         (height, width), boxes = query_size(flat_inputs), lower(get_bounding_boxes(flat_inputs))
-        ends, stream, generator = formats.converted(boxes.data, boxes.format, formats.XYXY).astype(float), rng(), None
-        for _ in range(_MOST_ROUNDS):
-            threshold = self.options[stream.integers(len(self.options))]
-            if threshold >= 1 or not len(ends):
-                return {}
-            generator = generator or np.random.default_rng(stream.bits())
-            found = self._first_fit(generator.random((2, self.trials, 2)), np.array([width, height]), ends, threshold)
-            if found:
-                return found
-        raise ValueError("no crop overlaps these boxes enough; add 1.0, which is no crop, to sampler_options")
+        from ._iou_crop import draw_iou_crops  # Importing Numba takes longer than all the rest.
 
-    def _first_fit(self, chances: np.ndarray, size: np.ndarray, ends: np.ndarray, threshold: float) -> dict[str, Any]:
-        """All trials at once, since NumPy's cost is in its calls."""
-        sides = np.floor(size * (self.min_scale + (self.max_scale - self.min_scale) * chances[0]))
-        starts = np.trunc((size - sides) * chances[1])
-        (widths, heights), near, far = sides.T, starts[:, None], (starts + sides)[:, None]
-        shapely = (self.min_aspect_ratio * heights <= widths) & (widths <= self.max_aspect_ratio * heights)
-        centres = (ends[:, :2] + ends[:, 2:]) / 2
-        inside = ((near < centres) & (centres < far)).all(2)
-        shared = np.maximum(np.minimum(far, ends[:, 2:]) - np.maximum(near, ends[:, :2]), 0).prod(2)
-        union = (widths * heights)[:, None] + (ends[:, 2:] - ends[:, :2]).prod(1) - shared
-        fits = shapely & (inside & (shared >= threshold * union)).any(1)
-        if not fits[k := fits.argmax()]:
+        ends = formats.converted(boxes.data, boxes.format, formats.XYXY)
+        (top, left, rows, columns), inside = draw_iou_crops(self, rng(), height, width, ends, boxes.owners)
+        if ever(rows < 0):
+            raise ValueError("no crop overlaps these boxes enough; add 1.0, which is no crop, to sampler_options")
+        if holds(rows == 0):
             return {}
-        left, top, width, height = map(int, (*starts[k], *sides[k]))
-        return {"top": top, "left": left, "height": height, "width": width, "is_within_crop_area": inside[k]}
+        return {"top": top, "left": left, "height": rows, "width": columns, "is_within_crop_area": inside}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if not params:
@@ -110,6 +96,17 @@ def resized(transform: Transform, leaf: Any, size: Sequence[int], antialias: boo
     """A PIL image is always antialiased, and is not warned about it."""
     is_picture = leaf.form.pil_mode is not None if type(leaf) is Pending else is_pil(leaf)
     return transform._call_kernel(F.resize, leaf, size, antialias=antialias or is_picture)
+
+
+@rule
+def _fit(height: int, width: int, size: tuple[int, int], may_grow: bool, stride: int) -> Box:
+    """The size within `size`, and the rows and columns to pad it with."""
+    factor = min(size[0] / height, size[1] / width)
+    factor = factor if may_grow else min(factor, 1.0)
+    height, width = max(round(height * factor), 1), max(round(width * factor), 1)
+    if stride:
+        return height, width, -height % stride, -width % stride
+    return height, width, size[0] - height, size[1] - width
 
 
 class Letterbox(Transform):
@@ -147,18 +144,20 @@ class Letterbox(Transform):
         self.antialias = antialias
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        given = query_size(flat_inputs)
-        factor = min(self.size[0] / given[0], self.size[1] / given[1], np.inf if self.scale_up else 1)
-        size = [max(round(side * factor), 1) for side in given]
-        rows, columns = (
-            -side % self.stride if self.stride else limit - side for side, limit in zip(size, self.size, strict=True)
-        )
+        fit = _fit(*query_size(flat_inputs), self.size, bool(self.scale_up), self.stride or 0)
+        *size, rows, columns = fit
         left, top = (columns // 2, rows // 2) if self.center else (0, 0)
         return {"size": size, "padding": [left, top, columns - left, rows - top]}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         fitted = resized(self, inpt, params["size"], self.antialias)
         return self._call_kernel(F.pad, fitted, params["padding"], fill_for(inpt, self.fill))
+
+
+@rule
+def _draw_window(stream: Stream, height: int, width: int, size: tuple[int, int]) -> Box:
+    share, rows, columns = stream.chance(), min(height, size[0]), min(width, size[1])
+    return int(share * (height - rows)), int(share * (width - columns)), rows, columns
 
 
 class FixedSizeCrop(Transform):
@@ -181,13 +180,11 @@ class FixedSizeCrop(Transform):
         self.padding_mode = padding_mode
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        (height, width), share = query_size(flat_inputs), rng().chance()
-        rows, columns = min(height, self.size[0]), min(width, self.size[1])
-        box = int(share * (height - rows)), int(share * (width - columns)), rows, columns
-        return {"box": box, "padding": [0, 0, self.size[1] - columns, self.size[0] - rows]}
+        box = _draw_window(rng(), *query_size(flat_inputs), self.size)
+        return {"box": box, "padding": [0, 0, self.size[1] - box[3], self.size[0] - box[2]]}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         cropped = self._call_kernel(F.crop, inpt, *params["box"])
-        if not any(params["padding"]):
+        if holds(reduce(operator.or_, params["padding"]) == 0):
             return cropped
         return self._call_kernel(F.pad, cropped, params["padding"], fill_for(inpt, self.fill), self.padding_mode)

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._engine._geometry import draw_crop
-from ..._engine._sample import Sample
-from ..._engine._targets import take
 from ..._random import rng
+from ..._record._geometry import draw_crop
+from ..._record._rules import ever, holds, larger
+from ..._record._sample import Sample
+from ..._record._targets import take
 from . import functional as F
 from ._labels import parse_labels_getter, positions_of
 from ._transform import Transform, _RandomApplyTransform
@@ -157,6 +158,10 @@ class RandomHorizontalFlip(_RandomApplyTransform):
             return self._call_kernel(F.horizontal_flip, inpt)
         return self._call_kernel(F.horizontal_flip, inpt, flip_index=self.flip_index)
 
+    @property
+    def _takes_columns(self) -> bool:  # type: ignore[override]
+        return not self._edits_labels
+
     def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
         for i in positions_of(sample, self._visibility_getter) if self._edits_labels else ():
             flags, order = sample.leaves[i], self.flip_index or []
@@ -232,26 +237,26 @@ class RandomCrop(Transform):
         height, width = self.size
         left, top, right, bottom = (0, 0, 0, 0) if self.padding is None else parse_padding(self.padding)
         spare_rows, spare_columns = top + image_height + bottom - height, left + image_width + right - width
-        if min(spare_rows, spare_columns) < 0 and not self.pad_if_needed:
+        if not self.pad_if_needed and ever((spare_rows < 0) | (spare_columns < 0)):
             raise ValueError(
                 f"cannot crop {height}x{width} from {height + spare_rows}x{width + spare_columns} pixels; "
                 "resize first, or pass pad_if_needed=True"
             )
         # What is missing is added on both sides, so that the image can still land anywhere in the crop.
-        rows, columns = max(-spare_rows, 0), max(-spare_columns, 0)
+        rows, columns = larger(-spare_rows, 0), larger(-spare_columns, 0)
         padding, stream = [left + columns, top + rows, right + columns, bottom + rows], rng()
         return {
-            "needs_crop": bool(spare_rows or spare_columns),
+            "needs_crop": spare_rows | spare_columns != 0,
             "top": stream.integers(abs(spare_rows) + 1),
             "left": stream.integers(abs(spare_columns) + 1),
             "height": height,
             "width": width,
-            "needs_pad": any(padding),
+            "needs_pad": padding[0] | padding[1] | padding[2] | padding[3] != 0,
             "padding": padding,
         }
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        if params["needs_pad"]:
+        if holds(params["needs_pad"]):
             inpt = self._call_kernel(
                 F.pad, inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None), self.padding_mode
             )

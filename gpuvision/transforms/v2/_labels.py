@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine._pending import Kind, kind_of
-from ..._engine._sample import Sample
-from ..._engine._targets import take
-from ...tv_tensors import BoundingBoxes, Mask
+from ..._plan._sources import Sources
+from ..._record._batch import Batch
+from ..._record._columns import rows_column
+from ..._record._pending import Kind, Pending, kind_of
+from ..._record._rules import Diverged, always
+from ..._record._sample import Sample
+from ..._record._targets import take
+from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 LabelsGetter = Callable[[Any], Any] | str | None
 
@@ -55,8 +59,12 @@ def positions_of(sample: Sample, getter: Callable[[Any], Any]) -> list[int]:
     return positions
 
 
-def drop_objects(sample: Sample, keep: np.ndarray, getter: Callable[[Any], Any], cls: type = BoundingBoxes) -> None:
-    """Filter the labels, and the leaves of `cls` that have a row for each object; with boxes, instance masks too."""
+def drop_objects(sample: Sample, keep: np.ndarray, getter: Callable[[Any], Any], objects: Any) -> None:
+    """Filter the labels, and the leaves that are like `objects` and have a row for each; with boxes, masks too."""
+    cls = BoundingBoxes if isinstance(objects, BoundingBoxes) else KeyPoints
+    if type(sample) is Batch:
+        _drop_rows(sample, keep, getter, objects.owners, cls)
+        return
     leaves, positions = sample.leaves, set(positions_of(sample, getter))
     for i in positions:
         if leaves[i].shape[0] != len(keep):
@@ -69,3 +77,31 @@ def drop_objects(sample: Sample, keep: np.ndarray, getter: Callable[[Any], Any],
         is_instances = cls is BoundingBoxes and isinstance(leaf, Mask) and len(leaf.shape) > 2
         if i in positions or ((is_instances or isinstance(leaf, cls)) and leaf.shape[0] == len(keep)):
             leaves[i] = take(leaf, np.flatnonzero(keep).tolist())
+
+
+def _drop_rows(batch: Batch, keep: np.ndarray, getter: Callable[[Any], Any], owners: np.ndarray, cls: type) -> None:
+    if batch.is_part:
+        raise Diverged
+    # What our own getters find depends only on what the samples share. Anyone else's is asked about each.
+    asked = batch.of_rows(range(1 if getter in (_no_labels, _usual_labels) else batch.count))
+    (positions, *others), drops = {frozenset(positions_of(sample, getter)) for sample in asked}, not always(keep)
+    if others:
+        raise Diverged
+    kept = owners[keep]
+    for i, leaf in enumerate(batch.leaves):
+        if type(leaf) is Pending:
+            if i in positions or (drops and cls is BoundingBoxes and isinstance(leaf, Mask) and leaf.source.lead):
+                batch.leaves[i] = _kept_masks(leaf, keep, np.bincount(owners, minlength=batch.count))
+        elif i in positions or isinstance(leaf, cls):
+            rows = rows_column(leaf)
+            if rows.owners.tobytes() != owners.tobytes():
+                raise Diverged
+            batch.leaves[i] = rows.but(rows.data[keep], owners=kept) if drops else rows
+
+
+def _kept_masks(masks: Pending, keep: np.ndarray, counts: np.ndarray) -> Pending:
+    sources: list[Any] = masks.source.of_rows(len(counts))
+    if [source.lead[0] for source in sources] != counts.tolist():
+        raise Diverged
+    each = zip(sources, np.split(keep, counts.cumsum()[:-1]), strict=True)
+    return masks.but(source=Sources([s if always(own) else s.take(own.nonzero()[0].tolist()) for s, own in each]))

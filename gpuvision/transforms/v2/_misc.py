@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._pending import Kind, is_pil, kind_of, plain_array
-from ..._engine._sample import Sample
+from ..._record._batch import Batch
+from ..._record._call import Call
+from ..._record._pending import Kind, is_pil, kind_of, plain_array
+from ..._record._sample import Sample
 from ...interop._convert import place
 from ...interop._dtypes import as_dtype
 from ...interop._framework import framework_named, framework_of
@@ -26,6 +27,10 @@ class Identity(Transform):
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         if type(self) is not Identity:
             super()._record(samples, call)
+
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        if type(self) is not Identity:
+            super()._record_batch(batch, call)
 
 
 class Lambda(Transform):

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine._call import Call
-from ..._engine._force import computed, finish
-from ..._engine._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
-from ..._engine._sample import Sample, find_images
+from ..._plan._linked import Operand, Overlay
+from ..._plan._program import instruction, quantize
+from ..._plan._sources import ArraySource
+from ..._plan._steps import Crop, Pointwise
 from ..._random import rng
+from ..._record._call import Call
+from ..._record._force import computed, finish
+from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
+from ..._record._sample import Sample, find_images
 from ...interop._convert import place
 from ...interop._dtypes import FLOAT32, FLOATS
 from ...interop._framework import framework_named, framework_of
 from ...interop._gpu import HOST
-from ...plan._linked import Operand, Overlay
-from ...plan._program import instruction, quantize
-from ...plan._sources import ArraySource
-from ...plan._steps import Crop, Pointwise
 from ...raw_kernels._table import Op
 from ...tv_tensors import Video
 from ._labels import LabelsGetter, parse_labels_getter

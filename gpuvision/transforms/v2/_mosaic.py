@@ -2,23 +2,27 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..._engine._call import Call
-from ..._engine._force import finish
-from ..._engine._pending import Kind, Pending, kind_of, lift
-from ..._engine._sample import Sample, unflatten
-from ..._engine._targets import ON_HOST, Home, host_array
-from ...plan._linked import Operand, Overlay
+from ..._plan._linked import Operand, Overlay
+from ..._record._batch import Batch
+from ..._record._call import Call
+from ..._record._columns import Values, rows_column
+from ..._record._force import finish
+from ..._record._pending import Kind, Pending, kind_of, lift
+from ..._record._rules import Diverged, alone, holds, larger, smaller
+from ..._record._sample import Sample, unflatten
+from ..._record._targets import ON_HOST, Home, Rows, host_array
 from ...raw_kernels._table import Op
 from ...tv_tensors._wrappers import with_metadata
 from . import functional as F
 from ._container import Compose, _Container
 from ._detection import Letterbox, fill_for
 from ._geometry import FillByType, check_fill
-from ._transform import record
+from ._transform import record, takes_columns
 from ._user_code import for_each_sample
 from .functional._arguments import parse_fill
 
@@ -36,6 +40,8 @@ class Mosaic(_Container):
         fill: on the image's own scale. Masks get 0, unless it is a dict by type.
         transform: for each of the four first, with its own draws. By default it brings the longer side to `size`.
     """
+
+    _takes_columns = False  # in a branch
 
     def __init__(
         self,
@@ -72,7 +78,26 @@ class Mosaic(_Container):
         for_each_sample(lambda sample: self._join(sample, tiles[sample]), samples, call)
         call.unpacks = unpacks and tiles[samples[0]][0].structure is not None
 
-    def _join(self, sample: Sample, tiles: list[Sample]) -> None:
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        if not (batch.samples is None and takes_columns(self.transforms[0]) and batch.attempt(self._record_columns)):
+            self._record(batch.apart(), call)
+
+    def _record_columns(self, batch: Batch) -> None:
+        if not isinstance(batch.tree, list | tuple) or len(batch.tree) != 4:
+            raise Diverged
+        tiles = [batch.branch() for _ in range(4)]
+        for tile, tree in zip(tiles, batch.tree, strict=True):
+            tile.replace(tree)
+        for step in _steps_in(self.transforms[0]):
+            for tile in tiles:  # They draw from one stream, in turn.
+                step._record_columns(tile)
+        for tile in tiles:
+            if not tile.images:
+                tile.lift()
+        self._join(batch, tiles)
+        batch.was_lifted = True
+
+    def _join(self, sample: Sample, tiles: Sequence[Sample]) -> None:
         structure, images = tiles[0].structure, [tile.leaves[i] for tile in tiles for i in tile.images or ()]
         try:
             rows = [
@@ -94,22 +119,26 @@ class Mosaic(_Container):
 
     def _merged(self, column: Sequence[Any], places: list[Place]) -> Any:
         first, side = column[0], 2 * self.size
+        if type(first) is Values and Kind.ARRAY in first.kinds() and any(map(attrgetter("ndim"), first.each)):
+            first = rows_column(first)
+        if type(first) is Rows:
+            return _joined_rows(list(map(rows_column, column)))
         if type(first) is Pending:
             return self._pasted(column, places) if not first.form.is_mask else self._merged_masks(column, places)
         if type(first) in ON_HOST:
             moved = [F.crop(leaf, -top, -left, side, side) for leaf, (top, left) in zip(column, places, strict=True)]
             if len({getattr(leaf, "format", None) for leaf in column}) > 1:
                 raise ValueError("the boxes of a mosaic's four samples must have one format")
-            return moved[0].but(_concatenated(moved))
+            return moved[0].but(_concatenated(moved)) if first.owners is None else _joined_rows(moved)
         if kind_of(first) is Kind.ARRAY and len(first.shape):
             return Home.of(first).array(_concatenated(column))
         return first
 
     def _visible(self, tile: Pending, place: Place) -> tuple[Pending | None, int, int]:
         (top, left), side = place, 2 * self.size
-        y, x = max(top, 0), max(left, 0)
-        height, width = min(top + tile.height, side) - y, min(left + tile.width, side) - x
-        return F.crop(tile, y - top, x - left, height, width) if min(height, width) > 0 else None, y, x
+        y, x = larger(top, 0), larger(left, 0)
+        height, width = smaller(top + tile.height, side) - y, smaller(left + tile.width, side) - x
+        return F.crop(tile, y - top, x - left, height, width) if holds((height > 0) & (width > 0)) else None, y, x
 
     def _pasted(self, tiles: Sequence[Pending], places: list[Place]) -> Pending:
         first, devices = tiles[0], {tile.source.device for tile in tiles} - {None}
@@ -125,6 +154,7 @@ class Mosaic(_Container):
 
     def _merged_masks(self, masks: Sequence[Pending], places: list[Place]) -> Pending:
         """On the host, since a chain's frames come from one array."""
+        alone()
         first, side = masks[0], 2 * self.size
         if len({mask.source.lead[1:] for mask in masks}) > 1 or len({mask.ndim for mask in masks}) > 1:
             raise ValueError(
@@ -149,3 +179,20 @@ def takes_four(chain: Any) -> bool:
 def _concatenated(leaves: Sequence[Any]) -> np.ndarray:
     arrays = [host_array(leaf) for leaf in leaves]
     return np.concatenate([array for array in arrays if len(array)] or arrays[:1])  # An empty list has the wrong dtype.
+
+
+def _joined_rows(columns: Sequence[Any]) -> Any:
+    """For each sample of a batch, its rows of all the columns."""
+    if len({column.data.dtype for column in columns}) > 1:
+        raise Diverged
+    owners = np.concatenate([column.owners for column in columns])
+    order = owners.argsort(kind="stable")
+    return columns[0].but(np.concatenate([column.data for column in columns]).take(order, 0), owners=owners[order])
+
+
+def _steps_in(chain: Any) -> list[Any]:
+    if type(chain) is Compose:
+        return [step for each in chain.transforms for step in _steps_in(each)]
+    if chain._is_container:  # It would draw for all four tiles before any of its steps did.
+        raise Diverged
+    return [chain]

@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine._call import Call
-from ..._engine._force import finish, stack_now
-from ..._engine._pending import Kind, Pending, kind_of, lift
-from ..._engine._sample import find_images
-from ..._random import Stream, rng
+from ..._plan._linked import Fork, Operand, Overlay
+from ..._plan._program import brightest, instruction, quantize
+from ..._plan._rows import Chosen, Menu
+from ..._plan._steps import Pointwise
+from ..._random import Stream, current, rng
+from ..._record._call import Call
+from ..._record._force import finish, stack_now
+from ..._record._pending import Kind, Pending, kind_of, lift
+from ..._record._rules import pick, rule, shared
+from ..._record._sample import find_images
 from ...interop._dtypes import FLOAT32, as_dtype
-from ...plan._linked import Fork, Operand, Overlay
-from ...plan._program import brightest, instruction, quantize
-from ...plan._steps import Pointwise
 from ...raw_kernels._table import Op
 from ...tv_tensors import Video
 from . import functional as F
 from ._geometry import FillByType
 from ._learned_policies import AutoAugmentPolicy, sub_policies
-from ._utils import query_size, refuse_targets
+from ._utils import for_type_of, query_size, refuse_targets
 from ._warp import _Warp
 from .functional._resize import Interpolation
 
@@ -79,6 +81,19 @@ def _checked_count(value: Any, name: str, lowest: int, highest: float = math.inf
     return int(value)
 
 
+@rule
+def _draw_setting(stream: Stream, op: int, index: int, bins: int, is_signed: bool, p: float) -> int:
+    """An op, its strength and its sign as one number, or 0 for no op. A `p` below 0 is sure, and takes no draw."""
+    if p >= 0 and stream.chance() >= p:
+        return 0
+    return 2 + 2 * (op * bins + index) + (1 if is_signed and stream.chance() < 0.5 else 0)
+
+
+@lru_cache(maxsize=64)
+def _menu_for(key: tuple[Any, ...], size: int) -> Menu:
+    return Menu(size)
+
+
 class _Policy(_Warp):
     """`make_params` gives "ops", a list of (name, magnitude)."""
 
@@ -89,21 +104,45 @@ class _Policy(_Warp):
         if len(flat_inputs) > 1 and len(find_images(flat_inputs, {})) > 1:
             raise TypeError(f"{type(self).__name__} takes one image in a sample; to transform several, use batch()")
 
-    def _draw(self, stream: Stream, name: str, index: int, bins: int, size: tuple[int, int]) -> tuple[str, float]:
-        magnitudes = self._space[name]
-        if magnitudes is None:
-            return name, 0.0
-        weakest, strongest, signed, side = magnitudes
-        magnitude = _level(weakest, strongest if side is None else strongest * size[side], index, bins)
-        return name, -magnitude if signed and stream.chance() < 0.5 else magnitude
+    def _draw(self, stream: Stream, op: int, index: int, bins: int, p: float = -1) -> int:
+        signed = [magnitudes is not None and magnitudes.signed for magnitudes in self._space.values()]
+        return _draw_setting(stream, op, index, bins, pick(signed, op), p)
 
-    def _any_op(self, stream: Stream) -> str:
-        return tuple(self._space)[stream.integers(len(self._space))]
+    def _any_op(self, stream: Stream) -> int:
+        return stream.integers(len(self._space))
+
+    def _ops(self, settings: list[int], bins: int, size: tuple[int, int]) -> list[tuple[str, float]]:
+        ops, names = [], tuple(self._space)
+        for setting in filter(None, settings):
+            op, index = divmod(setting // 2 - 1, bins)
+            weakest, strongest, _, side = self._space[names[op]] or _Magnitudes(0, 0)
+            magnitude = _level(weakest, strongest if side is None else strongest * size[side], index, bins)
+            ops.append((names[op], -magnitude if setting % 2 else magnitude))
+        return ops
+
+    def _params(self, settings: list[int], bins: int, flat_inputs: list[Any]) -> dict[str, Any]:
+        if current.rows:
+            return {"settings": settings, "bins": bins}
+        return {"ops": self._ops(settings, bins, query_size(flat_inputs))}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if "settings" in params:
+            return self._from_menu(inpt, **params)
         for name, magnitude in params["ops"]:
             inpt = self._apply(inpt, name, magnitude)
         return inpt
+
+    def _from_menu(self, image: Pending, settings: list[Any], bins: int) -> Pending:
+        """For a batch. There are few settings, so each one's steps are worked out once for images of its kind."""
+        like = image.but(steps=(), height=shared(image.height), width=shared(image.width))
+        sampling = repr(self.interpolation), repr(for_type_of(image, self.fill, "fill", None))
+        kind = like.height, like.width, like.channels, like.dtype
+        menu = _menu_for((*self._space.items(), bins, *sampling, *kind), 2 + 2 * len(self._space) * bins)
+        for column in settings:
+            for setting in set(column[menu.addresses[column] == 0].tolist()):
+                menu.add(setting, self.transform(like, {"ops": self._ops([setting], bins, kind[:2])}).steps)
+            image = image.mapped(Chosen(menu, column), image.channels, image.dtype)
+        return image
 
     def _apply(self, inpt: Any, name: str, magnitude: float) -> Any:
         if name in _ENHANCERS:
@@ -158,9 +197,16 @@ class AutoAugment(_Policy):
         )
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        size, stream = query_size(flat_inputs), rng()
-        pair = self._sub_policies[stream.integers(len(self._sub_policies))]
-        return {"ops": [self._draw(stream, name, index, 10, size) for name, p, index in pair if stream.chance() < p]}
+        stream, names, settings = rng(), list(self._space), []
+        chosen = stream.integers(len(self._sub_policies))
+        for turn in zip(*self._sub_policies, strict=True) if current.rows else self._sub_policies[chosen]:
+            if current.rows:
+                table = [(names.index(name), p, index or 0) for name, p, index in turn]
+                op, p, index = (pick(options, chosen) for options in zip(*table, strict=True))
+            else:
+                op, p, index = names.index(turn[0]), turn[1], turn[2] or 0
+            settings.append(self._draw(stream, op, index, 10, p))
+        return self._params(settings, 10, flat_inputs)
 
 
 class RandAugment(_Policy):
@@ -185,8 +231,9 @@ class RandAugment(_Policy):
         self.magnitude = _checked_count(magnitude, "magnitude", 0, num_magnitude_bins - 1)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        size, stream, level = query_size(flat_inputs), rng(), (self.magnitude, self.num_magnitude_bins)
-        return {"ops": [self._draw(stream, self._any_op(stream), *level, size) for _ in range(self.num_ops)]}
+        stream, bins = rng(), self.num_magnitude_bins
+        settings = [self._draw(stream, self._any_op(stream), self.magnitude, bins) for _ in range(self.num_ops)]
+        return self._params(settings, bins, flat_inputs)
 
 
 class TrivialAugmentWide(_Policy):
@@ -207,8 +254,8 @@ class TrivialAugmentWide(_Policy):
         self.num_magnitude_bins = _checked_count(num_magnitude_bins, "num_magnitude_bins", 1)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        size, stream, bins = query_size(flat_inputs), rng(), self.num_magnitude_bins
-        return {"ops": [self._draw(stream, self._any_op(stream), stream.integers(bins), bins, size)]}
+        stream, bins = rng(), self.num_magnitude_bins
+        return self._params([self._draw(stream, self._any_op(stream), stream.integers(bins), bins)], bins, flat_inputs)
 
 
 class AugMix(_Policy):
@@ -217,6 +264,8 @@ class AugMix(_Policy):
     A chain has `chain_depth` ops, or 1 to 3 if that is not positive. A stack of images shares the chains, and each has
     its own weights. `all_ops` includes brightness, colour, contrast and sharpness.
     """
+
+    _takes_columns = False  # Its weights come from NumPy's generator.
 
     def __init__(
         self,
@@ -246,15 +295,11 @@ class AugMix(_Policy):
         depths = [
             self.chain_depth if self.chain_depth > 0 else stream.integers(1, 4) for _ in range(self.mixture_width)
         ]
-        return {
-            "chains": [
-                [
-                    self._draw(stream, self._any_op(stream), stream.integers(self.severity), 10, size)
-                    for _ in range(depth)
-                ]
-                for depth in depths
-            ]
-        }
+        chains = [
+            [self._draw(stream, self._any_op(stream), stream.integers(self.severity), 10) for _ in range(depth)]
+            for depth in depths
+        ]
+        return {"chains": [self._ops(settings, 10, size) for settings in chains]}
 
     def _draw_weights(self) -> list[float]:
         """The image's own, then each chain's."""

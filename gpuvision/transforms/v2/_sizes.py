@@ -4,9 +4,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._sample import Sample
-from ..._random import rng
+from ..._random import Stream, rng
+from ..._record._call import Call
+from ..._record._geometry import Box, Pair
+from ..._record._rules import larger, pick, rule, smaller
+from ..._record._sample import Sample
 from . import functional as F
 from ._geometry import FillByType, check_fill
 from ._ranges import ordered, sequence_of
@@ -29,8 +31,9 @@ class _RandomSize(Transform):
         return self._call_kernel(F.resize, inpt, params["size"], self.interpolation, antialias=self.antialias)
 
 
-def _scaled(height: int, width: int, factor: float) -> dict[str, Any]:
-    return {"size": (max(int(height * factor), 1), max(int(width * factor), 1))}
+@rule
+def _scaled(height: int, width: int, factor: float) -> tuple[int, int]:
+    return max(int(height * factor), 1), max(int(width * factor), 1)
 
 
 class RandomResize(_RandomSize):
@@ -74,8 +77,9 @@ class RandomShortestSize(_RandomSize):
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         height, width = query_size(flat_inputs)
-        factor = self.min_size[rng().integers(len(self.min_size))] / min(height, width)
-        return _scaled(height, width, min(factor, self.max_size / max(height, width)) if self.max_size else factor)
+        factor = pick(self.min_size, rng().integers(len(self.min_size))) / smaller(height, width)
+        factor = smaller(factor, self.max_size / larger(height, width)) if self.max_size else factor
+        return {"size": _scaled(height, width, factor)}
 
 
 class ScaleJitter(_RandomSize):
@@ -97,8 +101,16 @@ class ScaleJitter(_RandomSize):
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         height, width = query_size(flat_inputs)
-        fit = min(self.target_size[0] / width, self.target_size[1] / height)
-        return _scaled(height, width, fit * rng().uniform(*self.scale_range))
+        fit = smaller(self.target_size[0] / width, self.target_size[1] / height)
+        return {"size": _scaled(height, width, fit * rng().uniform(*self.scale_range))}
+
+
+@rule
+def _draw_margins(stream: Stream, height: int, width: int, factors: Pair) -> Box:
+    factor = stream.uniform(factors[0], factors[1])
+    rows, columns = int(height * factor) - height, int(width * factor) - width
+    top, left = int(rows * stream.chance()), int(columns * stream.chance())
+    return left, top, columns - left, rows - top
 
 
 class RandomZoomOut(_RandomApplyTransform):
@@ -115,11 +127,7 @@ class RandomZoomOut(_RandomApplyTransform):
         self.side_range = ordered(side_range, "side_range", 1)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        (height, width), stream = query_size(flat_inputs), rng()
-        factor = stream.uniform(*self.side_range)
-        rows, columns = int(height * factor) - height, int(width * factor) - width
-        top, left = int(rows * stream.chance()), int(columns * stream.chance())
-        return {"padding": [left, top, columns - left, rows - top]}
+        return {"padding": list(_draw_margins(rng(), *query_size(flat_inputs), tuple(self.side_range)))}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._call_kernel(F.pad, inpt, params["padding"], for_type_of(inpt, self.fill, "fill", None))
@@ -129,6 +137,7 @@ class FiveCrop(Transform):
     """Replace each image by a tuple of its four corners and its middle."""
 
     fusable = True
+    _takes_columns = False
 
     def __init__(self, size: int | Sequence[int], *, device: Any = None) -> None:
         super().__init__(device=device)

@@ -3,8 +3,8 @@
 import operator
 from typing import Any
 
-from ..._engine._sample import Sample
-from ..._engine._targets import lower
+from ..._record._sample import Sample
+from ..._record._targets import lower
 from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ...tv_tensors._targets import checked_clamping, parse_format
 from . import functional as F
@@ -110,8 +110,8 @@ class SanitizeBoundingBoxes(_Sanitize):
         self.min_area = min_area
 
     def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        keep = sound_boxes(lower(get_bounding_boxes(sample.leaves)), self.min_size, self.min_area)
-        drop_objects(sample, keep, self._labels_getter)
+        boxes = lower(get_bounding_boxes(sample.leaves))
+        drop_objects(sample, sound_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
 
 
 class SanitizeKeyPoints(_Sanitize):
@@ -121,13 +121,15 @@ class SanitizeKeyPoints(_Sanitize):
         super().__init__(labels_getter, device)
 
     def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        drop_objects(sample, sound_points(lower(get_keypoints(sample.leaves))), self._labels_getter, KeyPoints)
+        points = lower(get_keypoints(sample.leaves))
+        drop_objects(sample, sound_points(points), self._labels_getter, points)
 
 
 class UniformTemporalSubsample(Transform):
     """Keep `num_samples` evenly spaced frames of a video. In a chain, no step works on the others."""
 
     fusable = True
+    _takes_columns = False
 
     def __init__(self, num_samples: int, *, device: Any = None) -> None:
         super().__init__(device=device)

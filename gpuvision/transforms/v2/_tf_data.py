@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._decode._encoded import EncodedImage
-from ..._engine._call import Call
-from ..._engine._collate import batch_form
-from ..._engine._force import force
-from ..._engine._pending import NUMPY, Pending
-from ..._engine._sample import Sample, flatten, unflatten
-from ..._engine._warmup import example_image
+from ..._record._call import Call
+from ..._record._collate import batch_form
+from ..._record._force import force
+from ..._record._pending import NUMPY, Pending
+from ..._record._sample import Sample, flatten, unflatten
+from ..._record._warmup import example_image
 from ._transform import Transform
 
 # A side of the result is static if it is the same for all of these input sizes, each with several draws.
@@ -51,7 +51,7 @@ def tf_map(
         def record(values: Sequence[Any], seed: int | None, index: int) -> tuple[Sample, Call]:
             leaves = [_as_file(value) if i == file_at else value for i, value in enumerate(values)]
             call = transform._batch_call(None, "cpu")
-            (sample,) = transform._record_batch([unflatten(leaves, structure)], seed, epoch, [index], call)
+            (sample,) = transform._recorded([unflatten(leaves, structure)], seed, epoch, [index], call)
             for i in sample.images or ():
                 image = sample.leaves[i]
                 sample.leaves[i] = image.but(form=batch_form(image.form, NUMPY, None, stacked=False))

@@ -10,19 +10,22 @@ import numpy as np
 
 from ..._decode._encoded import EncodedBatch
 from ..._devices import merge_devices, parse_device
-from ..._engine._call import Call
-from ..._engine._collate import collate as collate_samples
-from ..._engine._collate import start_collating
-from ..._engine._failures import Failures
-from ..._engine._force import finish, force
-from ..._engine._given import Given
-from ..._engine._padded import Padded
-from ..._engine._pending import Kind, Pending, kind_of, lift
-from ..._engine._sample import Sample, find_images, samples_of
-from ..._engine._source_map import geometry_of
-from ..._engine._warmup import compile_kernels, example_image
+from ..._engines import steps_for_cvcuda
 from ..._random import Stream, current, derive, rng, sample_keys, sample_streams
-from ...backends._started import Started
+from ..._record._batch import FEWEST_TOGETHER, Batch
+from ..._record._call import Call
+from ..._record._collate import Replace
+from ..._record._collate import collate as collate_samples
+from ..._record._collate_columns import start_batch
+from ..._record._failures import Failures
+from ..._record._force import finish, force
+from ..._record._given import Given
+from ..._record._padded import Padded
+from ..._record._pending import Kind, Pending, kind_of, lift
+from ..._record._rules import plain_number
+from ..._record._sample import Sample, find_images, samples_of
+from ..._record._source_map import geometry_of
+from ..._record._warmup import compile_kernels, example_image
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
@@ -59,6 +62,7 @@ class Transform:
     _is_container = False
     _overrides_call = False
     _draws_nothing = False
+    _takes_columns = True  # whether its hooks can record a whole batch at once, as only our own can
     _chooses_leaves = False
     _edits_labels = False  # whether it has an `_edit_labels`
     _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
@@ -79,6 +83,8 @@ class Transform:
         theirs = {hook for hook in _HOOKS if not owners[hook].__module__.startswith("gpuvision.")}
         if any(cls.__mro__.index(owners[hook]) < cls.__mro__.index(owners["fusable"]) for hook in theirs):
             cls.fusable = False
+        if theirs:
+            cls._takes_columns = False
         cls._overrides_call = bool(theirs & {"__call__", "forward"})
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
@@ -181,10 +187,10 @@ class Transform:
             given = Given([samples_of(samples, self._input_layout)])
         call.failures = Failures(np.arange(len(given)), (Exception,) if on_error == "skip" else ())
         keys = sample_keys(len(given), seed, epoch, indices)
-        started, recorded = self._start_batch(given, keys, call, layout, collate)
-        batch = started.finish()
+        recorded, replace = self._record_given(given, keys, call)
+        batch = start_batch(recorded, call, layout, collate, replace).finish()
         if return_geometry:
-            batch = batch, geometry_of([sample for sample in recorded or () if sample.error is None])
+            batch = batch, geometry_of([sample for sample in recorded.apart() if sample.error is None])
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
     def explain(self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None) -> str:
@@ -194,7 +200,7 @@ class Transform:
         """
         call = self._batch_call(to, device)
         call.log = []
-        collate_samples(self._record_batch([sample], seed, 0, None, call), call, None, stacked=False)
+        collate_samples(self._recorded([sample], seed, 0, None, call), call, None, stacked=False)
         return "\n".join(call.log)
 
     def warmup(self, sample: Any = None, *, to: str | None = None, device: Any = None) -> None:
@@ -203,7 +209,7 @@ class Transform:
         `sample` is one like those to come; by default it is a generated RGB JPEG. No seed is advanced.
         """
         call = self._batch_call(to, device)
-        recorded = self._record_batch([example_image() if sample is None else sample], 0, 0, None, call)
+        recorded = self._recorded([example_image() if sample is None else sample], 0, 0, None, call)
         collate_samples(recorded, call, None, stacked=False)
         images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending and not leaf.form.is_mask]
         compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
@@ -214,86 +220,96 @@ class Transform:
         call.check_device()
         return call
 
-    def _start_batch(
-        self, given: Given, keys: np.ndarray, call: Call, layout: str | None, collate: str | Padded
-    ) -> tuple[Started[Any], list[Sample] | None]:
-        """The batch on its way, and the samples as they were recorded, or None if they were planned at once."""
-        from ._whole_batch import plan_whole_batch  # It knows the subclasses.
-
-        failures, stacked = call.failures, collate if isinstance(collate, Padded) else collate == "stack"
-        call.count = len(given)
+    def _record_given(self, given: Given, keys: np.ndarray, call: Call) -> tuple[Batch, Replace]:
+        """The batch, and what gives stand-ins for its rows that fail."""
+        failures, call.count = call.failures, len(given)
         given, rows = failures.without_unread(given, np.arange(len(given)))
         with call.reading():
             given, rows = failures.without_unread(given.with_files_read(), rows)
+        # These read each sample's own steps, in Python.
+        needs_samples = call.traces or call.fast_decode or steps_for_cvcuda(call.engine)
 
-        def samples_for(trees: list[Any], rows: np.ndarray) -> list[Sample]:
-            samples = list(map(Sample, trees, map(Stream, keys[rows].tolist()), failures.names[rows].tolist()))
-            for sample, row in zip(samples, rows.tolist(), strict=True):
-                sample.row = row
-            return samples
+        def recorded(given: Given, rows: np.ndarray) -> Batch:
+            may_gather = len(rows) >= FEWEST_TOGETHER and not needs_samples
+            batch, outer = Batch(given, keys[rows], rows, failures.names[rows], may_gather), current.stream
+            try:
+                if call.traces:  # So that the way back starts before users' code, if that comes first.
+                    for_each_sample(lambda sample: sample.lift(False, self._input_layout), batch.apart(), call)
+                if len(rows):
+                    record_batch(self, batch, call)
+            finally:
+                current.stream = outer
+            return batch
 
         def replace(failed: dict[int, Exception]) -> list[Sample]:
             others, rows = failures.settle(failed)
-            return [] if others is None else self._record_samples(samples_for(others.trees(), rows), call)
+            return [] if others is None else recorded(others, rows).apart()
 
-        def salvage(trees: list[Any], errors: dict[int, Exception]) -> Any:
-            samples = samples_for(trees, rows)
-            for k, error in sorted(errors.items()):
-                call.fail(samples[k], error)
-            return start_collating(samples, call, layout, stacked, replace).finish()
+        return recorded(given, rows), replace
 
-        if collate == "stack" and (start := plan_whole_batch(self, given, keys[rows], call, layout)) is not None:
-            return start(salvage), None
-        recorded = self._record_samples(samples_for(given.trees(), rows), call) if len(rows) else []
-        return start_collating(recorded, call, layout, stacked, replace), recorded
-
-    def _record_batch(
+    def _recorded(
         self, samples: Any, seed: int | None, epoch: int, indices: Iterable[int] | None, call: Call
     ) -> list[Sample]:
         trees = samples_of(samples, self._input_layout)
         call.count, streams = len(trees), sample_streams(len(trees), seed, epoch, indices)
-        return self._record_samples(list(map(Sample, trees, streams, range(len(trees)))), call)
-
-    def _record_samples(self, samples: list[Sample], call: Call) -> list[Sample]:
-        outer = current.stream
+        recorded, outer = list(map(Sample, trees, streams, range(len(trees)))), current.stream
         try:
-            if call.traces:  # So that the way back starts before users' code, if that comes first.
-                for_each_sample(lambda sample: sample.lift(False, self._input_layout), samples, call)
-            record(self, samples, call)
+            record(self, recorded, call)
         finally:
             current.stream = outer
-        return samples
+        return recorded
+
+    def _record_batch(self, batch: Batch, call: Call) -> None:
+        """As columns if it can be, and else sample by sample."""
+        if not (takes_columns(self) and batch.gather() and batch.attempt(self._record_columns)):
+            self._record(batch.apart(), call)
+
+    def _record_columns(self, batch: Batch) -> None:
+        def apply(rows: Batch) -> None:
+            rows.in_groups(lambda group: self._draw_and_apply(group, self.transform))
+
+        if not batch.images:
+            batch.lift()
+        self.check_inputs(batch.leaves)
+        if self._probability is None:
+            apply(batch)
+        else:
+            batch.among(batch.stream.chance() < plain_number(self._probability), apply)
 
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         """Draw for each sample and append the steps to its pending images."""
-        chance, check_inputs = self._probability, self.check_inputs
-        make_params = self.make_params
+        chance = self._probability
         transform = _remembering(self.transform) if len(samples) > 1 and self._draws_nothing else self.transform
         for sample in samples:
             if sample.error is not None:
                 continue
             current.stream = sample.stream
             try:
-                chosen, leaves = sample.images or sample.lift(), sample.leaves
-                check_inputs(leaves)
-                if chance is not None and sample.stream.chance() >= chance:
-                    continue
-                if sample.targets:
-                    chosen = sorted([*chosen, *sample.targets])
-                if self._chooses_leaves:
-                    chosen = [i for i in chosen if check_type(leaves[i], self._transformed_types)]
-                params = make_params(leaves[:] if len(leaves) == len(chosen) else [leaves[i] for i in chosen])
-                for i in chosen:
-                    leaf = leaves[i]
-                    leaves[i] = result = transform(leaf, params)
-                    if type(result) is not type(leaf):
-                        sample.images = None
-                if self._edits_labels:
-                    self._edit_labels(sample, params)
-                if sample.images is None:
-                    sample.replace(sample.tree)
+                if not sample.images:
+                    sample.lift()
+                self.check_inputs(sample.leaves)
+                if chance is None or sample.stream.chance() < chance:
+                    self._draw_and_apply(sample, transform)
             except Exception as error:
                 call.fail(sample, error)
+
+    def _draw_and_apply(self, sample: Sample, transform: Callable[[Any, Any], Any]) -> None:
+        """For one sample, or for the columns of a batch."""
+        chosen, leaves = sample.images or [], sample.leaves
+        if sample.targets:
+            chosen = sorted([*chosen, *sample.targets])
+        if self._chooses_leaves:
+            chosen = [i for i in chosen if check_type(leaves[i], self._transformed_types)]
+        params = self.make_params(leaves[:] if len(leaves) == len(chosen) else [leaves[i] for i in chosen])
+        for i in chosen:
+            leaf = leaves[i]
+            leaves[i] = result = transform(leaf, params)
+            if type(result) is not type(leaf):
+                sample.images = None
+        if self._edits_labels:
+            self._edit_labels(sample, params)
+        if sample.images is None:
+            sample.replace(sample.tree)
 
     def _apply_to_arrays(self, sample: Sample) -> None:
         """The route of a subclass that is not fusable, once the sample's images are computed."""
@@ -376,6 +392,19 @@ def _remembering(transform: Callable[[Pending, Any], Any]) -> Callable[[Pending,
     return remembered
 
 
+def takes_columns(step: Any) -> bool:
+    """Whether `_record_columns` can take a batch through it."""
+    is_ours = isinstance(step, Transform) and step.fusable and step._takes_columns
+    return is_ours and vars(step).keys().isdisjoint(_HOOKS)
+
+
+def record_batch(step: Callable[..., Any], batch: Batch, call: Call) -> None:
+    if isinstance(step, Transform) and not step._overrides_call and (step.fusable or step._is_container):
+        step._record_batch(batch, call)
+    else:
+        record(step, batch.apart(), call)
+
+
 def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     """Take all samples through one step, of ours or anyone's. Going step by step lets samples share launches."""
     if not isinstance(step, Transform) or (step._overrides_call and not step.fusable):
@@ -383,6 +412,8 @@ def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> N
     elif step._overrides_call:
         call_each(step, samples, call, lifted=True)
     elif step.fusable or step._is_container:
+        if call.log is not None and not (step._is_container or takes_columns(step)):
+            call.log.append(f"{type(step).__name__} is recorded in Python for each sample, not once for a batch")
         step._record(samples, call)
     else:
         cut_chain(step, samples, call)

@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._engine._call import Call
-from ..._engine._force import force
-from ..._engine._pending import Form, Pending, lift
-from ..._engine._sample import Sample
-from ..._engine._targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ..._random import current
+from ..._record._call import Call
+from ..._record._force import force
+from ..._record._pending import Form, Pending, lift
+from ..._record._sample import Sample
+from ..._record._targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ...interop._framework import framework_named, framework_of
 from ...tv_tensors import Video
 from ...tv_tensors._wrappers import torch_class

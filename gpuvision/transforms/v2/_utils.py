@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._decode._encoded import EncodedImage
-from ..._engine._call import Call
-from ..._engine._force import finish
-from ..._engine._pending import Form, Kind, Pending, is_pil, role_of
-from ..._engine._targets import ON_HOST, is_target
+from ..._record._call import Call
+from ..._record._force import finish
+from ..._record._pending import Form, Kind, Pending, is_pil, role_of
+from ..._record._rules import alone, ever
+from ..._record._targets import ON_HOST, is_target
 from ...interop._framework import framework_named
 from ...tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 from ...tv_tensors._wrappers import loaded_torch_classes
@@ -67,7 +68,7 @@ def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
     """The (height, width) that all the images share."""
     if len(flat_inputs) == 1 and type(flat_inputs[0]) is Pending:
         return flat_inputs[0].height, flat_inputs[0].width
-    height, width = _agreed({tuple(get_size(leaf)) for leaf in flat_inputs if _answers(get_size, leaf)})
+    height, width = _agreed([tuple(get_size(leaf)) for leaf in flat_inputs if _answers(get_size, leaf)])
     return height, width
 
 
@@ -75,7 +76,7 @@ def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
     """The (channels, height, width) that all the images share."""
     if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending and not image.form.is_mask:
         return image.channels, image.height, image.width
-    sizes = {tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)}
+    sizes = [tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)]
     channels, height, width = _agreed(sizes)
     return channels, height, width
 
@@ -91,21 +92,23 @@ def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
     return kind is not Kind.OTHER
 
 
-def _agreed(sizes: set[tuple[int, ...]]) -> tuple[int, ...]:
+def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
     if not sizes:
         raise TypeError("this sample has no image")
-    if len(sizes) > 1:
+    if any(ever(a != b) for size in sizes[1:] for a, b in zip(size, sizes[0], strict=True)):
+        alone()
         raise ValueError(
-            f"one draw serves a whole sample, but its images differ in size: {sorted(sizes)}; "
+            f"one draw serves a whole sample, but its images differ in size: {sorted(set(sizes))}; "
             "to transform them independently, use transform.batch(images)"
         )
-    return sizes.pop()
+    return sizes[0]
 
 
 def drawn_array(image: Pending, flat_inputs: list[Any] | None, layout: str | None = None) -> Any:
     """Drawn pixels as a parameter: pending in a fused chain, and else a real array for the caller's code."""
     if flat_inputs and all(type(leaf) is Pending for leaf in flat_inputs):
         return image
+    alone()
     wants_torch = not flat_inputs or any(hasattr(leaf, "as_subclass") or is_pil(leaf) for leaf in flat_inputs)
     is_torch = wants_torch and "torch" in sys.modules
     framework = framework_named("torch" if is_torch else "numpy")

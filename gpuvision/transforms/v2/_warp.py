@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..._engine._pending import Pending
-from ..._random import rng
+from ..._plan._linked import Fork, Operand, Overlay
+from ..._plan._program import instruction
+from ..._plan._steps import Pointwise
+from ..._random import Stream, rng
+from ..._record._pending import Pending
+from ..._record._rules import rule
 from ...interop._dtypes import FLOAT32
-from ...plan._linked import Fork, Operand, Overlay
-from ...plan._program import instruction
-from ...plan._steps import Pointwise
 from ...raw_kernels._table import Op
 from . import functional as F
 from ._geometry import FillByType, check_fill
@@ -67,6 +68,11 @@ class RandomRotation(_Warp):
         return self._warp(F.rotate, inpt, **params, expand=self.expand, center=self.center)
 
 
+@rule
+def _draw_shift(stream: Stream, share: float, side: int) -> int:
+    return round(stream.uniform(-1, 1) * share * side)
+
+
 class RandomAffine(_Warp):
     """`functional.affine` with drawn arguments.
 
@@ -106,7 +112,7 @@ class RandomAffine(_Warp):
         uniform = rng().uniform
         angle, shears = uniform(*degrees), shears or ()
         shift = tuple(
-            round(uniform(-1, 1) * share * side) for share, side in zip(translate or (0, 0), img_size, strict=True)
+            _draw_shift(rng(), share, side) for share, side in zip(translate or (0, 0), img_size, strict=True)
         )
         shear = tuple(uniform(*shears[k : k + 2]) if len(shears) > k else 0.0 for k in (0, 2))
         return angle, shift, 1.0 if scale_ranges is None else uniform(*scale_ranges), shear
@@ -119,6 +125,11 @@ class RandomAffine(_Warp):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._warp(F.affine, inpt, **params, center=self.center)
+
+
+@rule
+def _draw_pull(stream: Stream, scale: float, side: int) -> int:
+    return stream.integers(int(scale * (side // 2)) + 1)
 
 
 class RandomPerspective(_Warp, _RandomApplyTransform):
@@ -143,11 +154,12 @@ class RandomPerspective(_Warp, _RandomApplyTransform):
         stream, corners = rng(), [(0, 0), (1, 0), (1, 1), (0, 1)]
 
         def pulled(is_far: int, side: int) -> int:
-            pull = stream.integers(int(distortion_scale * (side // 2)) + 1)
+            pull = _draw_pull(stream, distortion_scale, side)
             return side - 1 - pull if is_far else pull
 
-        starts = [[x * (width - 1), y * (height - 1)] for x, y in corners]
-        return starts, [[pulled(x, width), pulled(y, height)] for x, y in corners]
+        ends = [[pulled(x, width), pulled(y, height)] for x, y in corners]
+        zero = 0 * ends[0][0]  # In a batch, a column.
+        return [[zero + x * (width - 1), zero + y * (height - 1)] for x, y in corners], ends
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         height, width = query_size(flat_inputs)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._geometry import whole_number
+from ...._record._geometry import whole_number
 from ....interop._dtypes import BOOL, FLOATS
 from ....raw_kernels._table import Border
 

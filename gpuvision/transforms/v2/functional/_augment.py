@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._force import computed
-from ...._engine._geometry import whole_number
-from ...._engine._pending import NUMPY, Form, Kind, Pending, kind_of
+from ...._plan._linked import Operand, Overlay
+from ...._plan._program import clip as clipping
+from ...._plan._program import instruction, quantize
+from ...._plan._sources import ArraySource, Recompressed
+from ...._plan._steps import Erase, Pattern, Pointwise
 from ...._random import rng
+from ...._record._force import computed
+from ...._record._geometry import whole_number
+from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
+from ...._record._rules import always, ever, holds, is_column, rule
 from ....interop._convert import convert
 from ....interop._dtypes import FLOATS, UINT8
 from ....interop._framework import framework_of, view_of_numpy
 from ....interop._gpu import HOST, device_name
-from ....plan._linked import Operand, Overlay
-from ....plan._program import clip as clipping
-from ....plan._program import instruction, quantize
-from ....plan._sources import ArraySource, Recompressed
-from ....plan._steps import Erase, Pattern, Pointwise
 from ....raw_kernels._table import Op
 from ._arguments import parse_fill
 from ._dispatch import functional
@@ -31,8 +32,7 @@ _WRAP = instruction(Op.TRUNCATE, -(2.0**23), 2.0**23) + instruction(Op.WRAP)
 
 def record_noise(image: Pending, mean: float, sigma: float, rounding: bytes, normal: bool = True) -> Pending:
     """Add noise that depends only on one draw and on each value's place, so every device makes the same."""
-    bits = rng().bits()
-    keys = ((bits >> 32) - 2**31, (bits & 0xFFFFFFFF) - 2**31)
+    keys = tuple(half - 2**31 for half in rng().halves())
     step = Pattern("noise", Op.NOISE, keys, (mean, sigma, image.dtype not in FLOATS, normal, *_NORMAL), rounding, 0)
     return image.mapped(step, image.channels, image.dtype)
 
@@ -54,6 +54,11 @@ def gaussian_noise(inpt: Any, mean: float = 0.0, sigma: float = 0.1, clip: bool 
     return record_noise(inpt, mean * white, checked_sigma(sigma) * white, clipping(inpt.dtype) if clip else rounding)
 
 
+@rule
+def _direction(angle: float) -> tuple[float, float]:
+    return math.cos(angle), math.sin(angle)
+
+
 @functional
 def grid_mask(
     inpt: Any,
@@ -69,11 +74,11 @@ def grid_mask(
 
     The grid is turned by `angle`, in radians, about the top left corner, and then shifted by pixels.
     """
-    if not (tile > 0 and 0 <= ratio <= 1 and math.isfinite(tile + angle + shift_x + shift_y)):
+    if not always((tile > 0) & (ratio >= 0) & (ratio <= 1) & (abs(tile + angle + shift_x + shift_y) < math.inf)):
         raise ValueError(f"tile must be positive and ratio from 0 to 1, all finite; got tile={tile} and ratio={ratio}")
-    if not ratio:
+    if holds(ratio == 0):
         return inpt
-    floats = (math.cos(angle), math.sin(angle), shift_x, shift_y, tile, ratio * tile if ratio < 1 else math.inf)
+    floats = (*_direction(angle), shift_x, shift_y, tile, ratio * tile if holds(ratio < 1) else math.inf)
     return inpt.mapped(Pattern("grid mask", Op.GRID_MASK, (), floats), inpt.channels, inpt.dtype)
 
 
@@ -92,6 +97,17 @@ def as_operand(other: Any, image: Pending, shape: tuple[int, ...], layout: str, 
     return Pending.of(ArraySource(other, view._replace(shape=shape, strides=strides), layout), Form())
 
 
+@rule
+def _slice_of(size: int, first: int, length: int) -> tuple[int, int]:
+    """The start and the length of `[first : first + length]` along an axis."""
+    end = first + length
+    start, end = (
+        (max(first + size, 0) if first < 0 else min(first, size)),
+        (max(end + size, 0) if end < 0 else min(end, size)),
+    )
+    return start, max(end - start, 0)
+
+
 @functional
 def erase(inpt: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False, *, device: Any = None) -> Any:
     """Set the rectangle of `h` rows from `i` and `w` columns from `j` to `v`.
@@ -100,19 +116,19 @@ def erase(inpt: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = Fal
     image's layout, or CHW if it is a torch tensor.
     """
     i, j, h, w = (whole_number(value, "each of i, j, h and w") for value in (i, j, h, w))
-    rows, columns = range(inpt.height)[i : i + h], range(inpt.width)[j : j + w]
-    if not rows or not columns:
+    (top, height), (left, width), channels = _slice_of(inpt.height, i, h), _slice_of(inpt.width, j, w), inpt.channels
+    if holds(height * width == 0):
         return inpt
-    top, left, height, width, channels = rows[0], columns[0], len(rows), len(columns), inpt.channels
     if isinstance(v, numbers.Number | Sequence):
         step = Erase(top, left, height, width, parse_fill(v, channels, inpt.dtype), bool(inplace))
         return inpt.mapped(step, channels, inpt.dtype)
 
     patch = v if type(v) is Pending else _patch(v, inpt, height, width)
-    if (patch.height, patch.width, patch.channels) != (height, width, channels):
+    if ever((patch.height != height) | (patch.width != width)) or patch.channels != channels:
         raise ValueError(f"v has shape {patch.shape}, but the rectangle is {height}x{width} with {channels} channels")
     operand = Operand(patch.source, patch.steps)
-    paste = Overlay(f"erase {height}x{width} at ({top}, {left})", Op.PASTE, operand, 0, channels, (), top, left)
+    name = "erase" if is_column(top) else f"erase {height}x{width} at ({top}, {left})"
+    paste = Overlay(name, Op.PASTE, operand, 0, channels, (), top, left)
     image = inpt.mapped(paste._replace(in_place=bool(inplace)), channels, inpt.dtype)
     if patch.dtype != inpt.dtype:
         rounding = _WRAP if inpt.dtype == UINT8 else quantize(inpt.dtype)

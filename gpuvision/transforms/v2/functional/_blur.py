@@ -1,18 +1,17 @@
 """Blurring and sharpening."""
 
-import math
 import numbers
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
-from ...._engine._pending import Pending
 from ...._limits import LIMITS, past_limit
+from ...._plan._linked import Fork, Operand, Overlay
+from ...._plan._program import clip, quantize
+from ...._plan._spatial import Blur
+from ...._record._pending import Pending
+from ...._record._rules import always, as_float, ever, holds, larger, rule
 from ....interop._dtypes import FLOAT32, FLOATS
-from ....plan._linked import Fork, Operand, Overlay
-from ....plan._program import clip, quantize
-from ....plan._spatial import Blur
 from ....raw_kernels._table import Op
 from ._colour import checked_factor, on_colours
 from ._dispatch import functional
@@ -20,7 +19,7 @@ from ._dispatch import functional
 # Taps further out than this many sigmas weigh less than float32's rounding of the sum.
 _REACH = 5.4
 _ROUND = Op.ROUND
-_SUM_OF_NINE = Blur("sum", (1, 1, 1), (1, 1, 1), b"", FLOAT32)
+_SUM_OF_NINE = Blur("sum", (1, 1), (0, 0), b"", FLOAT32)
 
 
 def checked_kernel_size(kernel_size: Any) -> tuple[int, int]:
@@ -30,24 +29,22 @@ def checked_kernel_size(kernel_size: Any) -> tuple[int, int]:
     return operator.index(sides[0]), operator.index(sides[1])
 
 
-@lru_cache(maxsize=16)
-def _gaussian(size: int, sigma: float) -> tuple[float, ...]:
-    if not sigma > 0:
-        raise ValueError(f"sigma must be positive, got {sigma}")
-    radius = int(min(size // 2, _REACH * sigma))
-    side = [math.exp(-0.5 * (k / sigma) ** 2) for k in range(1, radius + 1)]
-    total = 1 + 2 * sum(side)
-    side = [weight / total for weight in side]
-    return (*side[::-1], 1 / total, *side)
+@rule
+def _radius(size: int, sigma: float) -> int:
+    return int(min(size // 2, _REACH * sigma))
 
 
 def record_blur(image: Pending, sides: Sequence[int], sigmas: Sequence[float]) -> Pending:
-    if max(sides) > LIMITS["kernel_size"] and 2 * _REACH * max(sigmas) > LIMITS["kernel_size"]:
+    across, down = map(as_float, sigmas)
+    if max(sides) > LIMITS["kernel_size"] and ever(2 * _REACH * larger(across, down) > LIMITS["kernel_size"]):
         raise ValueError(f"a kernel of {tuple(sides)} taps is {past_limit('kernel_size')}")
-    across, down = _gaussian(sides[0], float(sigmas[0])), _gaussian(sides[1], float(sigmas[1]))
-    if len(across) == len(down) == 1:
+    for sigma in (across, down):
+        if not always(sigma > 0):
+            raise ValueError(f"sigma must be positive, got {sigma}")
+    radii = _radius(sides[0], across), _radius(sides[1], down)
+    if not ever(radii[0] | radii[1] != 0):
         return image
-    step = Blur("gaussian blur", across, down, quantize(image.dtype, _ROUND), image.dtype, tuple(sigmas))
+    step = Blur("gaussian blur", radii, (across, down), quantize(image.dtype, _ROUND), image.dtype)
     return image.mapped(step, image.channels, image.dtype)
 
 
@@ -75,7 +72,7 @@ def gaussian_blur(
 def adjust_sharpness(inpt: Any, sharpness_factor: float, *, device: Any = None) -> Any:
     """Scale each pixel's distance from a smoothed copy: 0 is that copy, and 1 changes nothing. The outermost stay."""
     factor = checked_factor(sharpness_factor, "sharpness_factor")
-    if inpt.height <= 2 or inpt.width <= 2:
+    if holds((inpt.height <= 2) | (inpt.width <= 2)):
         return inpt
     sharpen = Overlay("sharpen", Op.SHARPEN, Operand(None), 0, inpt.channels, (1 - factor, inpt.dtype not in FLOATS))
     step = Fork("sharpness", (_SUM_OF_NINE,), (sharpen,), clip(inpt.dtype), inpt.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...._record._targets import per_row
 from ....interop._dtypes import FLOAT32, FLOAT64
 from ....tv_tensors import BoundingBoxFormat
 from ....tv_tensors._targets import COLUMNS
@@ -87,7 +88,11 @@ def converted(values: np.ndarray, old: BoundingBoxFormat, new: BoundingBoxFormat
 
 
 def clamped(
-    values: np.ndarray, format: BoundingBoxFormat, canvas_size: tuple[int, int], mode: str | None
+    values: np.ndarray,
+    format: BoundingBoxFormat,
+    canvas_size: tuple[int, int],
+    mode: str | None,
+    owners: np.ndarray | None = None,
 ) -> np.ndarray:
     height, width = canvas_size
     if mode is None:
@@ -95,5 +100,7 @@ def clamped(
     if COLUMNS[format] > 4:
         return from_corners(clamp_corners(to_corners(values, format), height, width, mode == "hard"), format, values)
     ends = to_ends(values, format)
-    np.minimum(np.maximum(ends, 0, out=ends), np.array((width, height, width, height), ends.dtype), out=ends)
+    np.minimum(
+        np.maximum(ends, 0, out=ends), per_row((width, height, width, height), owners).astype(ends.dtype), out=ends
+    )
     return from_ends(ends, format, values.dtype)

@@ -8,13 +8,15 @@ from typing import Any, ParamSpec, cast
 
 import numpy as np
 
-from ...._engine._force import computed
-from ...._engine._pending import Pending, lift
+from ...._plan._linked import Fork, Measured, Operand, Overlay
+from ...._plan._program import brightest, clip, instruction, quantize, rescale
+from ...._plan._steps import Effect, Pointwise
+from ...._plan._tape import Step
+from ...._record._force import computed
+from ...._record._pending import Pending, lift
+from ...._record._rules import alone, always, as_float, is_column
 from ....interop._convert import convert
 from ....interop._dtypes import FLOAT32, FLOATS, UINT8
-from ....plan._linked import Fork, Measured, Operand, Overlay
-from ....plan._program import brightest, clip, instruction, quantize, rescale
-from ....plan._steps import Pointwise, Step
 from ....raw_kernels._table import Op, Statistic
 from ._dispatch import functional
 
@@ -60,8 +62,8 @@ def _then(image: Pending, step: Step) -> Pending:
     return image.mapped(step, image.channels, image.dtype)
 
 
-def _mapped(image: Pending, name: str, program: bytes) -> Pending:
-    return image.mapped(Pointwise(name, program, image.dtype, image.channels), image.channels, image.dtype)
+def _mapped(image: Pending, name: str, program: bytes, effect: Effect | None = None) -> Pending:
+    return _then(image, Pointwise(name, program, image.dtype, image.channels, False, effect))
 
 
 def _picked(image: Pending, picks: Sequence[int], name: str) -> Pending:
@@ -74,8 +76,8 @@ def _in_pil_mode(image: Pending, mode: str) -> Pending:
 
 
 def checked_factor(factor: Any, name: str) -> float:
-    factor = float(factor)
-    if not 0 <= factor < 1e30:
+    factor = as_float(factor)
+    if not always((factor >= 0) & (factor < 1e30)):
         raise ValueError(f"{name} must be zero or more, and finite; got {factor}")
     return factor
 
@@ -137,6 +139,10 @@ def _to_gray(channels: int, count: int, dtype: np.dtype) -> Pointwise:
 def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = None) -> Any:
     """Channel c of the result is channel `permutation[c]` of the input."""
     count = inpt.channels
+    if is_column(permutation):  # It was drawn, with a line for each channel.
+        if count > 4:
+            alone()
+        return _picked(inpt, tuple(permutation), "permute channels")
     picks = [operator.index(k) for k in (permutation.tolist() if hasattr(permutation, "tolist") else permutation)]
     if len(picks) != count:
         raise ValueError(f"the permutation has {len(picks)} entries but the image has {count} channels")
@@ -153,11 +159,8 @@ def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = Non
 @on_colours()
 def adjust_brightness(inpt: Any, brightness_factor: float, *, device: Any = None) -> Any:
     """Multiply by the factor: 0 is black, and 1 changes nothing."""
-    return _mapped(inpt, "brightness", brightening(checked_factor(brightness_factor, "brightness_factor"), inpt.dtype))
-
-
-def brightening(factor: float, dtype: np.dtype) -> bytes:
-    return instruction(_MULTIPLY, factor) + clip(dtype)
+    program = instruction(_MULTIPLY, checked_factor(brightness_factor, "brightness_factor")) + clip(inpt.dtype)
+    return _mapped(inpt, "brightness", program, Effect.BRIGHTNESS)
 
 
 @functional
@@ -165,24 +168,20 @@ def brightening(factor: float, dtype: np.dtype) -> bytes:
 def adjust_saturation(inpt: Any, saturation_factor: float, *, device: Any = None) -> Any:
     """Scale each pixel's distance from its own gray: 0 is gray, and 1 changes nothing."""
     factor = checked_factor(saturation_factor, "saturation_factor")
-    return inpt if inpt.channels == 1 else _mapped(inpt, "saturation", saturating(factor, inpt.dtype))
-
-
-def saturating(factor: float, dtype: np.dtype) -> bytes:
-    return instruction(_SATURATE, *_LUMA, factor, 1 - factor, dtype not in FLOATS) + clip(dtype)
+    program = instruction(_SATURATE, *_LUMA, factor, 1 - factor, inpt.dtype not in FLOATS) + clip(inpt.dtype)
+    return inpt if inpt.channels == 1 else _mapped(inpt, "saturation", program, Effect.SATURATION)
 
 
 @functional
 @on_colours()
 def adjust_contrast(inpt: Any, contrast_factor: float, *, device: Any = None) -> Any:
     """Scale each pixel's distance from the image's mean gray: 0 is flat, and 1 changes nothing."""
-    return _then(inpt, contrast_step(checked_factor(contrast_factor, "contrast_factor"), inpt))
-
-
-def contrast_step(factor: float, image: Pending) -> Measured:
-    measuring, unit = _summable_gray(image.channels, image.dtype)
-    floats = (factor, 1 - factor, image.height * image.width * unit)
-    return Measured("contrast", _SUM, measuring, 1, b"", _BLEND_MEAN, floats, clip(image.dtype))
+    factor, (measuring, unit) = (
+        checked_factor(contrast_factor, "contrast_factor"),
+        _summable_gray(inpt.channels, inpt.dtype),
+    )
+    floats, rounding = (factor, 1 - factor, inpt.height * inpt.width * unit), clip(inpt.dtype)
+    return _then(inpt, Measured("contrast", _SUM, measuring, 1, b"", _BLEND_MEAN, floats, rounding, Effect.CONTRAST))
 
 
 @functools.cache
@@ -197,13 +196,11 @@ def _summable_gray(channels: int, dtype: np.dtype) -> tuple[bytes, float]:
 @on_colours()
 def adjust_hue(inpt: Any, hue_factor: float, *, device: Any = None) -> Any:
     """Turn the hue of HSV by this share of the circle, from -0.5 to 0.5."""
-    if not -0.5 <= hue_factor <= 0.5:
+    if not always(abs(hue_factor) <= 0.5):
         raise ValueError(f"hue_factor must be from -0.5 to 0.5, got {hue_factor}")
-    return inpt if inpt.channels == 1 else _mapped(inpt, "hue", turning_hue(float(hue_factor), inpt.dtype))
-
-
-def turning_hue(factor: float, dtype: np.dtype) -> bytes:
-    return rescale(dtype, FLOAT32) + instruction(_HUE, factor % 1 * 6) + rescale(FLOAT32, dtype)
+    turn = instruction(_HUE, as_float(hue_factor) % 1 * 6)
+    program = rescale(inpt.dtype, FLOAT32) + turn + rescale(FLOAT32, inpt.dtype)
+    return inpt if inpt.channels == 1 else _mapped(inpt, "hue", program, Effect.HUE)
 
 
 @functional

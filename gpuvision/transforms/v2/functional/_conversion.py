@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._pending import Form, Pending
+from ...._plan._program import instruction, quantize
+from ...._plan._steps import Pointwise
+from ...._record._pending import Form, Pending
 from ....interop._dtypes import BOOL, FLOAT32, FLOATS, UINT8, UINT16, as_dtype
 from ....interop._framework import framework_named
-from ....plan._program import instruction, quantize
-from ....plan._steps import Pointwise
 from ....raw_kernels._table import Op
 from ....tv_tensors import Image
 from ....tv_tensors._wrappers import torch_class

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ...._devices import merge_devices
-from ...._engine._call import Call
-from ...._engine._collate import collate as collate_samples
-from ...._engine._force import finish, stack_now
-from ...._engine._pending import Pending, lift
-from ...._engine._sample import Sample
-from ...._engine._targets import size_of
+from ...._plan._program import instruction, quantize
+from ...._plan._steps import Pointwise
+from ...._record._call import Call
+from ...._record._collate import collate as collate_samples
+from ...._record._force import finish, stack_now
+from ...._record._pending import Pending, lift
+from ...._record._sample import Sample
+from ...._record._targets import size_of
 from ....interop._dtypes import as_dtype
-from ....plan._program import instruction, quantize
-from ....plan._steps import Pointwise
 from ....raw_kernels._table import Op
 from ....tv_tensors._wrappers import parse_layout
 from ._arguments import check_per_channel, numbers_in, parse_fill, parse_size

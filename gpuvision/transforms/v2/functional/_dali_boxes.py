@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._targets import Home, host_array, take
 from ...._random import Stream, derive, rng
+from ...._record._targets import Home, host_array, take
 from ....interop._dtypes import FLOAT32
 from ._box_formats import as_floats
 

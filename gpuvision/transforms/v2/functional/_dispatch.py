@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, cast
 
 from ...._devices import merge_devices
-from ...._engine._call import Call
-from ...._engine._force import finish, force
-from ...._engine._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
-from ...._engine._sample import Sample
-from ...._engine._targets import ON_HOST, is_target, lower, restore
 from ...._random import Stream
+from ...._record._call import Call
+from ...._record._force import finish, force
+from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
+from ...._record._sample import Sample
+from ...._record._targets import ON_HOST, is_target, lower, restore
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor, Video
 
 Arguments = ParamSpec("Arguments")
@@ -52,7 +52,8 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             image = lift(inpt)
         if image.form.is_mask and run not in _movers:
             raise _not_taken(run, image)
-        if not (image.height and image.width and image.channels) or image.form.rank < 2:
+        is_empty = type(image.height) is type(image.width) is int and not image.height * image.width
+        if is_empty or not image.channels or image.form.rank < 2:
             _refuse_unless_elementwise(record, image)
         if device is not None:
             image = image.but(device=merge_devices(image.device, device))

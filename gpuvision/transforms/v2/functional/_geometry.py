@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...._engine._geometry import centred, checked_size, whole_number
-from ...._engine._pending import Pending
-from ....plan._steps import Crop, Flip, Pad
+from ...._plan._steps import Crop, Flip, Pad
+from ...._record._geometry import centred, checked_size, whole_number
+from ...._record._pending import Pending
+from ...._record._rules import always, ever, larger, rule, smaller
 from ....raw_kernels._table import Border
 from ._arguments import Fill, parse_border, parse_fill, parse_padding, parse_size
 from ._dispatch import functional
@@ -14,18 +15,30 @@ _CONSTANT, _REFLECT, _SYMMETRIC = map(int, (Border.CONSTANT, Border.REFLECT, Bor
 _HORIZONTAL, _VERTICAL = Flip(vertical=False), Flip(vertical=True)
 
 
+@rule
+def _is_inside(top: int, left: int, rows: int, columns: int, height: int, width: int) -> bool:
+    return 0 <= top < top + rows <= height and 0 <= left < left + columns <= width
+
+
+@rule
+def _overhang(first: int, length: int, size: int) -> tuple[int, int, int]:
+    """The padding before and after that a span needs, and where it then starts."""
+    first = min(max(first, -length), size)  # However far outside it lies, it needs no more than its own length.
+    return max(-first, 0), max(first + length - size, 0), max(first, 0)
+
+
 def record_crop(image: Pending, top: int, left: int, height: int, width: int, fill: Fill = 0) -> Pending:
     """Crop, with `fill` wherever the rectangle leaves the image."""
     if not type(top) is type(left) is type(height) is type(width) is int:
         top, left, height, width = (_coordinate(value, image) for value in (top, left, height, width))
-    if not (0 <= top < top + height <= image.height and 0 <= left < left + width <= image.width):
+    if not always(_is_inside(top, left, height, width, image.height, image.width)):
         checked_size(height, width)
-        # However far outside the rectangle lies, it needs no more padding than its own size.
-        top, left = min(max(top, -height), image.height), min(max(left, -width), image.width)
-        bottom, right = max(top + height - image.height, 0), max(left + width - image.width, 0)
-        image = _record_pad(image, max(-top, 0), max(-left, 0), bottom, right, _CONSTANT, fill)
-        top, left = max(top, 0), max(left, 0)
-    if height == image.height and width == image.width:
+        (above, below, top), (before, after, left) = (
+            _overhang(top, height, image.height),
+            _overhang(left, width, image.width),
+        )
+        image = _record_pad(image, above, before, below, after, _CONSTANT, fill)
+    if always((height == image.height) & (width == image.width)):
         return image
     return image.moved(Crop(top, left, height, width), height, width)
 
@@ -37,9 +50,9 @@ def _coordinate(value: Any, image: Pending) -> int:
 
 def _record_pad(image: Pending, top: int, left: int, bottom: int, right: int, border: int, fill: Fill) -> Pending:
     values = parse_fill(fill, image.channels, image.dtype) if border == _CONSTANT else (0,)
-    if not (top or left or bottom or right):
+    if not ever(top | left | bottom | right != 0):
         return image
-    step = Pad(top, left, bottom, right, border, values)
+    step = Pad(top, left, bottom, right, border, values, image.channels, image.dtype)
     return image.moved(step, top + image.height + bottom, left + image.width + right)
 
 
@@ -87,20 +100,23 @@ def pad(
     if border != _CONSTANT and not is_pil and isinstance(fill, Sequence) and len(fill) > 1:
         raise ValueError(f"a fill per channel needs padding_mode='constant', got {padding_mode!r}")
 
+    if border < _REFLECT and not ever(top | left | bottom | right < 0):
+        return _record_pad(inpt, top, left, bottom, right, border, fill)
+
     # torchvision crops first for these, so that what is cut away is not mirrored back in.
     if border == _SYMMETRIC or (is_pil and border != _CONSTANT):
-        kept = inpt.height + min(top, 0) + min(bottom, 0), inpt.width + min(left, 0) + min(right, 0)
-        inpt = record_crop(inpt, max(-top, 0), max(-left, 0), *kept)
-        left, top, right, bottom = (max(amount, 0) for amount in (left, top, right, bottom))
+        kept = inpt.height + smaller(top, 0) + smaller(bottom, 0), inpt.width + smaller(left, 0) + smaller(right, 0)
+        inpt = record_crop(inpt, larger(-top, 0), larger(-left, 0), *kept)
+        left, top, right, bottom = (larger(amount, 0) for amount in (left, top, right, bottom))
     if border >= _REFLECT and not is_pil:
         lost = border == _REFLECT
-        if max(top, bottom) > inpt.height - lost or max(left, right) > inpt.width - lost:
+        if ever(larger(top, bottom) > inpt.height - lost) or ever(larger(left, right) > inpt.width - lost):
             raise ValueError(
                 f"padding {padding} is more than {padding_mode!r} can mirror from a {inpt.height}x{inpt.width} image; "
                 "pad less, or use 'edge' or 'constant'"
             )
-    padded = _record_pad(inpt, max(top, 0), max(left, 0), max(bottom, 0), max(right, 0), border, fill)
-    return record_crop(padded, max(-top, 0), max(-left, 0), height, width)
+    padded = _record_pad(inpt, larger(top, 0), larger(left, 0), larger(bottom, 0), larger(right, 0), border, fill)
+    return record_crop(padded, larger(-top, 0), larger(-left, 0), height, width)
 
 
 @functional

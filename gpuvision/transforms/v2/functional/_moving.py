@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._force import computed
-from ...._engine._geometry import checked_size
-from ...._engine._pending import Form, Pending
-from ...._engine._targets import HostBoxes, HostPoints, host_array, take
+from ...._random import current
+from ...._record._force import computed
+from ...._record._geometry import checked_size
+from ...._record._pending import Form, Pending
+from ...._record._rules import alone, always, as_int, is_column
+from ...._record._targets import HostBoxes, HostPoints, host_array, per_row, take
 from ....interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from ....tv_tensors._targets import COLUMNS
 from . import _box_formats as formats
@@ -28,12 +30,12 @@ def _shifted(target: Any, x: float, y: float, canvas_size: tuple[int, int]) -> A
     checked_size(*canvas_size)
     columns = target.data.shape[-1]
     places = columns if type(target) is HostPoints or target.format in (XYXY, XYXYXYXY) else 2
-    shift = np.array([x, y] * (places // 2) + [0] * (columns - places))
+    shift = target.per_row(*[x, y] * (places // 2), *[0] * (columns - places))
     values = (target.data + (shift if target.data.dtype.kind in "iu" else shift.astype(target.data.dtype))).astype(
         target.data.dtype, copy=False
     )
     if type(target) is HostBoxes:
-        values = formats.clamped(values, target.format, canvas_size, target.clamping_mode)
+        values = formats.clamped(values, target.format, canvas_size, target.clamping_mode, target.owners)
     return target.but(values, canvas_size=canvas_size)
 
 
@@ -49,19 +51,24 @@ def _mapped(target: Any, move: Callable[[np.ndarray], np.ndarray], canvas_size: 
         corners = squared_up(corners)
         corners = corners if mode is None else clamp_corners(corners, *canvas_size, mode == "hard")
     elif mode is not None:
-        corners = corners.clip(0, canvas_size[::-1])
+        corners = corners.clip(0, per_row(canvas_size[::-1], target.owners, 3))
     return target.but(formats.from_corners(corners, target.format, data), canvas_size=canvas_size)
 
 
 def _warped(target: Any, inverse: Matrix, canvas_size: tuple[int, int]) -> Any:
+    entries = per_row(inverse, None if target.owners is None else np.arange(current.rows))
     try:
-        matrix = np.linalg.inv(np.reshape(inverse, (3, 3)))
+        matrix = np.linalg.inv(entries.reshape(*entries.shape[:-1], 3, 3))
     except np.linalg.LinAlgError:
         raise RuntimeError("this warp flattens the image, so boxes and keypoints cannot follow it") from None
+    if target.owners is not None and type(target) is HostPoints and target.data.ndim != 3:
+        alone()  # A product of another shape may be rounded in another way.
+    if matrix.ndim == 3:
+        matrix = matrix.take(target.owners, 0)
 
     def move(points: np.ndarray) -> np.ndarray:
-        places = points @ matrix[:, :2].T + matrix[:, 2]
-        return places[..., :2] / places[..., 2:]
+        places = points @ matrix[..., :2].swapaxes(-1, -2) + matrix[..., None, :, 2]
+        return (places[..., :2] / places[..., 2:]).reshape(points.shape)
 
     return _mapped(target, move, canvas_size)
 
@@ -70,12 +77,13 @@ def _flipped(target: Any, axis: int) -> Any:
     """`axis` is 0 for x. Keypoints are taken for pixels and boxes for their edges, as in torchvision."""
     data, extent = target.data, target.canvas_size[1 - axis]
     values = data.astype(np.int64) if data.dtype.kind in "iu" else as_floats(data)
+    extent, at = target.per_row(extent).astype(values.dtype) if is_column(extent) else extent, slice(axis, axis + 1)
     if type(target) is HostPoints:
-        values[..., axis] = extent - 1 - values[..., axis]
+        values[..., at] = extent - 1 - values[..., at]
     elif target.format is XYXY:
-        values[..., [axis + 2, axis]] = extent - values[..., axis::2]
+        values[..., axis::2] = (extent - values[..., axis::2])[..., ::-1]
     elif target.format in (XYWH, CXCYWH):
-        values[..., axis] = extent - (values[..., axis] + (values[..., axis + 2] if target.format is XYWH else 0))
+        values[..., at] = extent - (values[..., at] + (values[..., axis + 2, None] if target.format is XYWH else 0))
     elif target.format is XYXYXYXY:
         values[..., axis::2] = extent - values[..., axis::2]
         values = values[..., [2, 3, 0, 1, 6, 7, 4, 5]]
@@ -103,7 +111,7 @@ def _vertical_flip(target: Any) -> Any:
 
 @moves(_geometry.crop)
 def _crop(target: Any, top: int, left: int, height: int, width: int) -> Any:
-    return _shifted(target, -left, -top, (int(height), int(width)))
+    return _shifted(target, -left, -top, (as_int(height), as_int(width)))
 
 
 @moves(_geometry.center_crop)
@@ -128,13 +136,13 @@ def _resize_to(
 ) -> Any:
     (height, width), data = target.canvas_size, target.data
     canvas_size = _resize.resized_size(height, width, _resize.sides_of(size, max_size), max_size)
-    if canvas_size == (height, width):
+    if always(canvas_size[0] == height) and always(canvas_size[1] == width):
         return target
     factors = [canvas_size[1] / width, canvas_size[0] / height]
     if _is_rotated(target):
         return _mapped(target, lambda points: points * factors, canvas_size)
     values = as_floats(data)
-    values *= np.array(factors * (data.shape[-1] // 2), values.dtype)
+    values *= target.per_row(*factors * (data.shape[-1] // 2)).astype(values.dtype)
     return target.but(values.astype(data.dtype, copy=False), canvas_size=canvas_size)
 
 
@@ -178,6 +186,7 @@ def _elastic(target: Any, displacement: Any, interpolation: Any = None, fill: An
     """A point goes to a pixel, and then back along the displacement there, which is right as far as the field is
     smooth.
     """
+    alone()
     (height, width), data = target.canvas_size, target.data
     if data.dtype.kind in "iu" and getattr(target, "format", None) is CXCYWH:  # Its ends are first made whole.
         ends = _elastic(target.but(formats.converted(data, CXCYWH, XYXY), format=XYXY), displacement)

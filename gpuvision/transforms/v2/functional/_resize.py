@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ...._engine._geometry import checked_size, keep_aspect, whole_number
-from ...._engine._pending import Pending
-from ....plan._program import instruction
-from ....plan._steps import Pointwise, Resize
+from ...._plan._program import instruction
+from ...._plan._steps import Pointwise, Resize
+from ...._random import current
+from ...._record._geometry import checked_size, keep_aspect, whole_number
+from ...._record._pending import Pending
+from ...._record._rules import always, ever, holds, is_column, larger, smaller
 from ....raw_kernels._table import Filter, Op
 from ._arguments import InterpolationMode, parse_interpolation
 from ._dispatch import functional
@@ -47,7 +49,7 @@ def requested_sides(size: Any, max_size: int | None) -> list[int]:
     if len(sides) > 2 or (not sides and (size is not None or max_size is None)):
         raise ValueError(f"size must be the shorter side, (height, width), or None with a max_size; got {size!r}")
     sides = [whole_number(side, "size") for side in sides]
-    if min(sides, default=1) < 1:
+    if any(ever(side < 1) for side in sides):
         raise ValueError(f"size must be positive, got {size!r}")
     if max_size is not None and (len(sides) == 2 or whole_number(max_size, "max_size") <= max(sides, default=0)):
         raise ValueError(f"max_size={max_size} needs size to be None or one smaller number, got {size!r}")
@@ -58,7 +60,7 @@ def resized_size(height: int, width: int, sides: Sequence[int], max_size: int | 
     if len(sides) == 2:
         return sides[0], sides[1]
     size = keep_aspect(height, width, sides[0] if sides else 0, max_size or 0)
-    checked_size(*sorted(size))
+    checked_size(smaller(*size), larger(*size))
     return size
 
 
@@ -68,11 +70,11 @@ def record_resize(image: Pending, height: int, width: int, interpolation: Any, a
     kind = filter_for(interpolation, antialias)
     if image.form.is_mask and kind != _NEAREST_CENTRE:
         kind = int(Filter.NEAREST)
-    if height == image.height and width == image.width:
+    if always((height == image.height) & (width == image.width)):
         return image
-    if kind == _NEAREST_CENTRE and height + width > _SMALL_OUTPUT:
+    if kind == _NEAREST_CENTRE and holds(height + width > _SMALL_OUTPUT):
         kind = int(Filter.NEAREST_SHIFTED)
-    return image.moved(Resize(height, width, kind), height, width)
+    return image.moved(Resize(height, width, kind, image.dtype), height, width)
 
 
 def _record_pil_resize(image: Pending, height: int, width: int, interpolation: Any, antialias: bool | None) -> Pending:
@@ -84,9 +86,9 @@ def _record_pil_resize(image: Pending, height: int, width: int, interpolation: A
     if kind < Filter.LINEAR or mode in ("P", "PA", "1"):
         kind = int(Filter.NEAREST_DOUBLE if mode.startswith("I;16") else Filter.NEAREST_STEPPED)
     elif mode in ("RGBA", "LA"):
-        image = _alpha_step(image, Op.PREMULTIPLY).moved(Resize(height, width, kind), height, width)
+        image = _alpha_step(image, Op.PREMULTIPLY).moved(Resize(height, width, kind, image.dtype), height, width)
         return _alpha_step(image, Op.UNPREMULTIPLY)
-    return image.moved(Resize(height, width, kind), height, width)
+    return image.moved(Resize(height, width, kind, image.dtype), height, width)
 
 
 def _alpha_step(image: Pending, op: Op) -> Pending:
@@ -101,7 +103,7 @@ def _cached_sides(size: Any, max_size: int | None, whole: bool) -> list[int]:
 
 
 def sides_of(size: Any, max_size: int | None) -> list[int]:
-    if type(size) is list or type(size) is tuple:
+    if (type(size) is list or type(size) is tuple) and not (current.rows and any(map(is_column, size))):
         return _cached_sides(tuple(size), max_size, type(sum(size)) is int)
     return requested_sides(size, max_size)
 

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from ...._engine._pending import plain_array
+from ...._record._pending import plain_array
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask
 from ._dispatch import Kernel, for_pixels, published
 from ._targets import lowered, returned

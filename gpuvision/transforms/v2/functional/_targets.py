@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._pending import Kind, kind_of, plain_array
-from ...._engine._targets import ON_HOST, HostBoxes, HostPoints, lower, restore
+from ...._record._pending import Kind, kind_of, plain_array
+from ...._record._targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ....interop._gpu import HOST
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ....tv_tensors._targets import COLUMNS, checked_clamping, parse_format
@@ -75,14 +75,16 @@ def clamp_bounding_boxes(
         raise ValueError("a bare array needs format, canvas_size and clamping_mode")
     boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     mode = boxes.clamping_mode if clamping_mode == "auto" else clamping_mode
-    return returned(boxes.but(formats.clamped(boxes.data, boxes.format, boxes.canvas_size, mode).copy()), inpt)
+    return returned(
+        boxes.but(formats.clamped(boxes.data, boxes.format, boxes.canvas_size, mode, boxes.owners).copy()), inpt
+    )
 
 
 def clamp_keypoints(inpt: Any, canvas_size: tuple[int, int] | None = None) -> Any:
     """Bring keypoints onto their canvas's pixels."""
     points = lowered(inpt, KeyPoints, canvas_size=canvas_size)
     return returned(
-        points.but(points.data.clip(0, np.subtract(points.canvas_size[::-1], 1)).astype(points.data.dtype)), inpt
+        points.but(points.data.clip(0, points.per_row(*points.canvas_size[::-1]) - 1).astype(points.data.dtype)), inpt
     )
 
 
@@ -95,13 +97,13 @@ def sound_boxes(boxes: HostBoxes, min_size: float, min_area: float) -> np.ndarra
     else:
         ends = formats.converted(boxes.data, boxes.format, formats.XYXYXYXY)
         across, down = formats.to_centred(boxes.data, boxes.format)[:, 2:4].T
-    inside = ((ends >= 0) & (ends <= (width, height) * (ends.shape[1] // 2))).all(1)
+    inside = ((ends >= 0) & (ends <= boxes.per_row(*(width, height) * (ends.shape[1] // 2)))).all(1)
     return inside & (across >= min_size) & (down >= min_size) & (across * down >= min_area)
 
 
 def sound_points(points: HostPoints) -> np.ndarray:
     """Which entries of the first dimension are wholly on the canvas."""
-    inside = (points.data >= 0) & (points.data < points.canvas_size[::-1])
+    inside = (points.data >= 0) & (points.data < points.per_row(*points.canvas_size[::-1]))
     return np.asarray(inside.all(tuple(range(1, inside.ndim))))
 
 
@@ -125,10 +127,10 @@ def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = No
     return returned(points.but(points.data[keep]), key_points), points.home.array(keep)
 
 
-def _per_column(format: BoundingBoxFormat, canvas_size: tuple[int, int]) -> np.ndarray:
+def _per_column(boxes: HostBoxes, format: BoundingBoxFormat) -> np.ndarray:
     if COLUMNS[format] == 5:
         raise ValueError(f"{format.name} cannot be normalized, since that would skew its angle; convert to XYXYXYXY")
-    return np.array(canvas_size[::-1] * (COLUMNS[format] // 2))
+    return boxes.per_row(*boxes.canvas_size[::-1] * (COLUMNS[format] // 2))
 
 
 def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
@@ -141,12 +143,12 @@ def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
     boxes = lower(inpt)
     format = boxes.format if format is None else parse_format(format)
     values = formats.converted(formats.as_floats(boxes.data), boxes.format, format)
-    return boxes.home.array((values / _per_column(format, boxes.canvas_size)).astype(values.dtype))
+    return boxes.bare((values / _per_column(boxes, format)).astype(values.dtype))
 
 
 def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canvas_size: tuple[int, int]) -> Any:
     """An array of shares of the width and height, as `BoundingBoxes` on a canvas of (height, width)."""
     boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     values = formats.as_floats(boxes.data)
-    values *= _per_column(boxes.format, boxes.canvas_size)
+    values *= _per_column(boxes, boxes.format)
     return BoundingBoxes(boxes.home.array(values), format=format, canvas_size=canvas_size)

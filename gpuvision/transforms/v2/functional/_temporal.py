@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._force import computed
-from ...._engine._targets import take
+from ...._record._force import computed
+from ...._record._targets import take
 from ._dispatch import functional
 
 

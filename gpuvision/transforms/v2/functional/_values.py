@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine._pending import Pending
+from ...._plan import _program
+from ...._plan._layouts import WIDE
+from ...._plan._steps import Cast, Pointwise
+from ...._plan._tape import Step
+from ...._record._pending import Pending
 from ....interop._dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, as_dtype
-from ....plan import _program
-from ....plan._stage import WIDE
-from ....plan._steps import Cast, Pointwise, Step
 from ....raw_kernels._table import Op
 from ._arguments import check_per_channel, numbers_in
 from ._dispatch import functional

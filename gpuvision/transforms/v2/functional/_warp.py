@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ...._engine._geometry import checked_size
-from ...._engine._pending import Pending
+from ...._plan._linked import Operand
+from ...._plan._program import brightest, quantize
+from ...._plan._spatial import Warp
+from ...._record._geometry import checked_size
+from ...._record._pending import Pending
+from ...._record._rules import always, as_int, ever, holds, rule, shared
 from ....interop._dtypes import FLOATS, UINT8
-from ....plan._linked import Operand
-from ....plan._program import brightest, quantize
-from ....plan._spatial import Warp
 from ....raw_kernels._table import Op, Rim
 from ._arguments import Fill, InterpolationMode, numbers_in, parse_fill, parse_interpolation
 from ._augment import as_operand
@@ -35,6 +36,17 @@ def taps_for(interpolation: Any) -> int:
     return _TAPS[mode]
 
 
+@rule
+def _is_whole_shift(matrix: Matrix) -> bool:
+    a, b, left, d, e, top, g, h, i = matrix
+    return a == e == i == 1 and b == d == g == h == left % 1 == top % 1 == 0
+
+
+@rule
+def _is_moderate(matrix: Matrix) -> bool:
+    return min(matrix) > -1e30 and max(matrix) < 1e30
+
+
 def record_warp(
     image: Pending,
     name: str,
@@ -49,25 +61,24 @@ def record_warp(
     if image.form.is_mask or image.form.pil_mode in ("P", "PA", "1"):
         taps = 1
     values = parse_fill(fill, image.channels, dtype)
-    a, b, left, d, e, top, *last_row = matrix
-    if a == e == 1 and b == d == left % 1 == top % 1 == 0 and last_row == [0, 0, 1] and displacement is None:
+    if displacement is None and holds(_is_whole_shift(matrix)):
         if fill is not None and dtype not in FLOATS and image.form.pil_mode is None:
             values = tuple(min(round(value), brightest(dtype)) for value in numbers_in(fill, "fill"))
-        return record_crop(image, int(top), int(left), height, width, values)  # A whole shift needs no stage.
+        return record_crop(image, as_int(matrix[5]), as_int(matrix[2]), height, width, values)  # It needs no stage.
 
     checked_size(height, width)
     if fill is not None and image.form.pil_mode is None:
         values = numbers_in(fill, "fill")
     middles = (width // 2 + 0.5, height // 2 + 0.5), (-(image.width // 2) - 0.5, -(image.height // 2) - 0.5)
     centred = shifted(matrix, *middles)
-    if not max(map(abs, centred)) < 1e30:
+    if not always(_is_moderate(centred)):
         raise ValueError(f"this {name} is too extreme to compute; check its scale, shear and points")
     as_pillow = taps == 4 and displacement is None
     rim, sharpness = (_CUT, _PILLOW_CUBIC) if as_pillow else (_ZERO if fill is None else _FADE, _TORCH_CUBIC)
     is_held = taps == 1 and dtype == UINT8 and all(type(value) is int for value in values)
     rounding = b"" if is_held else quantize(dtype, _ROUND)
     fills = values if len(values) > 1 else values * image.channels
-    step = Warp(name, height, width, centred, taps, sharpness, rim, fills, rounding, displacement)
+    step = Warp(name, height, width, centred, taps, sharpness, rim, fills, rounding, dtype, displacement)
     return image.moved(step, height, width)
 
 
@@ -102,11 +113,11 @@ def rotate(
 ) -> Any:
     """Turn counter-clockwise by `angle` degrees. `expand` makes room for an image that turns about its middle."""
     matrix, height, width = inverse_rotation(inpt.height, inpt.width, angle, expand, center)
-    if center is None and angle % 90 == 0 and (expand or height == width or angle % 180 == 0):
+    if center is None and holds(angle % 90 == 0) and (expand or holds((height == width) | (angle % 180 == 0))):
         taps_for(interpolation)
-        if angle % 360 == 180:
+        if holds(angle % 360 == 180):
             return vertical_flip(horizontal_flip(inpt))
-        matrix, interpolation = tuple(map(round, matrix)), "nearest"
+        matrix, interpolation = tuple(round(shared(entry)) for entry in matrix), "nearest"
     return record_warp(inpt, "rotation", matrix, (height, width), interpolation, fill)
 
 
@@ -141,7 +152,7 @@ def elastic(
         if tuple(getattr(displacement, "shape", (1, *size, 2))) != (1, *size, 2):
             raise ValueError(f"displacement must have shape {(1, *size, 2)}, got {tuple(displacement.shape)}")
         displacement = as_operand(displacement, inpt, (1, *size, 2), "HWC", "displacement")
-    elif (displacement.height, displacement.width, displacement.channels) != (*size, 2):
+    elif ever((displacement.height != size[0]) | (displacement.width != size[1])) or displacement.channels != 2:
         raise ValueError(f"the displacement is for {displacement.height}x{displacement.width} pixels, not for {size}")
     operand = Operand(displacement.source, displacement.steps)
     return record_warp(inpt, "elastic warp", IDENTITY, size, interpolation, fill, operand)

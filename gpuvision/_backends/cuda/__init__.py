@@ -1,0 +1,1 @@
+"""The CUDA back end: it gathers stages into launches, and queues them. Internal."""

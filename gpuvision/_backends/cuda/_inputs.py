@@ -1,0 +1,65 @@
+"""Bringing the windows that a plan reads to the GPU."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._decode._files import Files
+from ..._decode._on_gpu import Decoding
+from ..._decode._options import DecoderOptions
+from ..._plan._layouts import IMAGE
+from ..._plan._planner import Plan
+from ..._plan._sources import ArraySource, Blank, FileSource, Sources
+from ...interop._gpu import Queue
+from ._upload import upload_windows
+
+_TOP, _HAS_FAILED = (list(IMAGE.names or ()).index(name) for name in ("top", "has_failed"))
+
+
+class Inputs:
+    """Decoding starts at once. If it `is_late`, `on_gpu` waits for the GPU to check the files."""
+
+    _numbers: np.ndarray  # of the sources that are files
+
+    def __init__(self, plan: Plan, queue: Queue, options: DecoderOptions) -> None:
+        self._plan, self._queue, self._decoding = plan, queue, None
+        sources = plan.tape.sources
+        parts = [
+            (s.files, np.arange(k, k + len(s.files))) for s, k in sources.items() if type(s) is Sources and s.files
+        ]
+        if lone := [source for source in sources if isinstance(source, FileSource)]:
+            parts.append((Files.of([source.file for source in lone]), np.array([sources[source] for source in lone])))
+        if parts:
+            tables, numbers = zip(*parts, strict=True)
+            files, self._numbers = parts[0] if len(parts) == 1 else (Files.join(tables), np.concatenate(numbers))
+            self._decoding = Decoding(files, plan.sources()[self._numbers, _TOP : _TOP + 4].T, queue, options)
+        self.is_late = self._decoding is not None and self._decoding.is_late
+
+    @contextlib.contextmanager
+    def on_gpu(self) -> Iterator[dict[int, Exception]]:
+        """Tells the plan where they lie, and yields the errors by source. Read them on the queue, inside the block."""
+        plan, queue, sources = self._plan, self._queue, self._plan.tape.sources
+        decoded: Any = self._decoding.finished() if self._decoding else contextlib.nullcontext((None, {}))
+        with decoded as (layouts, errors):
+            if layouts is not None:
+                plan.sources()[self._numbers, :4] = layouts.T
+            if errors := {int(self._numbers[row]): error for row, error in errors.items()}:
+                plan.sources()[list(errors), _HAS_FAILED] = 1
+            others = [source for source in sources if not isinstance(source, Sources | FileSource | Blank)]
+            resident = [source for source in others if isinstance(source, ArraySource) and source.queue is not None]
+            for producer in {s.queue.handle: s.queue for s in resident if s.queue}.values():
+                queue.wait_for(producer)
+            uploaded = {}
+            if len(resident) < len(others):
+                on_host = [source for source in others if getattr(source, "queue", None) is None]
+                uploaded = upload_windows({source: plan.window(sources[source]) for source in on_host}, queue)
+            for source, pixels in uploaded.items():
+                plan.place(sources[source], pixels)
+            try:
+                yield errors
+            finally:
+                # An allocator that does not know our stream could give an input's memory away before we have read it.
+                if borrowed := [source.pixels.owner for source in resident if not source.freed_in_order_on(queue)]:
+                    queue.hold(borrowed)

@@ -1,0 +1,108 @@
+"""Running jobs on a GPU: one decode, one table upload, and one launch per stage for the whole ragged batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._decode._options import DecoderOptions
+from ..._engines import steps_for_cvcuda
+from ..._plan._layouts import Kernel as Kind
+from ..._plan._planner import Plan
+from ..._plan._rows import tape_of
+from ..._plan._tape import Job
+from ..._plan._to_operators import on_operators
+from ...interop._gpu import Gpu, Queue, size_class
+from ...interop._host_memory import address_of
+from ...raw_kernels import _jpeg
+from ...raw_kernels._kernel import Kernel
+from .._started import Started
+from ..cvcuda._calls import OperatorCall, calls_for
+from ._inputs import Inputs
+from ._schedule import LAUNCH, schedule, write_table
+
+# By name, and by whether the programs use the instructions that the first ones lack.
+KERNELS = {
+    **{(name, False): Kernel(name) for name in ("gather", "resample", "move", "crop_rgb", "weigh", "resize_rgb")},
+    **{(name, True): Kernel(name, all_ops=True) for name in ("gather", "resample", "measure", "blur", "warp")},
+}
+_NAMES = [kind.name.lower() for kind in Kind][: Kind.OPERATOR]
+
+
+class _Scheduled(NamedTuple):
+    launches: np.ndarray
+    plain_bytes: int
+    zeroed_bytes: int
+    programs_start: int
+    programs_end: int
+    failures: int
+
+
+def start(
+    jobs: Sequence[Job], queue: Queue, options: DecoderOptions, engine: str | None
+) -> Started[dict[int, Exception]]:
+    """Queue the work on `queue`, which is active for both steps. The result is the errors, by the images' numbers."""
+    kinds = steps_for_cvcuda(engine)
+    plan = Plan(tape_of(on_operators(jobs, kinds, options) if kinds else jobs))
+    inputs = Inputs(plan, queue, options)
+
+    def finish() -> dict[int, Exception]:
+        with inputs.on_gpu() as bad_sources:
+            scheduled = choose_launches(plan)
+            if len(scheduled.launches):
+                _launch(plan, scheduled, queue)
+        failed = plan.jobs()["failed_source"].tolist() if scheduled.failures else ()
+        errors = {job: bad_sources[plan.source_number(source)] for job, source in enumerate(failed) if source}
+        plan.release()
+        return errors
+
+    return Started(finish, inputs.is_late)
+
+
+def choose_launches(plan: Plan, most: int = 64) -> _Scheduled:
+    launches = np.empty((most, LAUNCH.itemsize // 8), np.int64)
+    count, *sizes = schedule(plan.address, address_of(launches), most)
+    return _Scheduled(launches[:count], *sizes) if count >= 0 else choose_launches(plan, 8 * most)
+
+
+def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
+    """Upload all that the launches and CV-CUDA's calls read, at once, and queue them."""
+    launches, plain_bytes, zeroed_bytes, programs, end, _ = scheduled
+    scratch = [
+        allot((size_class(n),)) if n else None for allot, n in ((queue.empty, plain_bytes), (queue.zeros, zeroed_bytes))
+    ]
+    pools, at = (
+        [0 if block is None else block.data.ptr for block in scratch],
+        end + 15 & -16,
+    )  # CV-CUDA reads 16-byte vectors.
+    calls: dict[int, list[OperatorCall]] = {}
+    for number, kind in enumerate(launches[:, 0].tolist() if plan.tape.operators else ()):
+        if kind >= Kind.OPERATOR:
+            calls[number] = list(calls_for(plan, kind, int(launches.view(LAUNCH)[number, 0]["first_stage"]), pools))
+    data = b"".join([call.data for each in calls.values() for call in each])
+    staged = queue.staging((at + len(data) + 16,))
+    staged.data[at : at + len(data)] = data
+    write_table(address_of(launches), len(launches), *pools, address_of(staged), programs)
+    table = queue.upload(staged)
+    words = table[programs:].view(np.int32)
+    for number, (kind, count, all_ops, share, first, starts, weight_words, *_) in enumerate(launches.tolist()):
+        for call in calls.get(number, ()):
+            call.run(queue, table.data.ptr + at)
+            at += len(call.data)
+        if not count or number in calls:
+            continue
+        rows = table[first:starts]
+        weights: list[Any] = []
+        if weight_words:
+            weights = [
+                table[starts : starts + 16 * count].view(np.int64),
+                queue.empty((size_class(weight_words),), np.int32),
+            ]
+            KERNELS["weigh", False].launch(queue, 2 * count, rows, *weights)
+        KERNELS[_NAMES[kind], all_ops > 0].launch(queue, share * count, rows, words, np.int32(share), *weights)
+    del scratch  # The stream's next allocation may reuse it, which is safe only now.
+
+
+def compile_all(gpu: Gpu) -> None:
+    for kernel in (*KERNELS.values(), *_jpeg.KERNELS.values()):
+        kernel.compile(gpu)

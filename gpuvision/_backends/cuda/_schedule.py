@@ -1,0 +1,220 @@
+"""Gathering a plan's stages into few launches, and writing their table. It is compiled."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._native._intrinsics import pointer, record_reader
+from ..._native._jit import helper, kernel
+from ..._native._libc import memset
+from ..._plan._layouts import Kernel
+from ..._plan._passes import RADII, write_row
+from ..._plan._stages import JOB_BYTES, fragment_at, image_at, job_at, plan_at, stage_at
+from ...raw_kernels._kernel import MAX_BLOCKS, THREADS, TILE_ROWS
+from ...raw_kernels._table import ROW, Element, Filter, Op
+
+# `table` and `starts` are where its rows, and the starts of their weights, lie in what is uploaded.
+LAUNCH = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("kernel", "rows", "all_ops", "blocks_per_row", "table", "starts", "weight_words", "first_stage"),
+            *("last_stage", "tuned_rows", "resizes", "blocks"),
+        )
+    ]
+)
+_launch_at, _LAUNCH_BYTES, _ROW_BYTES = record_reader(LAUNCH), LAUNCH.itemsize, ROW.itemsize
+
+_GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR, _WARP, _CROP_RGB, _RESIZE_RGB, _OPERATOR = map(int, Kernel)
+_UINT8, _LINEAR, _TRIANGLE, _CLAMP = map(int, (Element.UINT8, Filter.LINEAR, Filter.TRIANGLE, Op.CLAMP))
+# Sets, as a bit for each member.
+_TUNED_TARGETS = sum(1 << each for each in (Element.UINT8, Element.FLOAT16, Element.BFLOAT16, Element.FLOAT32))
+_ON_ONE_VALUE = sum(1 << op for op in Op if op <= Op.TO_BOOL or Op.CLAMP <= op <= Op.POWER)
+
+# These only size the grid: a row's blocks loop until the row is done, however many there are.
+_PIXELS_PER_THREAD = {Kernel.GATHER: 16, Kernel.CROP_RGB: 32, Kernel.MOVE: 8, Kernel.MEASURE: 32, Kernel.WARP: 4}
+_PIXELS_PER_BLOCK = np.array([THREADS * _PIXELS_PER_THREAD.get(each, 0) for each in Kernel])
+_TILE = 32
+
+
+@helper
+def _ops_in(stage: Any) -> int:
+    """Of a stage of `gather` or `resample`."""
+    at, ops = stage.program, 0
+    while at:
+        fragment, word = fragment_at(at), 0
+        words = pointer(fragment.address, np.int32)
+        while 4 * word < fragment.size:
+            ops, word = ops | 1 << words[word], word + 2 + words[word + 1]
+        at = fragment.previous
+    return ops
+
+
+@helper
+def _suits_tuned(stage: Any) -> bool:
+    """Whether a kernel for uint8 RGB can run it."""
+    if stage.kernel > _RESAMPLE or stage.source_element != _UINT8 or stage.source_channels != 3 or stage.channels != 3:
+        return False
+    is_picked = stage.filter < _LINEAR and (stage.x.size != stage.x.resized or stage.y.size != stage.y.resized)
+    return (
+        not (stage.border or is_picked or _ops_in(stage) & ~_ON_ONE_VALUE) and _TUNED_TARGETS >> stage.element & 1 != 0
+    )
+
+
+@helper
+def _weight_words(axis: Any, kind: int) -> int:
+    """As weights.cuh lays them out, for the most taps that filters.cuh can give."""
+    widening = max(axis.size / axis.resized, 1.0) if kind >= _TRIANGLE else 1.0
+    return axis.length * (2 + min(int(2 * RADII[kind] * widening) + 2, axis.size))
+
+
+@helper
+def _blocks_for(stage: Any, kind: int) -> int:
+    height, width = stage.y.length, stage.x.length
+    if _PIXELS_PER_BLOCK[kind]:
+        return -(-height * width // _PIXELS_PER_BLOCK[kind])
+    if kind == _RESIZE_RGB:
+        return -(-height // TILE_ROWS * -(-width // 32) // (THREADS // 32))
+    return -(-height // _TILE) * -(-width // _TILE) * -(-stage.channels // 4)
+
+
+@helper
+def _after_inputs(stage: Any) -> tuple[int, int]:
+    """The first launch after those of all that it reads, and a source among those that has failed, or 0."""
+    place, failed, image, at = 0, 0, stage.input, stage.program if stage.has_links else 0
+    while True:
+        if image and image_at(image).depth >= 0:
+            place = max(place, stage_at(image).launch + 1)
+        elif image and image_at(image).has_failed:
+            failed = image
+        if not at:
+            return place, failed
+        image, at = fragment_at(at).input, fragment_at(at).previous
+
+
+@helper
+def _join_launch(stage: Any, launches: int, count: int) -> int:
+    """Put it in the first launch that can run it after its inputs. Returns the new number of launches."""
+    place = _after_inputs(stage)[0]
+    while place < count:
+        other = _launch_at(launches + 2 * place * _LAUNCH_BYTES).kernel
+        if other == stage.kernel or max(other, stage.kernel) <= _RESAMPLE:  # `resample` does all that `gather` does.
+            break
+        place += 1
+    launch = _launch_at(launches + 2 * place * _LAUNCH_BYTES)
+    stage.launch, launch.kernel, launch.rows = place, max(launch.kernel, stage.kernel), launch.rows + stage.frames
+    if _suits_tuned(stage):
+        launch.tuned_rows, launch.resizes = launch.tuned_rows + stage.frames, launch.resizes | (stage.filter >= _LINEAR)
+    return max(count, place + 1)
+
+
+@helper
+def _enter_launch(address: int, launches: int) -> None:
+    """Each launch is a pair: the second has the rows for a tuned kernel."""
+    stage = stage_at(address)
+    at = launches + 2 * stage.launch * _LAUNCH_BYTES
+    general = _launch_at(at)
+    if general.tuned_rows and _suits_tuned(stage):  # A row that needs no resize shares the launch of those that do.
+        at += _LAUNCH_BYTES
+        _launch_at(at).kernel = stage.kernel = _RESIZE_RGB if general.resizes else _CROP_RGB
+    launch = _launch_at(at)
+    if launch.last_stage:
+        stage_at(launch.last_stage).next_in_launch = address
+    launch.first_stage, launch.last_stage, launch.rows = (
+        launch.first_stage or address,
+        address,
+        launch.rows + stage.frames,
+    )
+    if launch.kernel < _OPERATOR:
+        blocks = _blocks_for(stage, launch.kernel)
+        launch.blocks_per_row, launch.blocks = max(launch.blocks_per_row, blocks), launch.blocks + blocks * stage.frames
+        is_basic = launch.kernel == _MOVE or launch.kernel >= _CROP_RGB
+        launch.all_ops |= not is_basic and (launch.kernel > _RESAMPLE or _ops_in(stage) >> _CLAMP != 0)
+
+
+@kernel
+def schedule(address: int, launches: int, most: int) -> tuple[int, int, int, int, int, int]:
+    """Choose launches for the jobs whose sources have not failed, and give their stages their scratch memory.
+
+    Those with the most still to come choose first, so the longest chain sets the launches and the others fit in.
+    Returns the number of records used at `launches`, or -1 if `most` are too few; the bytes of plain and of zeroed
+    scratch; where the programs start and end in the table; and the number of jobs that failed.
+    """
+    plan, count, longest, failures = plan_at(address), 0, 0, 0
+    end = plan.jobs + plan.job_count * JOB_BYTES
+    memset(launches, 0, most * _LAUNCH_BYTES)
+    for own in range(plan.jobs, end, JOB_BYTES):
+        job, at = job_at(own), job_at(own).first_stage
+        while at:
+            job.failed_source = job.failed_source or _after_inputs(stage_at(at))[1]
+            at, longest = stage_at(at).next, max(longest, stage_at(at).remaining)
+        failures += job.failed_source != 0
+    for is_placing in (True, False):
+        for remaining in range(longest, -1, -1):
+            for own in range(plan.jobs, end, JOB_BYTES):
+                at = 0 if job_at(own).failed_source else job_at(own).first_stage
+                while at:
+                    if stage_at(at).remaining == remaining and is_placing:
+                        if 2 * count + 2 > most:
+                            return -1, 0, 0, 0, 0, 0
+                        count = _join_launch(stage_at(at), launches, count)
+                    elif stage_at(at).remaining == remaining:
+                        _enter_launch(at, launches)
+                    at = stage_at(at).next
+        for place in range(count if is_placing else 0):
+            launch = _launch_at(launches + 2 * place * _LAUNCH_BYTES)
+            # Two launches that each leave the GPU half empty would cost more than a tuned kernel saves.
+            launch.tuned_rows, launch.rows = 4 * launch.tuned_rows >= 3 * launch.rows, 0
+
+    plain = zeroed = table = programs = 0
+    for number in range(2 * count):
+        launch = _launch_at(launches + number * _LAUNCH_BYTES)
+        if launch.rows and launch.kernel < _OPERATOR:
+            # One huge image among small ones must not give every row a huge share of idle blocks.
+            share = min(4 * launch.blocks // launch.rows + 1, MAX_BLOCKS // launch.rows, 2**20)
+            launch.blocks_per_row, launch.table = min(launch.blocks_per_row, share), table
+            launch.starts = table + launch.rows * _ROW_BYTES
+            table = launch.starts + 16 * launch.rows * (launch.kernel == _RESIZE_RGB)
+        at = launch.first_stage
+        while at:
+            stage = stage_at(at)
+            at, programs = stage.next_in_launch, programs + (stage.program_bytes + 7 & -8) * stage.frames
+            if launch.kernel >= _OPERATOR and stage.has_links:  # The means of a call are its tensor of parameters.
+                mean = stage_at(fragment_at(stage.program).input)
+                mean.pool, mean.offset, mean.frame_stride, plain = 0, plain, 4, plain + 4 * mean.frames
+        at = launch.first_stage
+        while at:
+            stage = stage_at(at)
+            at = stage.next_in_launch
+            if stage.pool >= 0 and stage.statistic:
+                stage.pool, stage.offset, stage.frame_stride = 1, zeroed, stage.frame_bytes
+                zeroed += stage.frames * stage.frame_bytes
+            elif stage.pool >= 0 and not stage.is_mean:
+                stage.pool, stage.offset, stage.frame_stride = 0, plain + 63 & -64, stage.frame_bytes
+                plain = stage.offset + stage.frames * stage.frame_bytes
+    return 2 * count, plain, zeroed, table + 15 & -16, (table + 15 & -16) + programs, failures
+
+
+@kernel
+def write_table(launches: int, count: int, plain: int, zeroed: int, out: int, programs: int) -> None:
+    """`programs` is where those start in `out`."""
+    used = 0
+    for number in range(count):
+        launch = _launch_at(launches + number * _LAUNCH_BYTES)
+        at, row, starts = (
+            launch.first_stage if launch.kernel < _OPERATOR else 0,
+            0,
+            pointer(out + launch.starts, np.int64),
+        )
+        while at:
+            stage = stage_at(at)
+            for frame in range(stage.frames):
+                write_row(
+                    at, frame, plain, zeroed, out + launch.table + row * _ROW_BYTES, out + programs + used, used // 4
+                )
+                if launch.kernel == _RESIZE_RGB:
+                    starts[2 * row] = launch.weight_words
+                    starts[2 * row + 1] = starts[2 * row] + _weight_words(stage.x, stage.filter)
+                    launch.weight_words = starts[2 * row + 1] + _weight_words(stage.y, stage.filter)
+                row, used = row + 1, used + (stage.program_bytes + 7 & -8)  # `move` reads 8-byte fills.
+            at = stage.next_in_launch

@@ -1,0 +1,1 @@
+"""Running stages on CV-CUDA's operators. Internal."""

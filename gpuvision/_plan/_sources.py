@@ -1,0 +1,232 @@
+"""Where an image's pixels come from: an array, a file's bytes or a PIL image."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._decode._files import File, Files, read_file
+from .._decode._host import decode_on_host
+from ..interop._dtypes import UINT8
+from ..interop._framework import View
+from ..interop._gpu import HOST, Queue
+from ..interop._host_memory import address_of
+
+# (top, left, bottom, right), ends excluded.
+Window = tuple[int, int, int, int]
+
+
+class Pixels(NamedTuple):
+    """Pixels in memory. `origin` is where element (0, 0, 0) would be, even if only a window of the image is there."""
+
+    origin: int
+    y_stride: int
+    x_stride: int
+    channel_stride: int
+    frames: Sequence[int] = (0,)  # each frame's offset from the origin
+    owner: object = None
+
+
+def frame_offsets(shape: Sequence[int], strides: Sequence[int]) -> Sequence[int]:
+    offsets = [0]
+    for size, stride in zip(shape, strides, strict=False):
+        offsets = [offset + i * stride for offset in offsets for i in range(size)]
+    return offsets
+
+
+class Source:
+    height: int
+    width: int
+    channels: int
+    dtype: np.dtype
+    lead: tuple[int, ...] = ()  # the leading dimensions
+    device: int | None = HOST  # None for a file, which can be decoded anywhere
+    path: str | None = None
+    given: Any = None  # the caller's object, which is the result of a chain that changes nothing
+    given_form: object = None
+    made_from: Any = None  # the pending image that was computed into it, within this call
+    is_in_place = False  # whether it has `pixels`, which need no reading
+    arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
+
+    def of_row(self, row: int) -> Source:
+        """What one row of a batch has of it."""
+        return self
+
+    def of_rows(self, count: int) -> list[Source]:
+        return list(map(self.of_row, range(count)))
+
+    def read(self, window: Window) -> Pixels:
+        """At least `window`, on the source's own device; a file's on the host."""
+        raise NotImplementedError
+
+
+class Blank(Source):
+    """An image of no pixels, which padding turns into a canvas on any device."""
+
+    height = width = 0
+    device = None
+    is_in_place = True
+
+    def __init__(self, channels: int, dtype: np.dtype, lead: tuple[int, ...] = ()) -> None:
+        self.channels, self.dtype, self.lead = channels, dtype, lead
+        self.pixels = Pixels(0, 0, 0, 0, (0,) * math.prod(lead))
+        self._rows: dict[int, Blank] = {}
+
+    def of_row(self, row: int) -> Source:
+        """Each row has its own, since the CPU gives all the images of one source to one thread."""
+        if row not in self._rows:
+            self._rows[row] = Blank(self.channels, self.dtype, self.lead)
+            self._rows[row].device = self.device
+        return self._rows[row]
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
+
+
+class ArraySource(Source):
+    is_in_place = True
+
+    def __init__(self, array: Any, view: View, layout: str) -> None:
+        shape, strides = view.shape, view.strides
+        if len(shape) < 3 or layout == "HW":
+            self.height, self.width, self.channels = (1, 1, *shape, 1)[-3:]
+            y_stride, x_stride, channel_stride = (0, 0, *strides, view.dtype.itemsize)[-3:]
+        elif layout == "CHW":
+            self.channels, self.height, self.width = shape[-3:]
+            channel_stride, y_stride, x_stride = strides[-3:]
+        else:
+            self.height, self.width, self.channels = shape[-3:]
+            y_stride, x_stride, channel_stride = strides[-3:]
+        self.array, self.layout, self.array_shape = array, layout, shape
+        self.dtype, self.device, self.lead = view.dtype, view.device, shape[: -2 if layout == "HW" else -3]
+        self.queue: Queue | None = view.queue
+        self.picked: tuple[tuple[Any, int], ...] = ()  # what `take` was given, in turn
+        frames = frame_offsets(self.lead, strides) if self.lead else (0,)
+        self.pixels = Pixels(view.address, y_stride, x_stride, channel_stride, frames, view.owner)
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
+
+    def freed_in_order_on(self, queue: Queue) -> bool:
+        """Whether the array's library works on `queue` too, so that its allocator waits for our reads unasked."""
+        return self.queue is not None and self.queue.handle == queue.handle and queue is not queue.gpu.own_queue
+
+    def pick(self, index: int) -> ArraySource:
+        """One entry of the first leading dimension."""
+        count = len(self.pixels.frames) // self.lead[0]
+        return self._with_frames(self.pixels.frames[index * count : (index + 1) * count], self.lead[1:], index, 0)
+
+    def take(self, indices: Sequence[int], axis: int = 0) -> ArraySource:
+        """These entries of a leading dimension, with nothing copied."""
+        frames = np.reshape(self.pixels.frames, self.lead).astype(np.int64).take(np.asarray(indices, int), axis)
+        return self._with_frames(frames.ravel().tolist(), frames.shape, indices, axis)
+
+    def _with_frames(self, frames: Sequence[int], lead: tuple[int, ...], indices: Any, axis: int) -> ArraySource:
+        source = copy.copy(self)
+        source.lead, source.picked, source.given_form = lead, (*self.picked, (indices, axis)), None
+        source.pixels = self.pixels._replace(frames=frames)
+        return source
+
+
+class PilSource(Source):
+    def __init__(self, image: Any) -> None:
+        from .._decode._pil_images import describe_mode, pixels_of
+
+        self._pixels_of, self.image = pixels_of, image
+        self.width, self.height = image.size
+        self.channels, self.dtype = describe_mode(image.mode)
+
+    def read(self, window: Window) -> Pixels:
+        top, left, bottom, right = window
+        whole = bottom - top == self.height and right - left == self.width
+        array = self._pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
+        y_stride, x_stride, channel_stride = array.strides
+        origin = address_of(array) - top * y_stride - left * x_stride
+        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
+
+
+class Computed(ArraySource):
+    """An image that this call has already made, of this size, in memory that `pixels` owns."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype, pixels: Pixels, queue: Queue | None, path: str | None
+    ) -> None:
+        *lead, self.height, self.width, self.channels = shape
+        self.lead, self.dtype, self.pixels, self.queue, self.path = tuple(lead), dtype, pixels, queue, path
+        self.device, self.picked = HOST if queue is None else queue.gpu.index, ()
+
+
+class FileSource(Source):
+    """An encoded image. Sizes and windows are as displayed, which the EXIF orientation may turn or mirror."""
+
+    device = None
+
+    def __init__(self, file: File) -> None:
+        self.file, self.path, header = file, file.path, file.header
+        self.height, self.width = header[1:3] if file.orientation < 5 else (header.width, header.height)
+        if file.mode == "RGB":
+            self.channels, self.dtype = 3, UINT8
+        else:
+            from .._decode._pil_images import describe_mode
+
+            self.channels, self.dtype = describe_mode(file.mode)
+
+    def read(self, window: Window) -> Pixels:
+        return read_on_host(self.file, window)
+
+
+class Sources(Source):
+    """A source for each row of a batch: `files`, or else `each`. They differ in size, and masks in number."""
+
+    def __init__(self, rows: Files | list[Source]) -> None:
+        self.files = rows if isinstance(rows, Files) else None
+        self.each: Any = {} if isinstance(rows, Files) else rows  # Files get theirs when they are asked for.
+        first = self.of_row(0)
+        self.channels, self.dtype, self.device, self.lead = first.channels, first.dtype, first.device, first.lead
+        if self.files is not None:
+            self.height, self.width = self.files.displayed_sizes()
+
+    def of_row(self, row: int) -> Source:
+        if self.files is not None and row not in self.each:
+            self.each[row] = FileSource(self.files.file_of(row))
+        return self.each[row]
+
+
+def read_on_host(file: File, window: Window) -> Pixels:
+    origin, y_stride, x_stride, channel_stride, owner = decode_on_host(file, window)
+    return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
+
+
+class Kept(Source):
+    """A file that was decoded earlier. Like the file, it belongs to no device."""
+
+    device = None
+    is_in_place = True
+
+    def __init__(self, array: np.ndarray, path: str | None) -> None:
+        (self.height, self.width, self.channels), self.dtype, self.path = array.shape, array.dtype, path
+        y_stride, x_stride, channel_stride = array.strides
+        self.pixels = Pixels(address_of(array), y_stride, x_stride, channel_stride, (0,), array)
+
+    def read(self, window: Window) -> Pixels:
+        return self.pixels
+
+
+class Recompressed(Source):
+    """Gray or RGB pixels after a trip through JPEG, which is made when they are read, on the reader's thread."""
+
+    def __init__(self, pixels: np.ndarray, quality: int, on_host: bool) -> None:
+        self.pixels, self.quality = pixels, quality
+        self.height, self.width, self.channels = pixels.shape[-3:]
+        self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
+
+    def read(self, window: Window) -> Pixels:
+        from .._decode._encoder import encode
+
+        files = (encode(self.pixels[index], "JPEG", quality=self.quality) for index in np.ndindex(self.lead))
+        frames = [read_on_host(read_file(data, None), window) for data in files]
+        return frames[0]._replace(frames=[frame.origin - frames[0].origin for frame in frames], owner=frames)

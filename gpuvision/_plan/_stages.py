@@ -1,0 +1,158 @@
+"""What the folds of all steps do to stages. It is compiled; `plan` and `job` are records, and the rest addresses."""
+
+from typing import Any
+
+import numpy as np
+
+from .._native._intrinsics import pointer, record_reader
+from .._native._jit import helper
+from .._native._libc import memcpy, memset
+from ..raw_kernels._table import Element
+from ._layouts import FRAGMENT, IMAGE, JOB, NOTHING_WANTED, PLAN, STAGE
+
+plan_at, job_at, image_at, stage_at, fragment_at = map(record_reader, (PLAN, JOB, IMAGE, STAGE, FRAGMENT))
+JOB_BYTES, IMAGE_BYTES, STAGE_BYTES, FRAGMENT_BYTES = (each.itemsize for each in (JOB, IMAGE, STAGE, FRAGMENT))
+FIRST_WIDE = int(Element.INT32)
+
+
+@helper
+def allocate(plan: Any, size: int) -> int:
+    """Zeroed memory. If there is none, it is a little that will be thrown away."""
+    if plan.free + size > plan.end:
+        plan.is_full = 1
+        return plan.end
+    plan.free += size
+    return memset(plan.free - size, 0, size)
+
+
+@helper
+def reading(plan: Any, address: int, height: int, width: int) -> int:
+    """A new, empty stage that reads the image at `address`."""
+    image, new = image_at(address), allocate(plan, np.int64(STAGE_BYTES))
+    stage = stage_at(new)
+    stage.top, stage.left, stage.bottom, stage.right = NOTHING_WANTED
+    stage.input, stage.depth, stage.frames, stage.exact = (
+        address,
+        image.depth + 1,
+        image.frames,
+        image.element >= FIRST_WIDE,
+    )
+    stage.channels = stage.source_channels = image.channels
+    stage.element = stage.source_element = image.element
+    y, x = stage.y, stage.x
+    y.direction = y.step = x.direction = x.step = 1
+    y.size = y.resized = y.high = y.length = height
+    x.size = x.resized = x.high = x.length = width
+    stage.older, plan.newest = plan.newest, new
+    return new
+
+
+@helper
+def start_next(plan: Any, job: Any, is_needed: bool) -> int:
+    """The job's stage, once it has gone on to a new one if that is needed."""
+    if is_needed:
+        job.stage = reading(plan, job.stage, stage_at(job.stage).y.length, stage_at(job.stage).x.length)
+    return job.stage
+
+
+@helper
+def plain(plan: Any, job: Any) -> int:
+    """The job's stage if that only crops and flips, and else a new one."""
+    stage = stage_at(job.stage)
+    return start_next(
+        plan, job, stage.filter | stage.border | stage.program | stage.element ^ stage.source_element != 0
+    )
+
+
+@helper
+def for_program(plan: Any, job: Any) -> int:
+    """The job's stage, ready for more instructions, or a new one if it cannot take any."""
+    stage = stage_at(job.stage)
+    start_next(plan, job, stage.exact != 0 and stage.border | stage.element ^ stage.source_element != 0)
+    stage_at(job.stage).exact = 0
+    return job.stage
+
+
+@helper
+def copied(plan: Any, address: int) -> int:
+    new = memcpy(allocate(plan, np.int64(STAGE_BYTES)), address, STAGE_BYTES)
+    stage_at(new).older, plan.newest = plan.newest, new
+    return new
+
+
+@helper
+def push(plan: Any, job: Any, stage: int) -> None:
+    node = allocate(plan, np.int64(16))
+    pointer(node, np.int64)[0], pointer(node, np.int64)[1] = job.stage, job.below
+    job.stage, job.below = stage, node
+
+
+@helper
+def pop(job: Any) -> int:
+    top, node = job.stage, pointer(job.below, np.int64)
+    job.stage, job.below = node[0], node[1]
+    return top
+
+
+@helper
+def append(plan: Any, stage: Any, address: int, size: int) -> int:
+    """Add these bytes to the stage's program. Returns their fragment."""
+    new = allocate(plan, np.int64(FRAGMENT_BYTES))
+    fragment = fragment_at(new)
+    fragment.previous, fragment.address, fragment.size = stage.program, address, size
+    stage.program, stage.program_bytes = new, stage.program_bytes + size
+    return new
+
+
+@helper
+def patch(address: int, at: int, values: tuple[int, int, int, int]) -> None:
+    fragment = fragment_at(address)
+    fragment.patch_at = at
+    fragment.first, fragment.second, fragment.third, fragment.fourth = values
+
+
+@helper
+def link(stage: Any, address: int, at: int, image: int) -> None:
+    """Let a fragment read an image: at first its one element, as for a statistic."""
+    fragment = fragment_at(address)
+    fragment.input, fragment.link_at = image, at
+    fragment.y.high = fragment.y.direction = fragment.x.high = fragment.x.direction = 1
+    stage.has_links, stage.depth = 1, max(stage.depth, image_at(image).depth + 1)
+
+
+@helper
+def crop(axis: Any, first: int, length: int) -> None:
+    axis.origin, axis.length = axis.origin + axis.step * first, length
+
+
+@helper
+def resize(axis: Any, length: int) -> None:
+    """Make what is visible the input. Flips stay on the input's side, since resampling is not quite symmetric."""
+    axis.start, axis.direction, axis.size = axis.origin, axis.step, axis.length
+    axis.resized = axis.high = axis.length = length
+    axis.origin, axis.step = 0, 1
+
+
+@helper
+def on_canvas(axis: Any, first: int, length: int) -> tuple[int, int]:
+    """The part of the canvas that these output indices show."""
+    low = axis.origin + first if axis.step > 0 else axis.origin - first - length + 1
+    return low, low + length
+
+
+@helper
+def visible(axis: Any) -> tuple[int, int]:
+    return on_canvas(axis, np.int64(0), axis.length)
+
+
+@helper
+def indices(start: int, direction: int, low: int, high: int) -> tuple[int, int]:
+    """The range of `start + direction * i`, for i in [low, high)."""
+    return (start + low, start + high) if direction > 0 else (start - high + 1, start - low + 1)
+
+
+@helper
+def want(address: int, rows: tuple[int, int], columns: tuple[int, int]) -> None:
+    image = image_at(address)
+    image.top, image.bottom = min(image.top, rows[0]), max(image.bottom, rows[1])
+    image.left, image.right = min(image.left, columns[0]), max(image.right, columns[1])

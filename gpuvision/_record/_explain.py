@@ -1,0 +1,54 @@
+"""The text of `explain`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._decode._choice import decoder_name
+from .._engines import steps_for_cvcuda
+from .._plan._describe import describe as describe_stages
+from .._plan._planner import window_of
+from .._plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
+from .._plan._tape import Step
+from .._plan._to_operators import note_packing, translate
+from .._threads import get_num_threads
+from ..interop._gpu import HOST, Gpu
+from ._call import Call
+from ._execute import Output
+from ._pending import Pending
+
+_NAMES = {PilSource: "PIL image", Kept: "cached image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
+
+
+def describe(outputs: Sequence[Output], call: Call) -> list[str]:
+    lines = []
+    for output in outputs:
+        for image in output.images:
+            lines += _describe_image(image, output, call)
+    return lines
+
+
+def _describe_image(image: Pending, output: Output, call: Call) -> list[str]:
+    source, device, engines = image.source, output.device, []
+    steps: Sequence[Step] = image.steps
+    schedule: Any = None
+    if device != HOST:
+        from .._backends.cuda._run import choose_launches as schedule
+    if device != HOST and (kinds := steps_for_cvcuda(call.engine)):
+        note_packing([source], call.decoder_options())
+        is_planar = output.form.layout == "CHW" and not output.form.channels_last and image.channels > 1
+        steps, choices = translate(source, steps, kinds, Pixels(0, 0, 0, 0) if is_planar else None)
+        engines = [f"{step.describe()}: {who}{f' ({reason})' if reason else ''}" for step, who, reason in choices]
+    top, left, bottom, right = window_of(source, steps)
+    share = (bottom - top) * (right - left) / max(source.height * source.width, 1)
+    window = f"window top={top} left={left} height={bottom - top} width={right - left} ({share:.0%} of the pixels)"
+    if isinstance(source, FileSource):
+        name = f"{source.file.header.format} {'bytes' if source.path is None else repr(source.path)}"
+        reading = f"decode {window} with {decoder_name(source.file, call.decoder_options(), device != HOST)}"
+    else:
+        name, reading = _NAMES.get(type(source), "mask" if image.form.is_mask else "array"), f"read {window}"
+    size = "x".join(map(str, (*source.lead, source.height, source.width, source.channels)))
+    backend = (
+        f"cpu (Numba, {get_num_threads()} threads)" if device == HOST else f"cuda:{device} ({Gpu.get(device).name})"
+    )
+    details = [f"back end: {backend}", reading, *engines, *describe_stages(source, steps, schedule)]
+    return [f"{name}, {size} {source.dtype}", *(f"  {line}" for line in details)]

@@ -1,0 +1,115 @@
+"""A batch's samples as they were given: as a list, or as a column for each leaf."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._decode._encoded import EncodedBatch, EncodedImage, read_images
+from .._decode._files import Files
+from ._pending import Kind, Pending, kind_of
+from ._sample import columns_of, flatten, unflatten
+
+# Fewer files than this cost less one by one.
+_FEWEST_TOGETHER = 8
+_PLAIN = (int, float, str, bytes, type(None), np.generic, np.ndarray)
+
+
+def are_plain(values: Sequence[Any]) -> bool:
+    """Whether they are all leaves that need no reading."""
+    if set(map(type, values)) <= {int, float, str}:
+        return True
+    of_each_type = dict(zip(map(type, values), values, strict=True)).values()
+    return all(isinstance(value, _PLAIN) or kind_of(value) in (Kind.ARRAY, Kind.TARGET) for value in of_each_type)
+
+
+class Given:
+    """Each column is a list, or `Files`. If it `is_split`, they hold single leaves; else they may hold whole samples.
+
+    `errors` has the rows that could not be read, or whose files cannot be decoded.
+    """
+
+    def __init__(
+        self,
+        columns: list[Any],
+        structure: Any = None,
+        is_split: bool = False,
+        errors: dict[int, Exception] | None = None,
+    ) -> None:
+        self.columns, self.structure, self.is_split, self.errors = columns, structure, is_split, errors or {}
+        for column in columns:
+            if type(column) is Files and column.errors:
+                self.errors = column.errors | self.errors
+
+    @staticmethod
+    def from_columns(tree: Any) -> Given:
+        """From a tree that is nested as one sample is, with a sequence for each leaf."""
+        columns, structure = flatten(tree, is_leaf=lambda node: type(node) is list)
+        if not all(isinstance(column, list | np.ndarray | EncodedBatch) for column in columns):
+            raise TypeError("each column of a batch must be a list, a NumPy array or an io.EncodedBatch")
+        if len(set(map(len, columns))) != 1:
+            raise ValueError(f"the columns of a batch must be equally long, got {list(map(len, columns))}")
+        columns = [column._files() if isinstance(column, EncodedBatch) else list(column) for column in columns]
+        is_split = all(type(column) is Files or are_plain(column) for column in columns)
+        return Given(columns, None if structure is None or structure.is_leaf() else structure, is_split)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def split(self) -> Given:
+        """With a column for each leaf, if the samples are all nested alike."""
+        if not self.is_split:
+            with contextlib.suppress(RecursionError, ValueError):  # The sample at fault raises it again, by itself.
+                if (found := columns_of(self.trees())) is not None and found[0]:
+                    return Given(*found, True)
+        return self
+
+    def with_files_read(self) -> Given:
+        """With each column of encoded images read into one buffer."""
+        if len(self) < _FEWEST_TOGETHER or not (given := self.split()).is_split:
+            return self
+        columns, count = given.columns[:], len(self)
+        places = [k for k, c in enumerate(columns) if type(c) is list and set(map(type, c)) == {EncodedImage}]
+        if places:
+            files = read_images([image for k in places for image in columns[k]])
+            for number, k in enumerate(places):
+                columns[k] = files if len(places) == 1 else files.take(np.arange(count) + number * count)
+        return Given(columns, given.structure, True)
+
+    def take(self, rows: np.ndarray) -> Given:
+        chosen, errors = rows.tolist(), self.errors
+        columns = [c.take(rows) if type(c) is Files else list(map(c.__getitem__, chosen)) for c in self.columns]
+        kept = {new: errors[row] for new, row in enumerate(chosen) if row in errors}
+        return Given(columns, self.structure, self.is_split, kept)
+
+    def in_fours(self) -> Given | None:
+        """Samples that are lists of four, one from each quarter of these. None if any of these has an error."""
+        if self.errors:
+            return None
+        quarters = [self.take(rows) for rows in np.arange(len(self)).reshape(4, -1)]
+        if not self.is_split:
+            return Given([list(map(list, zip(*(quarter.trees() for quarter in quarters), strict=True)))])
+        _, structure = flatten([unflatten([0] * len(self.columns), self.structure)] * 4)
+        return Given([column for quarter in quarters for column in quarter.columns], structure, True)
+
+    def joined(self, other: Given) -> Given:
+        """Neither may have errors."""
+        kinds = [[type(column) for column in given.columns] for given in (self, other)]
+        if not (self.is_split and other.is_split and self.structure == other.structure and kinds[0] == kinds[1]):
+            return Given([self.trees() + other.trees()])
+        pairs = zip(self.columns, other.columns, strict=True)
+        return Given([Files.join([a, b]) if type(a) is Files else a + b for a, b in pairs], self.structure, True)
+
+    def trees(self) -> list[Any]:
+        """Each sample by itself. None may have an error."""
+        columns = [_pending(column) if type(column) is Files else column for column in self.columns]
+        if self.structure is None:
+            return list(columns[0])
+        return [unflatten(list(leaves), self.structure) for leaves in zip(*columns, strict=True)]
+
+
+def _pending(files: Files) -> Sequence[Pending]:
+    return [Pending.of_file(files.file_of(row)) for row in range(len(files))]

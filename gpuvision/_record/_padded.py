@@ -1,0 +1,158 @@
+"""Bringing ragged samples to fixed shapes."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._plan._steps import Pad
+from ..interop._dtypes import BOOL
+from ..raw_kernels._table import Border
+from ._call import Call
+from ._geometry import checked_size
+from ._pending import Kind, Pending, kind_of
+from ._rules import ever
+from ._sample import Sample
+from ._targets import host_array
+
+
+@dataclass(frozen=True)
+class Padded:
+    """A `collate` that pads at the bottom and right, and adds rows to targets. It never drops or crops anything.
+
+    Each image becomes `PaddedImages`. Boxes, keypoints, instance masks and every other array of at least one dimension
+    become `PaddedRows`. A mask of shape (H, W) stays a bare array, and the other leaves are stacked.
+
+    Args:
+        size: (height, width), one number for both, or None for the largest in the batch.
+        multiple: the sides are rounded up to a multiple of this.
+        max_boxes: the number of rows, or None for the most in the batch.
+        mask_fill: what masks are padded with, such as 255 for a class to ignore. Images are padded with 0.
+    """
+
+    __module__ = "gpuvision.data"
+
+    size: Any = None
+    multiple: int = 1
+    max_boxes: int | None = None
+    _: KW_ONLY
+    mask_fill: int = 0
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            sides = tuple(map(operator.index, self.size if isinstance(self.size, Sequence) else [self.size] * 2))
+            if len(sides) != 2 or min(sides) < 1:
+                raise ValueError(f"size must be a positive number, (height, width) or None, got {self.size!r}")
+            object.__setattr__(self, "size", sides)
+        if operator.index(self.multiple) < 1 or (self.max_boxes is not None and operator.index(self.max_boxes) < 0):
+            raise ValueError(
+                f"multiple must be positive and max_boxes not negative, got {self.multiple} and {self.max_boxes}"
+            )
+
+
+class PaddedImages(NamedTuple):
+    """`data` is the batch.
+
+    `mask` is (N, H, W), true on pixels and false on padding. `sizes` is (N, 2), height first.
+    """
+
+    data: Any
+    mask: Any
+    sizes: Any
+
+
+class PaddedRows(NamedTuple):
+    """`data` is (N, rows, ...), and sample i has `counts[i]` of its own.
+
+    The rest are 0, or -1 in 1-D signed integers.
+    """
+
+    data: Any
+    counts: Any
+
+
+def has_rows(leaf: Any) -> bool:
+    if type(leaf) is Pending:
+        return leaf.form.is_mask and bool(leaf.source.lead)
+    is_numeric = not isinstance(leaf, np.ndarray) or leaf.dtype.kind not in "OSU"
+    return kind_of(leaf) in (Kind.ARRAY, Kind.TARGET) and is_numeric and len(leaf.shape) > 0
+
+
+def check_limits(samples: Sequence[Sample], padded: Padded, call: Call) -> None:
+    height, width = common_size((), padded) if padded.size else (np.inf, np.inf)
+    for sample in samples:
+        for i, leaf in enumerate(sample.leaves if sample.error is None else ()):
+            if type(leaf) is Pending and (leaf.height > height or leaf.width > width):
+                problem = f"is {leaf.height}x{leaf.width}, larger than size={padded.size}; resize it, or raise size"
+            elif padded.max_boxes is not None and has_rows(leaf) and leaf.shape[0] > padded.max_boxes:
+                problem = (
+                    f"has {leaf.shape[0]} rows, more than max_boxes={padded.max_boxes}; raise it, or drop some first"
+                )
+            else:
+                continue
+            call.fail(sample, ValueError(f"{sample.name_of(i)} {problem}"))
+            break
+
+
+def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
+    height, width = padded.size or (max(image.height for image in images), max(image.width for image in images))
+    size = height + -height % padded.multiple, width + -width % padded.multiple
+    checked_size(*size)
+    return size
+
+
+def _padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:
+    bottom, right = size[0] - image.height, size[1] - image.width
+    if not ever(bottom | right != 0):
+        return image
+    return image.moved(Pad(0, 0, bottom, right, int(Border.CONSTANT), (fill,), image.channels, image.dtype), *size)
+
+
+def pad_pixels(
+    column: Sequence[Pending], size: tuple[int, int], padded: Padded
+) -> tuple[list[Pending], tuple[int, ...]]:
+    """The images to make, and the shape in which they are stacked."""
+    first = column[0]
+    fill = padded.mask_fill if first.form.is_mask else 0
+    if np.array(fill).astype(first.dtype) != fill:
+        raise ValueError(f"mask_fill={fill} does not fit masks of {first.dtype}")
+    if not has_rows(first):
+        return [_padded_to(image, size, fill) for image in column], (len(column),)
+    rows, inner = (
+        max(mask.shape[0] for mask in column) if padded.max_boxes is None else padded.max_boxes,
+        first.source.lead[1:],
+    )
+    empty, planes = Pending.canvas(*size, 1, first.dtype), []
+    for mask in column:
+        own = [_padded_to(mask, size, fill)]
+        for _ in mask.source.lead:
+            own = [plane for stack in own for plane in stack.entries()]
+        planes += own + [empty] * (rows * int(np.prod(inner)) - len(own))
+    return planes or [empty], (len(column), rows, *inner)
+
+
+def pixel_masks(column: Sequence[Pending], size: tuple[int, int]) -> list[Pending]:
+    return [_padded_to(Pending.canvas(image.height, image.width, 1, BOOL, (1,)), size, 0) for image in column]
+
+
+def pad_rows(column: Sequence[Any], padded: Padded) -> tuple[np.ndarray, np.ndarray]:
+    arrays = [host_array(leaf) for leaf in column]
+    counts = np.array([len(array) for array in arrays], np.int32)
+    filled = [array for array in arrays if len(array)] or arrays  # An empty list has the wrong dtype and shape.
+    if len({array.shape[1:] for array in filled}) > 1:
+        raise ValueError(
+            f"rows of shapes {sorted({array.shape[1:] for array in filled})} cannot be stacked; use collate='list'"
+        )
+    return spread_rows(np.concatenate(filled), counts, padded), counts
+
+
+def spread_rows(rows: np.ndarray, counts: np.ndarray, padded: Padded) -> np.ndarray:
+    """All the samples' rows, given end to end, with each sample's on a line of its own."""
+    most = counts.max() if padded.max_boxes is None else padded.max_boxes
+    data = np.full(
+        (len(counts), most, *rows.shape[1:]), -1 if rows.dtype.kind == "i" and rows.ndim == 1 else 0, rows.dtype
+    )
+    data[np.arange(most) < counts[:, None]] = rows
+    return data

@@ -1,0 +1,118 @@
+"""The way from a batch's pixels back to those of the images that were given."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._plan._sources import Blank
+from ..interop._convert import convert
+from ..interop._dtypes import FLOAT32, FLOAT64, as_dtype
+from ..interop._framework import framework_of
+from ..interop._gpu import HOST
+from ._pending import Kind, Pending, plain_array, role_of
+from ._sample import Sample
+from ._targets import Home
+
+
+class Geometry:
+    """What `batch(..., return_geometry=True)` also returns.
+
+    `matrices` is (N, 3, 3), and takes (x, y, 1) in each result to its source. `sizes` and `source_sizes` are (N, 2),
+    the (height, width) of each result before any padding by `collate`, and of each source. All are NumPy arrays.
+    """
+
+    __module__ = "gpuvision.data"
+
+    def __init__(self, matrices: np.ndarray, sizes: np.ndarray, source_sizes: np.ndarray) -> None:
+        self.matrices = matrices
+        self.sizes = sizes
+        self.source_sizes = source_sizes
+
+    def __len__(self) -> int:
+        return len(self.matrices)
+
+    def to_source(self, boxes: Any, *, format: str = "XYXY", normalized: bool = False) -> Any:
+        """Predicted boxes as XYXY in their source's pixels, clipped to it, on their own device and in their own
+        framework.
+
+        Args:
+            boxes: one (N, K, 4) array, or a list of N arrays of (K, 4). The result is the same kind.
+            format: of `boxes`: "XYXY", "XYWH" or "CXCYWH".
+            normalized: whether they are shares of each result's width and height, as DETR's are.
+        """
+        format = str(getattr(format, "value", format)).upper()
+        if format not in ("XYXY", "XYWH", "CXCYWH"):
+            raise ValueError(f"format must be XYXY, XYWH or CXCYWH, got {format!r}")
+        is_list = isinstance(boxes, list | tuple)
+        for array in boxes if is_list else [boxes]:
+            shape = tuple(getattr(array, "shape", ()))
+            if len(shape) != 3 - is_list or shape[-1] != 4 or (len(boxes) if is_list else shape[0]) != len(self):
+                raise ValueError(
+                    f"expected boxes of shape ({len(self)}, K, 4) or a list of {len(self)} (K, 4), got {shape or array}"
+                )
+        scales = np.c_[self.sizes[:, ::-1], np.ones(len(self))][:, None] if normalized else 1
+        table = np.c_[(self.matrices * scales).reshape(-1, 9), self.source_sizes[:, ::-1], np.zeros(len(self))]
+        if is_list:
+            return [_mapped(array, row, format) for array, row in zip(boxes, table, strict=True)]
+        return _mapped(boxes, table[:, None], format)
+
+
+def _mapped(boxes: Any, table: np.ndarray, format: str) -> Any:
+    """The last axis of `table` is the matrix, the source's width and height, and a zero."""
+    boxes, home = plain_array(boxes), Home.of(boxes)
+    if home.framework.name == "dlpack":
+        boxes = convert(boxes, "numpy" if home.device == HOST else "cupy")
+    framework, dtype = framework_of(boxes), FLOAT64 if as_dtype(boxes.dtype) == FLOAT64 else FLOAT32
+    assert framework is not None
+    library, boxes, placed = framework.library(), framework.astype(boxes, dtype), home.array(table.astype(dtype))
+    (left, top, right, bottom), m = (boxes[..., k] for k in range(4)), [placed[..., k] for k in range(12)]
+    if format == "CXCYWH":
+        left, top = left - right / 2, top - bottom / 2
+    if format != "XYXY":
+        right, bottom = left + right, top + bottom
+    is_upright = not table[..., [1, 3, 6, 7]].any()
+    corners = [(left, top), (right, bottom)] + ([] if is_upright else [(left, bottom), (right, top)])
+    ends = []
+    for k in (0, 3):
+        places = [m[k] * x + m[k + 1] * y + m[k + 2] for x, y in corners]
+        if table[..., 6:8].any():
+            places = [at / (m[6] * x + m[7] * y + m[8]) for at, (x, y) in zip(places, corners, strict=True)]
+        for extreme in (library.minimum, library.maximum):
+            ends.append(library.minimum(library.maximum(functools.reduce(extreme, places), m[11]), m[9 + k // 3]))
+    return library.stack([ends[0], ends[2], ends[1], ends[3]], -1)
+
+
+def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
+    """The matrix back to the first source, and that one's size."""
+    source = image.source
+    (height, width), before = (source.height, source.width), source.made_from
+    if isinstance(source, Blank) or (before is not None and (before.height, before.width) != (height, width)):
+        raise ValueError("return_geometry cannot see through a mosaic, or a step of your own that changes the size")
+    matrix, source_size = (np.eye(3), (height, width)) if before is None else _traced(before)
+    step: Any
+    for step in image.steps:
+        back, height, width = step.way_back(height, width)
+        matrix = matrix if back is None else matrix @ back
+    return matrix / matrix[2, 2], source_size
+
+
+def geometry_of(samples: Sequence[Sample]) -> Geometry:
+    matrices, sizes, source_sizes = [], [], []
+    for sample in samples:
+        images = [leaf for leaf in sample.leaves if type(leaf) is Pending and role_of(leaf) is Kind.IMAGE]
+        if len(images) != 1 or not sample.is_traceable:
+            raise ValueError(
+                f"return_geometry needs one image in each sample, which your own steps leave in its place; sample "
+                f"{sample.index} has {len(images)}"
+            )
+        matrix, source_size = _traced(images[0])
+        matrices.append(matrix)
+        sizes.append((images[0].height, images[0].width))
+        source_sizes.append(source_size)
+    return Geometry(
+        np.reshape(matrices, (-1, 3, 3)),
+        np.array(sizes, int).reshape(-1, 2),
+        np.array(source_sizes, int).reshape(-1, 2),
+    )

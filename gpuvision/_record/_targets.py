@@ -1,0 +1,158 @@
+"""Boxes and keypoints inside a call. They are small, so they are NumPy arrays on the host, and move at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._plan._sources import ArraySource
+from ..interop._convert import place
+from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._gpu import HOST
+from ..tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
+from ..tv_tensors._targets import COLUMNS, checked_canvas, parse_format
+from ..tv_tensors._wrappers import with_metadata
+from ._pending import NUMPY, Pending, plain_array
+
+
+class Home(NamedTuple):
+    """What the caller gave, and so will get back."""
+
+    framework: Framework
+    device: int
+    cls: type
+
+    @staticmethod
+    def of(leaf: Any) -> Home:
+        array = plain_array(leaf)
+        framework = framework_of(array)
+        assert framework is not None
+        return Home(framework.placing_like(array), framework.device_of(array), type(leaf))
+
+    def array(self, values: np.ndarray, device: int | None = None) -> Any:
+        """`values` as the caller's kind of array, on their device unless another is given."""
+        framework, device = self.framework, self.device if device is None else device
+        if framework.name in ("numpy", "cupy", "dlpack"):
+            framework = NUMPY if device == HOST else framework_named("cupy")
+        return framework.from_numpy(values) if device == HOST else place(values, framework, device)
+
+
+class Rows:
+    """A plain array of each sample of a batch, end to end. `owners` has the sample of each row, in order."""
+
+    def __init__(self, data: np.ndarray, owners: np.ndarray, home: Home) -> None:
+        self.data, self.owners, self.home = data, owners, home
+
+    def but(self, data: np.ndarray, owners: np.ndarray) -> Rows:
+        return Rows(data, owners, self.home)
+
+
+def per_row(numbers: Sequence[Any], owners: np.ndarray | None, rank: int = 2) -> np.ndarray:
+    """The numbers along a last axis. Columns give each row its owner's, shaped for an array of this rank."""
+    lengths = () if owners is None else [len(number) for number in numbers if type(number) is np.ndarray]
+    if not lengths:
+        return np.array(numbers)
+    table = np.empty((lengths[0], *[1] * (rank - 2), len(numbers)), np.result_type(*numbers))
+    for k, number in enumerate(numbers):
+        table.T[k] = number
+    return table.take(owners, 0)  # type: ignore[arg-type]
+
+
+class _OnHost:
+    """In a batch it has all the samples' rows, as `Rows` does, and the canvas's sides may be columns."""
+
+    owners: np.ndarray | None = None
+    data: np.ndarray
+    canvas_size: tuple[int, int]
+    home: Home
+    given: Any  # the caller's own object, for as long as nothing has changed
+
+    @property
+    def stands_for(self) -> type:
+        return self.home.cls
+
+    def per_row(self, *numbers: Any) -> np.ndarray:
+        return per_row(numbers, self.owners, self.data.ndim)
+
+    def bare(self, values: np.ndarray) -> Any:
+        """These values for its rows, as a plain array of the caller's kind."""
+        return self.home.array(values) if self.owners is None else Rows(values, self.owners, self.home)
+
+    def but(self, data: np.ndarray, **metadata: Any) -> Any:
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), data=data, given=None, **metadata)
+        return changed
+
+
+class HostBoxes(_OnHost, BoundingBoxes, torch=False):
+    pass
+
+
+class HostPoints(_OnHost, KeyPoints, torch=False):
+    pass
+
+
+ON_HOST = (HostBoxes, HostPoints)
+
+
+def host_array(leaf: Any) -> np.ndarray:
+    array = plain_array(leaf)
+    framework = framework_of(array)
+    return np.asarray(array) if framework is None else framework.download(array)
+
+
+def lower(leaf: Any) -> Any:
+    """Boxes or keypoints of any framework, on the host."""
+    if type(leaf) in ON_HOST:
+        return leaf
+    data, is_boxes = host_array(leaf), isinstance(leaf, BoundingBoxes)
+    metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "home": Home.of(leaf), "given": leaf}
+    if is_boxes:
+        metadata.update(format=parse_format(leaf.format), clamping_mode=leaf.clamping_mode)
+    columns = COLUMNS[metadata["format"]] if is_boxes else 2
+    if data.shape == (1, 0):  # what torchvision makes of an empty list
+        data, metadata["given"] = data.reshape(0, columns), None
+    if data.shape[-1:] != (columns,):
+        what = f"{metadata['format'].name} boxes" if is_boxes else "keypoints"
+        raise ValueError(f"{what} must have {columns} numbers in their last dimension, got shape {data.shape}")
+    return with_metadata(data, HostBoxes if is_boxes else HostPoints, metadata)
+
+
+def restore(leaf: Any, device: int | None = None) -> Any:
+    """The caller's kind of boxes or keypoints again, on their own device unless another is given."""
+    home, metadata = (
+        leaf.home,
+        {name: value for name, value in vars(leaf).items() if name not in ("data", "home", "given", "owners")},
+    )
+    if leaf.given is not None and device in (None, home.device):
+        return leaf.given
+    # Unchanged values may still be the caller's memory, which a result must not share.
+    return with_metadata(
+        home.array(leaf.data if leaf.data.flags.owndata else leaf.data.copy(), device), home.cls, metadata
+    )
+
+
+def is_target(leaf: Any) -> bool:
+    """Whether it is a mask, boxes or keypoints."""
+    return type(leaf) in ON_HOST or isinstance(leaf, Mask | BoundingBoxes | KeyPoints)
+
+
+def size_of(target: Any) -> tuple[int, int]:
+    if type(target) is Pending:
+        return target.height, target.width
+    height, width = target.shape[-2:] if isinstance(target, Mask) else target.canvas_size
+    return height, width
+
+
+def take(leaf: Any, indices: Sequence[int], axis: int = 0) -> Any:
+    """These entries along an axis of any array, target or pending mask."""
+    if type(leaf) is Pending:
+        assert isinstance(leaf.source, ArraySource)
+        return leaf.but(source=leaf.source.take(indices, axis))
+    values = host_array(leaf).take(np.asarray(indices, int), axis)
+    if type(leaf) in ON_HOST:
+        return leaf.but(values)
+    array = Home.of(leaf).array(values)
+    return with_metadata(array, type(leaf), vars(leaf)) if isinstance(leaf, TVTensor) else array

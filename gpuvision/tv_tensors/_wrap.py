@@ -1,0 +1,19 @@
+"""Giving an array the type and metadata of another."""
+
+import sys
+from typing import Any
+
+from ._targets import BoundingBoxes, parse_format
+from ._wrappers import TVTensor, torchvision_base, with_metadata
+
+
+def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
+    """`wrappee` with the type and metadata of `like`, but for any `format`, `canvas_size` or `clamping_mode` given."""
+    if not isinstance(like, TVTensor):
+        raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
+    if isinstance(like, BoundingBoxes) and "format" in kwargs:
+        kwargs["format"] = parse_format(kwargs["format"])
+    if isinstance(like, torchvision_base()):
+        names = {"format": kwargs["format"].name} if isinstance(like, BoundingBoxes) and "format" in kwargs else {}
+        return sys.modules["torchvision.tv_tensors"].wrap(wrappee, like=like, **{**kwargs, **names})
+    return with_metadata(wrappee, type(like), {**vars(like), **kwargs})
