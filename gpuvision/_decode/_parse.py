@@ -165,7 +165,8 @@ def _parse(file: Any, most_pixels: int) -> int:
     data, size = file.address, file.size
     if size < 3 or _word(data) != 0xFFD8 or byte_at(data + 2) != 0xFF:
         return _OTHER_FORMAT
-    at, frame, orientation, is_tidy, has_tables, is_understood = np.int64(2), 0, 0, True, False, size <= _MOST_BYTES
+    at: Any = np.int64(2)  # With a literal, Numba would compile what it is passed to twice.
+    frame, orientation, is_tidy, has_tables, is_understood = 0, 0, True, False, size <= _MOST_BYTES
     while True:
         if at + 4 > size:
             return _HEADER_CUT
