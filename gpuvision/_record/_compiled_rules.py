@@ -1,10 +1,10 @@
 """Compiling a rule into a loop over a batch's rows. In compiled code a stream is a pointer to its counter."""
 
+import linecache
 import types
 import typing
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -137,7 +137,8 @@ def compiled(function: Callable[..., Any], rules: Rules) -> tuple[Any, tuple[typ
     returned = annotations.pop("return")
     parameters = tuple(kind for annotation in annotations.values() for kind in _flat(annotation))
     files = sorted({each.__code__.co_filename for each in _with_callees(function, rules)})
-    name = f"{function.__name__}_{zlib.crc32(b''.join(Path(file).read_bytes() for file in files)):08x}"
+    sources = "".join(line for file in files for line in linecache.getlines(file))
+    name = f"{function.__name__}_{zlib.crc32(sources.encode() + function.__code__.co_code):08x}"
     own = {
         "_read": _reader(list(annotations.values())),
         "_scalar": helper(function),
