@@ -1,18 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= build/oldest
 
 # The CUDA major version that the driver supports, or nothing without a driver.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
 GPU_EXTRA := $(if $(filter-out 12,$(CUDA)),cu13,cu12)
 DEMO_EXTRA := $(if $(CUDA),$(GPU_EXTRA),cpu)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-oldest lint benchmark
 
 demo: .venv/has-$(DEMO_EXTRA)
 	$(BIN)/python examples/demo.py $${IMAGES:+"$$IMAGES"}
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# On the oldest frameworks that interop/_versions.py allows, in an environment of its own.
+test-oldest:
+	test -x $(OLDEST)/bin/pip || $(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet --editable . pytest "torch==2.4.0" "torchvision==0.19.0" "jax==0.6.1"
+	$(OLDEST)/bin/pytest -q tests/test_versions.py tests/test_jax_devices.py tests/test_released.py tests/test_roi.py -k "not emulated"
 
 # Even without a GPU the tests need the GPU extra, to compile the kernels and to check our calls against it.
 lint: .venv/has-dev-$(GPU_EXTRA)

@@ -76,7 +76,9 @@ def idle_gpu() -> Iterator[list[str]]:
     vars(cupy).update(
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
-        alloc_pinned_memory=_pinned,
+        PinnedMemoryPool=lambda: SimpleNamespace(malloc=_pinned),
+        ctxGetCurrent=lambda: 1,
+        is_capturing=lambda: False,
         empty=_Array,
         ndarray=_Array,
         get_function=lambda name: lambda *_: launched.append(name),
@@ -86,7 +88,7 @@ def idle_gpu() -> Iterator[list[str]]:
     idle_codec.as_images = lambda slots, cuda_stream: codec.as_images([pixels] * len(slots))
     idle_codec.Decoder = lambda **_: SimpleNamespace(decode=lambda streams, images, **_: images)
     with (
-        mock.patch.multiple(Driver, cupy=cupy, problem=None),
+        mock.patch.multiple(Driver, cupy=cupy, problem=None, library=lambda: cupy),
         mock.patch.object(Gpu, "instances", {}),
         mock.patch.dict("sys.modules", cupy=cupy),
         mock.patch.multiple(_nvimgcodec, library=lambda: idle_codec, _can_load_nvjpeg=lambda *_: True),

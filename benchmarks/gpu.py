@@ -162,7 +162,9 @@ def run(files: list[bytes], rounds: int, batches: int = _gpu_files.BATCHES) -> N
         report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
     augmentations(files, with_torch, rounds, gpu)
     if with_torch:
-        importlib.import_module("benchmarks.ops").compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
+        ops = importlib.import_module("benchmarks.ops")
+        ops.compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
+        ops.compare_fixed_costs("the fixed cost of an op, us", "cuda", min(rounds, 3), gpu.synchronize)
     if cvcuda_problem() is None:
         engines(files[:64], rounds, gpu)
     chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}

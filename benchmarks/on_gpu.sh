@@ -31,18 +31,19 @@ for module in cupy numba optree ml_dtypes nvidia.nvimgcodec cvcuda nvidia.dali t
     has "$module" || say "- not installed: $module"
 done
 
-step selfcheck 110 "$python" -m gpuvision selfcheck
+step selfcheck 100 "$python" -m gpuvision selfcheck
 [ $? -eq 2 ] && exit 2
 
-step benchmarks 160 "$python" -m benchmarks.gpu "${photos[@]}"
+step benchmarks 150 "$python" -m benchmarks.gpu "${photos[@]}"
 
 if has pytest; then
-    step tests 110 "$python" -m pytest -q --backend gpu --tb=short --continue-on-collection-errors
+    step "tests with the frameworks" 80 "$python" -m pytest -q -m card --tb=short tests/test_on_card.py
+    step tests 70 "$python" -m pytest -q --backend gpu -m "not card" --tb=short --continue-on-collection-errors
 fi
 
 if command -v compute-sanitizer >/dev/null; then
     for tool in memcheck racecheck; do
-        step "compute-sanitizer, $tool" 40 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+        step "compute-sanitizer, $tool" 30 compute-sanitizer --tool "$tool" --error-exitcode 1 \
             --kernel-name 'regex=^(gather|resample|crop_rgb|weigh|resize_rgb|jpeg_.*|move|measure|blur|warp|nms_.*|soft_nms|rotated_ious|roi_.*|deform_.*)$' "$python" -m gpuvision selfcheck
     done
 else

@@ -68,6 +68,40 @@ def cases(device: str) -> Iterator[tuple[str, Callable[[Any], Work]]]:
         )
 
 
+def small_cases(device: str) -> Iterator[tuple[str, Callable[[Any], Work]]]:
+    """Calls that have almost no work to do."""
+    box, score, label = (
+        torch.tensor([[1.0, 1, 6, 6]], device=device),
+        torch.ones(1, device=device),
+        torch.zeros(1, device=device).long(),
+    )
+    roi, features = torch.cat([0 * score[None], box], 1), torch.ones(1, 4, 8, 8, device=device, requires_grad=True)
+    given = [
+        torch.ones(shape, device=device, requires_grad=True) for shape in ((1, 2, 3, 3), (1, 18, 1, 1), (2, 2, 3, 3))
+    ]
+    for name, arguments in {
+        "nms": (box, score, 0.5),
+        "batched_nms": (box, score, label, 0.5),
+        "box_iou": (box, box),
+    }.items():
+        yield name, partial(_forward, _calling(name, *arguments))
+    for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d"):
+        is_deform = name == "deform_conv2d"
+        forward = _calling(name, *(given if is_deform else (features, roi, 2)))
+        yield name, partial(_forward, forward)
+        yield f"{name}, backward", partial(_backward, forward, given if is_deform else [features])
+
+
+def compare_fixed_costs(title: str, device: str, rounds: int, wait: Work = lambda: None) -> None:
+    rows = []
+    for name, build in small_cases(device):
+        timings = interleave({"ours": build(ops), "theirs": build(theirs)}, rounds, 200, wait)
+        rows.append(
+            [name, timings.median("ours") * 1e6, timings.median("theirs") * 1e6, timings.ratio("ours", "theirs")]
+        )
+    print_table(title, ["", "gpuvision", "torchvision", "time against torchvision's"], rows)
+
+
 def compare(title: str, device: str, rounds: int, wait: Work = lambda: None) -> None:
     rows = []
     for name, build in cases(device):
@@ -93,6 +127,7 @@ def main() -> None:
     gv.set_num_threads(options.threads)
     torch.set_num_threads(options.threads)
     compare(f"detection ops on {options.threads} threads, ms", "cpu", options.rounds)
+    compare_fixed_costs("the fixed cost of a call, us", "cpu", options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Reading the `device` argument, and warning about copies between devices."""
 
 import re
+import sys
 import warnings
 from functools import lru_cache
 from pathlib import Path
 
 from ._errors import DeviceCopyWarning
-from .interop._gpu import HOST, Gpu, current_gpu, device_name
+from .interop._framework import Framework
+from .interop._gpu import HOST, Driver, Gpu, current_gpu, device_name
 
 # A request for whichever GPU is current when the call runs.
 CURRENT_GPU = -2
@@ -39,11 +41,18 @@ def merge_devices(first: object, second: object) -> object:
     raise ValueError(f"conflicting devices {first!r} and {second!r}: a chain runs on one device, so name only one")
 
 
-def resolve_device(request: int, source: int | None) -> int:
-    """HOST or the number of a usable GPU, for pixels that are now on `source`."""
+def resolve_device(request: int, source: int | None, to: Framework | None = None) -> int:
+    """HOST or the number of a usable GPU, for pixels that are now on `source` and will be arrays of `to`."""
     if request == CURRENT_GPU:
-        return source if source is not None and source != HOST else current_gpu()
+        return source if source is not None and source != HOST else current_gpu() if to is None else to.default_gpu()
     return request if request == HOST else Gpu.get(request).index
+
+
+def may_choose_gpu() -> bool:
+    """Whether work that names no device may go to a GPU. Ray lets a worker see those that it was not given."""
+    ray = sys.modules.get("ray")
+    is_worker = ray is not None and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    return not (ray is not None and is_worker and not ray.get_gpu_ids()) and Driver.usable()
 
 
 def warn_copy(source: int, target: int) -> None:

@@ -4,7 +4,7 @@ import sys
 
 
 def empty_cache() -> None:
-    """Free the idle decoders and their arenas, the spare host block, and the unused blocks of CuPy's pools.
+    """Free the idle decoders and their arenas, the spare host block, and the unused blocks of gpuvision's own pools.
 
     It waits for each GPU that gpuvision has used. Results and loaders' caches are not touched.
     """

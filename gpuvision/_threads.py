@@ -30,16 +30,30 @@ def set_num_threads(n: int | None) -> None:
 def get_num_threads() -> int:
     """The number of threads that a call may use.
 
-    The default is the cores that this process may use, shared among `LOCAL_WORLD_SIZE` ranks; in a DataLoader worker
-    it is 1.
+    The default is the cores that this process may use, and at most its share of the launcher's among
+    `LOCAL_WORLD_SIZE` ranks. Without that variable it is at most `OMP_NUM_THREADS`. In a DataLoader worker it is 1.
     """
     if _requested is not None:
         return _requested
     if in_dataloader_worker():
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, int(min(cores, _cgroup_cores())) // max(1, int(ranks) if ranks.isdecimal() else 1))
+    cores = _cores_of(0)
+    if ranks := _number_in("LOCAL_WORLD_SIZE"):
+        # A launcher may have bound this rank to its own share already. torchrun sets OMP_NUM_THREADS to 1 unasked.
+        with contextlib.suppress(OSError):
+            return max(1, min(cores, max(cores, _cores_of(os.getppid())) // ranks))
+        return max(1, cores // ranks)
+    return min(cores, _number_in("OMP_NUM_THREADS") or cores)
+
+
+def _cores_of(process: int) -> int:
+    cores = len(os.sched_getaffinity(process)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(cores, _cgroup_cores())))
+
+
+def _number_in(variable: str) -> int:
+    first = os.environ.get(variable, "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() else 0
 
 
 def in_dataloader_worker() -> bool:
@@ -69,8 +83,8 @@ def _read(path: Path) -> str:
 
 
 class Pool(ThreadPoolExecutor):
-    def __init__(self, threads: int, name: str) -> None:
-        super().__init__(threads, name)
+    def __init__(self, threads: int, name: str, start: Callable[[], None] | None = None) -> None:
+        super().__init__(threads, name, start)
         self.threads = threads
 
     def start(self, task: Callable[[], None], copies: int) -> list[Future[Any]]:
@@ -87,7 +101,10 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item], pool: Pool |
 
     It never waits for a thread to become free, so one of the pool's own threads may call it.
     """
-    threads = 1 if len(items) < 2 else get_num_threads() if pool is None else pool.threads
+    if len(items) == 1:
+        work(items[0])
+        return
+    threads = get_num_threads() if pool is None else pool.threads
     remaining = iter(items)
 
     def drain() -> None:

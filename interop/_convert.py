@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ._cupy import upload
 from ._framework import Framework, framework_named, framework_of
 from ._gpu import HOST, Gpu, Queue
 
@@ -56,4 +55,4 @@ def place(x: Any, target: Framework, device: int) -> Any:
         return target.from_numpy(host)
     queue = gpu_queue(target, Gpu.get(device))
     with queue.active():
-        return target.from_cupy(upload(host, queue), queue)
+        return target.from_host(host, queue)

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import as_dtype
-from ._framework import Framework
+from ._framework import Framework, upload
 from ._gpu import Driver, Gpu, Queue, current_gpu
 
 
@@ -31,12 +30,6 @@ class _CuPy(Framework):
 
     def queue(self, gpu: Gpu) -> Queue:
         return gpu.current_queue()
-
-
-def upload(array: np.ndarray, queue: Queue) -> Any:
-    staged = queue.staging(array.shape, as_dtype(array.dtype))
-    staged[...] = array
-    return queue.upload(staged)
 
 
 _FRAMEWORK = _CuPy()

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._dtypes import SUPPORTED, as_dtype
-from ._gpu import HOST, Gpu, Queue
+from ._gpu import HOST, Gpu, Queue, current_gpu
 from ._host_memory import ALIGNMENT, address_of, aligned_empty
 
 # DLPack's numbers for kinds of memory.
@@ -32,6 +33,10 @@ class View(NamedTuple):
     owner: Any
     queue: Queue | None = None
 
+    def on(self, gpu: Gpu) -> Any:
+        """As a CuPy array."""
+        return gpu.array_at(self.address, self.shape, self.strides, self.dtype, self.owner)
+
 
 class Framework:
     """An array library. The defaults suit one whose memory and streams we cannot use directly."""
@@ -43,6 +48,14 @@ class Framework:
     def placing_like(self, array: Any) -> Framework:
         """This library, making its host arrays wherever `array` is, if it has several places."""
         return self
+
+    def placing_among(self, arrays: Sequence[Any]) -> Framework:
+        """As `placing_like`, for the result of several."""
+        return self
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An array to fill, which `from_numpy` will not have to copy."""
+        return aligned_empty(shape, dtype)[0]
 
     def stated_layout(self, array: Any) -> str | None:
         """The array's own word on its layout, if it has one."""
@@ -82,6 +95,14 @@ class Framework:
         """Why this library cannot hold GPU arrays, or None if it can."""
         return None
 
+    def default_gpu(self) -> int:
+        """Where its GPU arrays go if no device is named."""
+        return current_gpu()
+
+    def allocator(self, gpu: Gpu) -> Callable[[int], Any] | None:
+        """What gives CuPy this library's memory, if its graphs can keep no other."""
+        return None
+
     def queue(self, gpu: Gpu) -> Queue:
         """The stream on which to work for this library's arrays."""
         return gpu.own_queue
@@ -113,6 +134,10 @@ class Framework:
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return self.from_numpy(buffer) if queue is None else self.from_cupy(buffer, queue)
 
+    def from_host(self, array: np.ndarray, queue: Queue) -> Any:
+        """A copy on the GPU of `queue`, which is active."""
+        return self.from_cupy(upload(array, queue), queue)
+
     def library(self) -> Any:
         """The module with its `minimum`, `maximum` and `stack`."""
         return importlib.import_module("jax.numpy" if self.name == "jax" else self.name)
@@ -133,6 +158,12 @@ def view_of_numpy(array: np.ndarray) -> View:
     if array.dtype not in SUPPORTED or not array.flags.aligned:
         array = array.astype(as_dtype(array.dtype), copy=not array.flags.aligned)
     return View(address_of(array), array.shape, array.strides, array.dtype, HOST, array)
+
+
+def upload(array: np.ndarray, queue: Queue, target: Any = None) -> Any:
+    staged = queue.staging(array.shape, as_dtype(array.dtype))
+    staged[...] = array
+    return queue.upload(staged, target)
 
 
 def packed_on_gpu(array: Any) -> Any:

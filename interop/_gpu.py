@@ -9,6 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import Any, ClassVar
 
@@ -27,6 +28,7 @@ OUT_OF_MEMORY_ADVICE = (
     "unless TF_FORCE_GPU_ALLOW_GROWTH=true is set or tf.config.experimental.set_memory_growth is called."
 )
 
+_RELAXED_CAPTURE = 2
 _INSTALL = "install gpuvision's cu12 or cu13 extra, to match the driver"
 
 
@@ -51,7 +53,7 @@ class Driver:
 
     @classmethod
     def usable(cls) -> bool:
-        if cls.cupy is None and cls.problem is None and not _driver_is_installed():
+        if cls.cupy is None and cls.problem is None and cls.library() is None:
             return False  # Spares machines without a GPU the import of CuPy.
         with contextlib.suppress(RuntimeError):
             cls.load()
@@ -74,6 +76,15 @@ class Driver:
             return None, f"NVRTC cannot be loaded ({error}); {_INSTALL}"
         return cupy, None
 
+    @staticmethod
+    @cache
+    def library() -> Any:
+        """NVIDIA's driver, for what CuPy does not wrap. It is None if there is none."""
+        try:
+            return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        except OSError:
+            return None
+
     @classmethod
     def after_fork(cls) -> None:
         cls.forked = True
@@ -83,15 +94,6 @@ class Driver:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=Driver.after_fork)
-
-
-@cache
-def _driver_is_installed() -> bool:
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
 
 
 def current_gpu() -> int:
@@ -140,6 +142,9 @@ class Gpu:
     def __init__(self, cupy: Any, index: int) -> None:
         self.cupy = cupy
         self.index = index
+        with ThreadPoolExecutor(1) as thread:  # The caller's own device must not change.
+            self._context = thread.submit(self._open).result()
+        self.pool, self._pinned_pool = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()  # not the user's
         self.own_queue = self.new_queue()
         self._functions: dict[tuple[str, str], Any] = {}
         self._modules: dict[str, Any] = {}
@@ -147,6 +152,29 @@ class Gpu:
         self._held: list[tuple[Any, object]] = []
         self._quarantine: deque[Any] = deque()
         self.high_water = HighWater(patience=256)
+
+    def _open(self) -> int:
+        self.cupy.cuda.runtime.setDevice(self.index)
+        self.cupy.cuda.runtime.free(0)  # The customary way to have the context made.
+        return int(self.cupy.cuda.driver.ctxGetCurrent())
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make it this thread's device. CuPy's own block would, on leaving, open a context on the one before."""
+        driver = self.cupy.cuda.driver
+        if (outer := driver.ctxGetCurrent()) == self._context:
+            yield
+            return
+        driver.ctxSetCurrent(self._context)
+        try:
+            yield
+        finally:
+            driver.ctxSetCurrent(outer)
+
+    def start_thread(self) -> None:
+        """For a thread of ours: it stays on this GPU, and its calls do not end another thread's graph capture."""
+        self.cupy.cuda.runtime.setDevice(self.index)
+        Driver.library().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE)))
 
     @property
     def name(self) -> str:
@@ -158,17 +186,17 @@ class Gpu:
         return self.new_queue()
 
     def free_unused_blocks(self) -> None:
-        with self.cupy.cuda.Device(self.index):
-            self.cupy.get_default_memory_pool().free_all_blocks()
-            self.cupy.get_default_pinned_memory_pool().free_all_blocks()
+        with self.current():
+            self.pool.free_all_blocks()
+            self._pinned_pool.free_all_blocks()
 
     def pinned(self, size: int) -> np.ndarray:
         """Host bytes that can be copied to and from the GPU while the host goes on."""
-        with self.cupy.cuda.Device(self.index):
-            return np.frombuffer(self.cupy.cuda.alloc_pinned_memory(max(size, 1)), np.uint8, size)
+        with self.current():
+            return np.frombuffer(self._pinned_pool.malloc(max(size, 1)), np.uint8, size)
 
     def new_queue(self) -> Queue:
-        with self.cupy.cuda.Device(self.index):
+        with self.current():
             return Queue(self, self.cupy.cuda.Stream(non_blocking=True))
 
     def current_queue(self) -> Queue:
@@ -178,14 +206,14 @@ class Gpu:
     def foreign_queue(self, handle: int) -> Queue:
         """A stream that another library owns."""
         streams = self.cupy.cuda.Stream
-        with self.cupy.cuda.Device(self.index):
+        with self.current():
             return Queue(self, streams.from_external(_StreamHandle(handle)) if handle else streams.null)
 
     def function(self, source: str, name: str, options: tuple[str, ...]) -> Any:
         """A kernel, compiled on first use."""
         key = (source, name)
         if key not in self._functions:
-            with self.cupy.cuda.Device(self.index):
+            with self.current():
                 if source not in self._modules:
                     self._modules[source] = self.cupy.RawModule(code=source, options=options)
                 self._functions[key] = self._modules[source].get_function(name)
@@ -205,12 +233,14 @@ class Gpu:
         waiting = self._quarantine.copy()
         if len(waiting) >= QUARANTINE_BLOCKS or sum(block.nbytes for block in waiting) >= QUARANTINE_BYTES:
             self.release()
-        cuda = self.cupy.cuda
-        reach = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-        before, after = -sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + array.dtype.itemsize
-        lease = _Lease(array, self._quarantine)
-        memory = cuda.UnownedMemory(array.data.ptr - before, before + after, lease, self.index)
-        return self.cupy.ndarray(array.shape, array.dtype, cuda.MemoryPointer(memory, before), array.strides)
+        return self.array_at(array.data.ptr, array.shape, array.strides, array.dtype, _Lease(array, self._quarantine))
+
+    def array_at(self, address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
+        """A CuPy array over memory that `owner` keeps alive."""
+        reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)] if all(shape) else []
+        before, after = -sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + dtype.itemsize * all(shape)
+        memory = self.cupy.cuda.UnownedMemory(address - before, before + after, owner, self.index)
+        return self.cupy.ndarray(shape, dtype, self.cupy.cuda.MemoryPointer(memory, before), strides)
 
     def release(self) -> None:
         """Wait for the whole device, then let go of all that was kept for its sake."""
@@ -222,32 +252,43 @@ class Gpu:
                 self._quarantine.popleft()
 
     def synchronize(self) -> None:
-        with self.cupy.cuda.Device(self.index):
+        with self.current():
             self.cupy.cuda.runtime.deviceSynchronize()
 
 
 class Queue:
     """A stream of one GPU. Allocate, copy and launch inside `with queue.active():`."""
 
-    def __init__(self, gpu: Gpu, stream: Any) -> None:
+    def __init__(self, gpu: Gpu, stream: Any, allocate: Callable[[int], Any] | None = None) -> None:
         self.gpu = gpu
         self.stream = stream
         self.handle = int(stream.ptr)
+        self.allocate = allocate or gpu.pool.malloc
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        with self.gpu.cupy.cuda.Device(self.gpu.index), self.stream:
-            yield
+        with self.gpu.current():
+            outer = self.gpu.cupy.cuda.get_current_stream(self.gpu.index)
+            try:
+                with self.stream:
+                    yield
+            finally:
+                outer.use()  # The block goes back to the last block's stream, and not to one that `use` chose.
+
+    def refuse_capture(self, advice: str) -> None:
+        if self.handle and self.stream.is_capturing():
+            raise RuntimeError(f"a CUDA graph is being captured, and this call cannot be part of one; {advice}")
 
     def empty(self, shape: Sequence[int], dtype: Any = np.uint8) -> Any:
-        if self.gpu.high_water.has_ebbed(math.prod(shape) * np.dtype(dtype).itemsize):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if self.allocate == self.gpu.pool.malloc and self.gpu.high_water.has_ebbed(size):
             self.gpu.free_unused_blocks()
         try:
-            return self.gpu.cupy.empty(shape, dtype)
+            return self.gpu.cupy.ndarray(shape, dtype, self.allocate(size))
         except MemoryError:
             self.gpu.release()
         try:
-            return self.gpu.cupy.empty(shape, dtype)
+            return self.gpu.cupy.ndarray(shape, dtype, self.allocate(size))
         except MemoryError as error:
             raise MemoryError(f"{device_name(self.gpu.index)}: {error} {OUT_OF_MEMORY_ADVICE}") from error
 
@@ -258,6 +299,7 @@ class Queue:
 
     def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """Pinned host memory to fill and then `upload`."""
+        self.refuse_capture("transform outside the capture, and copy the result into the graph's input")
         return self.gpu.pinned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
     def upload(self, staged: np.ndarray, target: Any = None) -> Any:
@@ -289,13 +331,17 @@ class Queue:
 
     def record(self) -> Any:
         """An event that happens when all that is queued so far has run."""
-        with self.gpu.cupy.cuda.Device(self.gpu.index):
+        with self.gpu.current():
             return self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True))
 
     def wait_for(self, other: Queue) -> None:
         """Order later work on this stream after all that `other` has queued."""
         if other.handle != self.handle or other.gpu is not self.gpu:
-            self.stream.wait_event(other.record())
+            self.wait_until(other.record())
+
+    def wait_until(self, event: Any) -> None:
+        with self.gpu.current():  # The null stream is the current device's.
+            self.stream.wait_event(event)
 
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until all that is queued so far has run."""

@@ -8,8 +8,11 @@ import numpy as np
 
 from ._dtypes import as_dtype
 from ._framework import Framework, packed_on_gpu, unsupported_device
-from ._gpu import HOST, Queue
-from ._host_memory import packed_on_host
+from ._gpu import HOST, Driver, Queue
+from ._host_memory import ALIGNMENT, address_of, packed_on_host
+from ._versions import check_version
+
+check_version(jax)
 
 __all__: list[str] = []
 
@@ -18,12 +21,24 @@ class _Jax(Framework):
     name = "jax"
     immutable = True
 
-    def __init__(self, host_device: Any = None) -> None:
-        self.host_device = host_device
+    def __init__(self, host_device: Any = None, commits: bool = False) -> None:
+        """An array that is not committed to its device follows the others into any computation."""
+        self.host_device, self.commits = host_device, commits
 
     def placing_like(self, array: Any) -> Framework:
         (device,) = array.sharding.device_set
-        return _on(device) if device.platform == "cpu" else self
+        return _on(device, array.committed) if device.platform == "cpu" else self
+
+    def placing_among(self, arrays: Any) -> Framework:
+        return self.placing_like(next((array for array in arrays if array.committed), arrays[0]))
+
+    def default_gpu(self) -> int:
+        Driver.load()
+        chosen = jax.config.jax_default_device
+        is_gpu = getattr(chosen, "platform", None) in ("gpu", "cuda")
+        if not is_gpu and self.gpu_problem():
+            return super().default_gpu()  # The problem is reported when an array is made.
+        return int((chosen if is_gpu else jax.local_devices(backend="gpu")[0]).local_hardware_id)
 
     def device_of(self, array: Any) -> int:
         if isinstance(array, jax.core.Tracer):
@@ -51,13 +66,20 @@ class _Jax(Framework):
         dtype = _held_as(array.dtype)
         if dtype != array.dtype:
             array = _narrow(array, dtype)
-        device = self.host_device or _first_host_device()
-        if array.size == 0:
-            return jax.numpy.zeros(array.shape, dtype, device=device)
-        return jax.device_put(packed_on_host(array), device)  # It shares what is aligned, bfloat16 included.
+        return self._on_host(packed_on_host(array) if array.size else array)
+
+    def _on_host(self, array: np.ndarray) -> Any:
+        """It shares what is aligned, bfloat16 included."""
+        if self.commits:
+            return jax.device_put(array, self.host_device)
+        with jax.default_device(self.host_device or _first_host_device()):
+            return jax.device_put(array)
 
     def from_immutable(self, array: Any) -> Any:
-        return None if array.dtype.size > 4 or 0 in array.shape else jax.dlpack.from_dlpack(array)
+        if array.dtype.size > 4 or 0 in array.shape:
+            return None
+        shared = np.asarray(jax.dlpack.from_dlpack(array))  # What DLPack gives is committed.
+        return self._on_host(shared) if address_of(shared) % ALIGNMENT == 0 else None
 
     def from_cupy(self, array: Any, queue: Queue) -> Any:
         dtype = _held_as(array.dtype)
@@ -86,8 +108,8 @@ def _first_host_device() -> Any:
 
 
 @cache
-def _on(device: Any) -> Framework:
-    return _FRAMEWORK if device == _first_host_device() else _Jax(device)
+def _on(device: Any, commits: bool) -> Framework:
+    return _FRAMEWORK if device == _first_host_device() and not commits else _Jax(device, commits)
 
 
 def _held_as(dtype: np.dtype) -> np.dtype:

@@ -9,14 +9,18 @@ import numpy as np
 import torch
 
 from ._dtypes import SUPPORTED, as_dtype, bfloat16, is_bfloat16
-from ._framework import Framework, View, unsupported_device
+from ._framework import Framework, View, unsupported_device, upload
 from ._gpu import HOST, OUT_OF_MEMORY_ADVICE, Gpu, Queue
 from ._host_memory import LARGE_BYTES, aligned_empty
+from ._versions import check_version
+
+check_version(torch)
 
 __all__ = ["TransformModule"]
 
 _torch_dtype = cache(lambda dtype: getattr(torch, dtype.name))
 _numpy_dtype = cache(as_dtype)
+_FEW_ELEMENTS = 4096  # Aligning so few would take longer than using them.
 _CPU = torch.device("cpu")
 
 
@@ -86,6 +90,20 @@ class _Torch(Framework):
             array = array.copy()
         return torch.from_dlpack(queue.gpu.lend(array))
 
+    def from_host(self, array: np.ndarray, queue: Queue) -> Any:
+        """In torch's own memory, since lending ours would now and then synchronize the device."""
+        tensor, _ = self.allocate(array.shape, as_dtype(array.dtype), queue)
+        upload(array, queue, self.view(tensor).on(queue.gpu))
+        return tensor
+
+    def allocator(self, gpu: Gpu) -> Callable[[int], Any]:
+        def allocate(size: int) -> Any:
+            block = torch.empty((size,), dtype=torch.uint8, device=torch.device("cuda", gpu.index))
+            cuda = gpu.cupy.cuda
+            return cuda.MemoryPointer(cuda.UnownedMemory(block.data_ptr(), size, block, gpu.index), 0)
+
+        return allocate
+
     def gpu_problem(self) -> str | None:
         return None if torch.cuda.is_available() else "torch.cuda.is_available() is False; install a CUDA build"
 
@@ -126,6 +144,9 @@ class _Torch(Framework):
             error.args = (f"{error} {OUT_OF_MEMORY_ADVICE}",)
             raise
         return tensor, tensor.data_ptr()
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return super().host_buffer(shape, dtype) if math.prod(shape) > _FEW_ELEMENTS else np.empty(shape, dtype)
 
     def publish(self, buffer: Any, queue: Queue | None) -> Any:
         return buffer

@@ -2,7 +2,6 @@
 // four kinds. _backends/cpu_ops/_taps.py lists the same taps.
 #include "tensors.cuh"
 
-constexpr int SHARE = 4;  // channels per thread, which then share the cost of finding the taps
 #define FOR_SHARE(k, c, first, step, count) \
     _Pragma("unroll") for (int k = 0, c = (first); k < SHARE; ++k, c += (step)) if (c < (count))
 
@@ -75,7 +74,7 @@ struct Peak {
 DEVICE Peak peak_of(const Tensor& map, const Region& region, int channel, int i, int j, const Pooling& pooling) {
     Peak peak = {0, -1, -1};
     bool is_empty = true;
-    for_taps(region.y, i, pooling, [&](int y, Real) {
+    if (region.image >= 0) for_taps(region.y, i, pooling, [&](int y, Real) {
         for_taps(region.x, j, pooling, [&](int x, Real) {
             if (is_empty) is_empty = false, peak.value = -3.402823466e38f;
             const Real value = value_at(place(map, region.image, channel, y, x));
@@ -83,6 +82,14 @@ DEVICE Peak peak_of(const Tensor& map, const Region& region, int channel, int i,
         });
     });
     return peak;
+}
+
+// Where the forward pass noted it in `peaks`, as y * width + x, or else found again.
+DEVICE Peak known_peak(const Tensor& peaks, const Tensor& map, const Region& region, int box, int channel, int i, int j,
+                       const Pooling& pooling) {
+    if (!peaks.address) return peak_of(map, region, channel, i, j, pooling);
+    const i64 at = __ldg(reinterpret_cast<const i64*>(place(peaks, box, channel, i, j)));
+    return {0, at < 0 ? -1 : (int)(at / map.size[3]), (int)(at % map.size[3])};
 }
 
 // Calls work(box, region, i, j, first channel, channel step). `parts` blocks share a box, and neighbouring threads
@@ -105,39 +112,75 @@ DEVICE int source_channel(int channel, int i, int j, const Tensor& pooled, const
     return by_position(pooling) ? (channel * pooled.size[2] + i) * pooled.size[3] + j : channel;
 }
 
-KERNEL roi_forward(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts, BY_VALUE Tensor out) {
-    for_bins(maps, boxes, out, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
-        const Tensor& map = maps.level[region.level];
-        if (pooling.kind == Pool::MAX) {
+// Calls store(k, channel, value) for a thread's share of the channels of one bin.
+template <typename Store>
+DEVICE void pool_bin(const Tensor& map, const Region& region, int box, int i, int j, int first, int step,
+                     const Pooling& pooling, const Tensor& pooled, const Tensor& peaks, Store store) {
+    if (pooling.kind == Pool::MAX) {
 #pragma unroll 1
-            for (int c = first; c < out.size[1]; c += step) {
-                *real_at(place(out, box, c, i, j)) = region.image < 0 ? 0 : peak_of(map, region, c, i, j, pooling).value;
-            }
-            return;
+        for (int k = 0, c = first; k < SHARE && c < pooled.size[1]; ++k, c += step) {
+            const Peak peak = peak_of(map, region, c, i, j, pooling);
+            const i64 at = peak.y < 0 ? -1 : (i64)peak.y * map.size[3] + peak.x;
+            if (peaks.address) *reinterpret_cast<i64*>(place(peaks, box, c, i, j)) = at;
+            store(k, c, peak.value);
         }
-        Real sums[SHARE] = {};
-        const i64 plane = place(map, region.image, source_channel(first, i, j, out, pooling), 0, 0);
-        const i64 jump = source_channel(step, 0, 0, out, pooling) * map.stride[1];
-        if (region.image >= 0) for_taps(region.y, i, pooling, [&](int y, Real down) {
-            for_taps(region.x, j, pooling, [&](int x, Real across) {
-                const i64 at = plane + y * map.stride[2] + x * map.stride[3];
-                FOR_SHARE(k, c, first, step, out.size[1]) sums[k] = fma(down * across, value_at(at + k * jump), sums[k]);
-            });
+        return;
+    }
+    Real sums[SHARE] = {};
+    const i64 plane = place(map, region.image, source_channel(first, i, j, pooled, pooling), 0, 0);
+    const i64 jump = source_channel(step, 0, 0, pooled, pooling) * map.stride[1];
+    if (region.image >= 0) for_taps(region.y, i, pooling, [&](int y, Real down) {
+        for_taps(region.x, j, pooling, [&](int x, Real across) {
+            const i64 at = plane + y * map.stride[2] + x * map.stride[3];
+            FOR_SHARE(k, c, first, step, pooled.size[1]) sums[k] = fma(down * across, value_at(at + k * jump), sums[k]);
         });
-        FOR_SHARE(k, c, first, step, out.size[1]) *real_at(place(out, box, c, i, j)) = sums[k];
     });
+    FOR_SHARE(k, c, first, step, pooled.size[1]) store(k, c, sums[k]);
+}
+
+KERNEL roi_forward(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts, BY_VALUE Tensor out,
+                   BY_VALUE Tensor out_peaks) {
+    for_bins(maps, boxes, out, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
+        pool_bin(maps.level[region.level], region, box, i, j, first, step, pooling, out, out_peaks,
+                 [&](int, int c, Real value) { *real_at(place(out, box, c, i, j)) = value; });
+    });
+}
+
+// From maps with their channels last into planes. A warp reads along the channels and stores along the bins, and a
+// tile in shared memory turns the one into the other.
+KERNEL roi_forward_turned(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts,
+                          BY_VALUE Tensor out, BY_VALUE Tensor out_peaks) {
+    __shared__ Real tile[32 * SHARE][TILE_BINS + 1];
+    __shared__ Region region;
+    const int box = blockIdx.x / parts, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int bins = out.size[2] * out.size[3], across = (bins + TILE_BINS - 1) / TILE_BINS;
+    if (threadIdx.x == 0) region = region_of(boxes + 5 * (i64)box, maps, out, pooling);
+    for (int part = blockIdx.x % parts; part / across * 32 * SHARE < out.size[1]; part += parts) {
+        const int first = part / across * 32 * SHARE, start = part % across * TILE_BINS, length = min(bins - start, TILE_BINS);
+        __syncthreads();
+        for (int bin = warp; bin < length; bin += THREADS / 32) {
+            const int i = (start + bin) / out.size[3], j = (start + bin) % out.size[3];
+            pool_bin(maps.level[region.level], region, box, i, j, first + lane, 32, pooling, out, out_peaks,
+                     [&](int k, int, Real value) { tile[32 * k + lane][bin] = value; });
+        }
+        __syncthreads();
+        const i64 corner = place(out, box, first, (start + lane) / out.size[3], (start + lane) % out.size[3]);
+        for (int c = warp; c < min(out.size[1] - first, 32 * SHARE) && lane < length; c += THREADS / 32) {
+            *real_at(corner + c * out.stride[1]) = tile[c][lane];
+        }
+    }
 }
 
 // Adds to `out`, which is zero and shaped like `maps`, in whatever order the threads come.
 KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts, BY_VALUE Tensor gradient,
-                   BY_VALUE Maps out) {
+                   BY_VALUE Tensor peaks, BY_VALUE Maps out) {
     for_bins(maps, boxes, gradient, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
         if (region.image < 0) return;
         const Tensor& map = out.level[region.level];
         if (pooling.kind == Pool::MAX) {
 #pragma unroll 1
             for (int c = first; c < gradient.size[1]; c += step) {
-                const Peak peak = peak_of(maps.level[region.level], region, c, i, j, pooling);
+                const Peak peak = known_peak(peaks, maps.level[region.level], region, box, c, i, j, pooling);
                 if (peak.y < 0) continue;
                 atomicAdd(real_at(place(map, region.image, c, peak.y, peak.x)), value_at(place(gradient, box, c, i, j)));
             }
@@ -164,50 +207,72 @@ DEVICE Real weight_of(const Side& side, int bin, int index, const Pooling& pooli
     return sum;
 }
 
-// One box's share of the gradient of one element.
-DEVICE Real share_of(const Tensor& map, const Region& region, const Tensor& gradient, int box, int c, int y, int x,
-                     const Pooling& pooling) {
+DEVICE bool reaches(const Side& side, int bins, int first) {
+    const Real end = side.start + bins * side.bin, slack = 3 + fabs(side.start) * 1e-6f + fabs(end) * 1e-6f;
+    return first + SIDE + slack >= smaller(side.start, end) && first - slack <= larger(side.start, end);
+}
+
+// Adds one box's share of the gradient of pixel (y, x) to `sums`, which are for the channels from `first` on.
+DEVICE void add_share(Real (&sums)[SHARE], const Tensor& map, const Region& region, const Tensor& gradient,
+                      const Tensor& peaks, int box, int first, int y, int x, const Pooling& pooling) {
     const int rows = gradient.size[2], columns = gradient.size[3];
-    const bool one_bin = by_position(pooling);
-    const int top = one_bin ? c / columns % rows : 0, left = one_bin ? c % columns : 0;
-    Real sum = 0;
+    Real own[SHARE] = {};
 #pragma unroll 1
-    for (int i = top; i < (one_bin ? top + 1 : rows); ++i) {
+    for (int i = 0; i < rows; ++i) {
         const Real down = weight_of(region.y, i, y, pooling);
 #pragma unroll 1
-        for (int j = left; down != 0 && j < (one_bin ? left + 1 : columns); ++j) {
-            Real weight = down * weight_of(region.x, j, x, pooling);
-            if (weight != 0 && pooling.kind == Pool::MAX) {
-                const Peak peak = peak_of(map, region, c, i, j, pooling);
-                weight = peak.y == y && peak.x == x;
+        for (int j = 0; down != 0 && j < columns; ++j) {
+            const Real weight = down * weight_of(region.x, j, x, pooling);
+#pragma unroll 1
+            for (int c = first; weight != 0 && c < min(first + SHARE, map.size[1]); ++c) {
+                if (by_position(pooling) && c % (rows * columns) != i * columns + j) continue;
+                if (pooling.kind == Pool::MAX) {
+                    const Peak peak = known_peak(peaks, map, region, box, c, i, j, pooling);
+                    if (peak.y != y || peak.x != x) continue;
+                }
+                const Real given = value_at(place(gradient, box, by_position(pooling) ? c / (rows * columns) : c, i, j));
+                const Real share = pooling.kind == Pool::MAX ? given : weight * given;
+                FOR_SHARE(k, channel, first, 1, c + 1) if (channel == c) own[k] += share;
             }
-            if (weight != 0) sum += weight * value_at(place(gradient, box, one_bin ? c / (rows * columns) : c, i, j));
         }
     }
-    return sum;
+    FOR_SHARE(k, c, first, 1, map.size[1]) sums[k] += own[k];
 }
 
 // The same gradient for one level with the same bits every time, and no scratch: each element sums its boxes in order.
-// `parts` blocks share an image.
+// `parts` blocks share an image. Each has a square of a few channels, and first sifts out the boxes that miss it.
 KERNEL roi_gather(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int level, int parts,
-                  BY_VALUE Tensor gradient, BY_VALUE Tensor out) {
+                  BY_VALUE Tensor gradient, BY_VALUE Tensor peaks, BY_VALUE Tensor out) {
+    static_assert(SIDE * SIDE == THREADS, "a thread for each pixel");
     __shared__ Region regions[THREADS];
-    const i64 at = (i64)(blockIdx.x % parts) * THREADS + threadIdx.x, line = at / out.size[3];
-    const int image = blockIdx.x / parts, c = (int)(line / out.size[2]);
-    const int x = (int)(at - line * out.size[3]), y = (int)(line - (i64)c * out.size[2]);
-    Real sum = 0;
+    __shared__ u32 near[THREADS / 32];
+    const int image = blockIdx.x / parts, part = blockIdx.x % parts;
+    const int across = (out.size[3] + SIDE - 1) / SIDE, down = (out.size[2] + SIDE - 1) / SIDE;
+    const int top = part / across % down * SIDE, left = part % across * SIDE, first = part / across / down * SHARE;
+    const int y = top + threadIdx.x / SIDE, x = left + threadIdx.x % SIDE;
+    const bool is_inside = y < out.size[2] && x < out.size[3];
+    Real sums[SHARE] = {};
     for (int start = 0; start < gradient.size[0]; start += THREADS) {
-        const int count = min(gradient.size[0] - start, THREADS);
-        if ((int)threadIdx.x < count) {
-            regions[threadIdx.x] = region_of(boxes + 5 * (i64)(start + threadIdx.x), maps, gradient, pooling);
+        bool is_near = false;
+        if ((int)threadIdx.x < gradient.size[0] - start) {
+            const Region& own = regions[threadIdx.x] = region_of(boxes + 5 * (i64)(start + threadIdx.x), maps, gradient, pooling);
+            is_near = own.image == image && own.level == level && reaches(own.y, gradient.size[2], top) &&
+                      reaches(own.x, gradient.size[3], left);
         }
+        const u32 votes = __ballot_sync(~0u, is_near);
+        if (threadIdx.x % 32 == 0) near[threadIdx.x / 32] = votes;
         __syncthreads();
 #pragma unroll 1
-        for (int k = 0; k < count && c < out.size[1]; ++k) {
-            if (regions[k].image != image || regions[k].level != level) continue;
-            sum += share_of(maps.level[level], regions[k], gradient, start + k, c, y, x, pooling);
+        for (int word = 0; word < THREADS / 32 && is_inside; ++word) {
+#pragma unroll 1
+            for (u32 bits = near[word]; bits; bits &= bits - 1) {
+                const int k = word * 32 + __popc((bits & (0u - bits)) - 1);
+                add_share(sums, maps.level[level], regions[k], gradient, peaks, start + k, first, y, x, pooling);
+            }
         }
         __syncthreads();
     }
-    if (c < out.size[1]) *real_at(place(out, image, c, y, x)) = sum;
+    if (is_inside) {
+        FOR_SHARE(k, c, first, 1, out.size[1]) *real_at(place(out, image, c, y, x)) = sums[k];
+    }
 }

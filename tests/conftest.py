@@ -25,7 +25,18 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     wanted = config.getoption("--backend")
     if wanted:
-        items[:] = [i for i in items if getattr(getattr(i, "callspec", None), "params", {}).get("backend") == wanted]
+        items[:] = [item for item in items if backend_of(item) == wanted]
+    for item in items if not Driver.usable() else ():
+        if item.get_closest_marker("card"):
+            item.add_marker(pytest.mark.skip("it needs a GPU"))
+
+
+def backend_of(item):
+    return (
+        "gpu"
+        if item.get_closest_marker("card")
+        else getattr(getattr(item, "callspec", None), "params", {}).get("backend")
+    )
 
 
 @pytest.fixture(params=BACKENDS)

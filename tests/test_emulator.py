@@ -169,17 +169,24 @@ def test_the_double_has_cupys_signatures():
         ndarray.view ndarray.copy ndarray.astype ndarray.min ndarray.max ndarray.__dlpack__ cuda.Device cuda.Event
         cuda.Stream cuda.Stream.from_external cuda.Stream.record cuda.Stream.wait_event cuda.UnownedMemory
         cuda.MemoryPointer cuda.MemoryPointer.memset_async
-        cuda.alloc_pinned_memory cuda.get_elapsed_time cuda.get_current_stream cuda.runtime.getDeviceProperties"""
+        cuda.MemoryPool.malloc cuda.MemoryPool.free_all_blocks cuda.PinnedMemoryPool.malloc cuda.using_allocator
+        cuda.driver.ctxSetCurrent cuda.runtime.setDevice cuda.runtime.free
+        cuda.get_elapsed_time cuda.get_current_stream cuda.runtime.getDeviceProperties"""
     for name in names.split():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
     assert all(hasattr(cupy, name) for name in (*cupy_double.LIKE_NUMPYS, "ascontiguousarray"))
-    assert cupy.get_default_memory_pool().free_all_blocks and cupy.get_default_pinned_memory_pool().free_all_blocks
     assert "memptr" in cupy.ndarray.__doc__ and "strides" in cupy.ndarray.__doc__
     for name in (
         "Event.done",
         "Event.synchronize",
-        "Stream.null",
+        *(
+            "Stream.null",
+            "Stream.use",
+            "Stream.is_capturing",
+            "PinnedMemoryPool.free_all_blocks",
+            "driver.ctxGetCurrent",
+        ),
         "nvrtc.getVersion",
         *(f"runtime.{n}" for n in vars(cupy_double.cuda.runtime)),
     ):

@@ -6,6 +6,7 @@ import pytest
 from gpuvision import ops
 from gpuvision._backends.cuda import _ops as _cuda_ops
 from gpuvision.interop import convert
+from gpuvision.interop._gpu import Queue
 
 from .support import assert_close, noise, require
 
@@ -329,3 +330,23 @@ def test_mixed_frameworks_and_devices(machine):
         elsewhere = convert(scores, "cupy")
     with pytest.raises(ValueError, match="cuda:0 and cuda:1"):
         ops.nms(convert(boxes, "cupy"), elsewhere, 0.5)
+
+
+@pytest.mark.parametrize(("count", "least"), [(100, None), (1025, None), (3100, None), (3100, 0.2), (3100, 0.9)])
+def test_ranking_across_runs_with_many_ties(backend, count, least):
+    scores = (noise(2, count, dtype="float32") * 50).round() / 50
+    boxes = np.zeros((2, count, 4), "float32")  # They overlap nothing, so all are kept.
+    kept, totals = on(backend, ops.nms_padded, boxes, scores, 0.5, count, score_threshold=least)
+    for own, indices, total in zip(scores, kept, totals, strict=True):
+        expected = [k for k in np.argsort(-own, kind="stable") if least is None or own[k] > np.float32(least)]
+        assert indices.tolist() == expected + [-1] * (count - total)
+
+
+def test_1000_boxes_take_one_allocation_and_fill_a_card(machine, monkeypatch):
+    blocks, launch, sizes, allocate = {}, Queue.launch, [], machine.allocate
+    boxes, scores = (convert(array, "cupy") for array in scattered(1000))
+    monkeypatch.setattr(Queue, "launch", lambda *a: blocks.update({a[1].name: a[2]}) or launch(*a))
+    monkeypatch.setattr(machine, "allocate", lambda size, stream: sizes.append(size) or allocate(size, stream))
+    ops.nms(boxes, scores, 0.5)
+    assert blocks == {"nms_rank": 125, "nms_mark": 256, "nms_scan": 1}
+    assert len(sizes) == 3  # the two results, and the scratch

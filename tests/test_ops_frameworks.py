@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import gpuvision as gv
 from gpuvision import ops
+from gpuvision._backends.cpu_ops._run import CpuOps
 from gpuvision.interop._framework import framework_named
 from gpuvision.ops import _primitive
 
@@ -95,12 +97,38 @@ def test_gradcheck(name):
     assert torch.autograd.gradcheck(lambda *x: function(ops, *x), tensors, fast_mode=count > 1)
 
 
+@pytest.mark.parametrize("framework", ["torch", "compiled", "jax", "tensorflow"])
+def test_each_framework_hands_the_peaks_to_the_gradient(monkeypatch, framework):
+    function, (features, boxes), _ = cases()["roi_pool"]
+    name, given = "torch" if framework == "compiled" else framework, []
+    module, library = require(name), gv.ops._arrays.library_of(gv.interop.convert(features, name))[0]
+    monkeypatch.setattr(type(library), "is_trained_on_gpu", lambda self, array: True)
+    monkeypatch.setattr(
+        CpuOps, "pool_gradient", lambda *a, run=CpuOps.pool_gradient: given.append(a[-1].shape) or run(*a)
+    )
+    if name == "torch":
+        x, total = torch.tensor(features, requires_grad=True), lambda x, boxes: function(ops, x, boxes).sum()
+        total = torch.compile(total, fullgraph=True, backend="aot_eager") if framework == "compiled" else total
+        (gradient,) = torch.autograd.grad(total(x, torch.tensor(boxes)), x)
+    elif name == "jax":
+        gradient = module.jit(module.grad(lambda x: function(ops, x, boxes).sum()))(features)
+    else:
+        with module.GradientTape() as tape:
+            tape.watch(x := module.constant(features))
+            result = function(ops, x, boxes)
+        gradient = tape.gradient(result, x)
+    result = function(theirs, x := torch.tensor(features, requires_grad=True), torch.tensor(boxes))
+    np.testing.assert_allclose(gradient, torch.autograd.grad(result.sum(), x)[0], atol=1e-5)
+    assert given == [tuple(result.shape)]
+
+
 def test_opcheck(monkeypatch):
     from gpuvision.ops._torch import TORCH
 
     calls, apply, (boxes, scores) = {}, TORCH.apply, map(torch.tensor, scattered(30, side=50))
     monkeypatch.setattr(TORCH, "apply", lambda name, *rest: calls.setdefault(name, rest) and apply(name, *rest))
-    for name in ("roi_align", "deform_conv2d"):
+    monkeypatch.setattr(TORCH, "is_trained_on_gpu", lambda array: True)
+    for name in ("roi_align", "roi_pool", "deform_conv2d"):
         function, arrays, _ = cases()[name]
         function(ops, *(torch.tensor(array, requires_grad=True) for array in arrays)).sum().backward()
     ops.nms(boxes, scores, 0.3), ops.soft_nms(boxes, scores), ops.nms_padded(boxes, scores, 0.3, 9)
@@ -181,8 +209,10 @@ def test_channels_last_is_read_in_place_and_torchs_switch_is_followed(monkeypatc
     features = torch.rand(2, 64, 9, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
     boxes, places = torch.tensor(rois(4)), []
     with monkeypatch.context() as patch:
-        patch.setattr(_roi, "_copy_planes", None)
+        pool_block, scratches = _roi._pool_block, []
+        patch.setattr(_roi, "_pool_block", lambda *given: scratches.append(given[6][1:]) or pool_block(*given))
         result = ops.roi_align(features, boxes, 2)
+    assert set(scratches) == {(0, 0)}
     torch.testing.assert_close(result, theirs.roi_align(features, boxes, 2))
     kernels = _primitive.Workplace.kernels
     monkeypatch.setattr(

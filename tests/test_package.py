@@ -40,11 +40,16 @@ def test_every_public_name_is_listed_and_has_a_docstring(name):
 def test_a_wheel_runs_the_main_job_with_no_extra(tmp_path):
     for name in ("gpuvision", "interop", "raw_kernels"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("interop", "raw_kernels"):  # As Git for Windows checks a link out.
+        (tmp_path / "gpuvision" / name).unlink()
+        (tmp_path / "gpuvision" / name).write_text(f"../{name}")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "."], cwd=tmp_path, check=True)
     wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
-    assert {f"gpuvision/raw_kernels/{path.name}" for path in ROOT.glob("raw_kernels/*.cu*")} <= set(wheel.namelist())
+    sources = [*ROOT.glob("raw_kernels/*.cu*"), *ROOT.glob("raw_kernels/*.py"), *ROOT.glob("interop/*.py")]
+    wanted = {f"gpuvision/{path.relative_to(ROOT)}" for path in sources}
+    assert wanted | {str(path.relative_to(ROOT)) for path in ROOT.glob("gpuvision/**/*.py")} <= set(wheel.namelist())
     wheel.extractall(site := tmp_path / "site")
     run_python(f"""
         import sys

@@ -327,3 +327,37 @@ def test_random_calls_agree_with_the_cpu(backend):
 def test_more_than_2_to_the_31_outputs(backend):
     boxes = backend.put(np.tile(np.float32([0, 0, 0, 3, 3]), (172_000, 1)))
     assert np.allclose(backend.get(ops.roi_align(backend.put(np.ones((1, 256, 4, 4), "f4")), boxes, 7)[-1]), 1)
+
+
+@pytest.mark.parametrize(("name", "options"), [POOLS[0], POOLS[4], POOLS[6]])
+def test_maps_with_their_channels_last_pool_into_planes(backend, name, options):
+    bins = (2, 2) if name.startswith("ps") else (6, 7)
+    features, boxes = noise(2, 9, 11, 140, dtype="float32"), rois(3, high=12, low=-2)
+    result = getattr(ops, name)(backend.put(features).transpose(0, 3, 1, 2), backend.put(boxes), bins, **options)
+    expected = getattr(theirs, name)(torch.tensor(features).permute(0, 3, 1, 2), torch.tensor(boxes), bins, **options)
+    assert_close(backend.get(result), expected.numpy(), 1e-4)
+    assert backend.machine is None or backend.machine.launches == ["roi_forward_turned"]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+def test_the_gradient_from_noted_peaks(backend, layout, deterministic):
+    features, boxes, given = noise(2, 5, 37, 41, dtype="float32"), rois(), noise(12, 5, 3, 2, dtype="float32")
+    primitive, options = _primitive.PRIMITIVES["roi_peaks"], (1, 0, 0, 3, 2, layout == "HWC", deterministic, 1.0, 0.0)
+    inputs = [backend.put(boxes), backend.put(laid(features, layout))]
+    pooled, peaks = _primitive.run_eagerly(primitive, framework := framework_of(inputs[0]), inputs, options)
+    (found,) = _primitive.run_eagerly(
+        primitive.gradient, framework, [backend.put(laid(given, layout)), *inputs, peaks], options
+    )
+    expected, (gradient,) = oracle(lambda x: theirs.roi_pool(x, torch.tensor(boxes), (3, 2)), [features], given)
+    assert_close(planar(backend.get(pooled), layout), expected)
+    assert_close(planar(backend.get(found), layout), gradient, 1e-5)
+
+
+def test_the_deterministic_gradient_of_many_small_boxes_on_a_large_map(backend):
+    features, boxes = noise(2, 3, 50, 70, dtype="float32"), rois(300, low=0, high=9)
+    boxes[:, 1:] += np.tile(noise(300, 2, dtype="float32") * (75, 55) - 8, 2)
+    _, given, (found,) = with_gradients(
+        backend, partial(ops.roi_align, output_size=2, deterministic=True), [features, boxes]
+    )
+    assert_close(found, oracle(lambda x: theirs.roi_align(x, torch.tensor(boxes), 2), [features], given)[1][0], 1e-4)

@@ -1,5 +1,6 @@
 """How host code is compiled and cached."""
 
+import contextlib
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 # No fastmath: it would contract and reorder, and the bits would depend on what was fused.
 OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -41,29 +44,42 @@ def kernel(function: Callable[..., Any], brief: bool = False) -> Any:
 
     One that is `brief` keeps the GIL, since getting that back from another thread would take longer than it runs.
     """
-    return _cached(
-        lambda cache: numba.njit(function, nogil=not brief, cache=cache, no_cfunc_wrapper=True, **OPTIONS), function
-    )
+    return _cached(numba.njit(function, nogil=not brief, no_cfunc_wrapper=True, **OPTIONS), function)
 
 
 def summing_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose sums may be reordered, so that they vectorise. It is not for pixels."""
     options = {**OPTIONS, "fastmath": {"reassoc", "contract"}}
-    return _cached(
-        lambda cache: numba.njit(function, nogil=True, cache=cache, no_cfunc_wrapper=True, **options), function
-    )
+    return _cached(numba.njit(function, nogil=True, no_cfunc_wrapper=True, **options), function)
 
 
 def routine(function: Callable[..., int]) -> Any:
     """Compile a function of integers that kernels will call by its `.address`."""
-    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-    return _cached(lambda cache: numba.cfunc(signature, cache=cache, **OPTIONS)(function), function)
+    signature = (numba.int64,) * function.__code__.co_argcount, numba.int64
+    compiled = _cached(CFunc(function, signature, {}, dict(OPTIONS)), function)
+    compiled.compile()
+    return compiled
 
 
-def _cached(build: Callable[[bool], Any], function: Callable[..., Any]) -> Any:
+class _Cache(FunctionCache):
+    """A killed job or a full disk may leave its files cut short or unwritable. That only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     # Numba names the cache after the function and checks only that function's file, missing edits to its helpers.
     function.__qualname__ = f"{function.__name__}_{_sources_digest(Path(function.__code__.co_filename).parent)}"
-    try:
-        return build(True)
-    except (RuntimeError, OSError):  # Neither the package's folder nor the user's cache folder is writable.
-        return build(False)
+    with contextlib.suppress(RuntimeError, OSError):  # Neither the package's folder nor the user's is writable.
+        compiled._cache = _Cache(function)
+    return compiled

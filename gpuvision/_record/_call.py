@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from .._decode._buffer import Reader
 from .._decode._choice import uploads_files
 from .._decode._options import DecoderOptions
-from .._devices import merge_devices, parse_device, resolve_device
+from .._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
 from .._engines import steps_for_cvcuda
 from .._threads import in_dataloader_worker
 from ..interop._dtypes import UINT8
 from ..interop._framework import Framework
-from ..interop._gpu import HOST, Driver, Gpu, current_gpu
+from ..interop._gpu import HOST, Driver, Gpu
 from ._failures import Failures
 from ._pending import Pending
 from ._sample import Sample
@@ -46,7 +46,7 @@ class Call:
 
     def requested_device(self) -> int | None:
         wanted = parse_device(self.device)
-        return None if wanted is None else resolve_device(wanted, None)
+        return None if wanted is None else resolve_device(wanted, None, self.to)
 
     def device_for(self, images: Sequence[Pending]) -> int:
         """The device on which to make `images`, which will be one array."""
@@ -63,12 +63,13 @@ class Call:
         if wanted == HOST and must_be_gpu:
             raise ValueError("to='cupy' needs a GPU, but the device is 'cpu'; use to='numpy' or another device")
         if wanted is not None:
-            return resolve_device(wanted, source)
+            return resolve_device(wanted, source, self.to or images[0].form.framework)
         if len(sources) > 1:
             raise ValueError("the images are on different devices; pass device= to bring them to one")
         if source not in (None, HOST):
             return source
-        return current_gpu() if must_be_gpu or (source is None and self._decodes_on_gpu(images[0])) else HOST
+        is_gpu = must_be_gpu or (source is None and self._decodes_on_gpu(images[0]))
+        return (self.to or images[0].form.framework).default_gpu() if is_gpu else HOST
 
     def decoder_options(self) -> DecoderOptions:
         return self.decoder or DecoderOptions.default
@@ -89,7 +90,7 @@ class Call:
         if not self.is_batch or Driver.forked or in_dataloader_worker():
             return False
         framework = self.to or image.form.framework
-        if (self.to is not None and framework.name == "numpy") or not Driver.usable():
+        if (self.to is not None and framework.name == "numpy") or not may_choose_gpu():
             return False
         return framework.name == "numpy" or framework.gpu_problem() is None
 

@@ -107,7 +107,7 @@ def _keep_what_was_made(
 def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bool) -> Form:
     if to is None and layout is None:
         return form._replace(pil_mode=None) if stacked else form
-    framework = to or form.framework
+    framework = form.framework if to is None or (to.name == form.framework.name == "jax") else to  # It knows its place.
     if form.is_mask:
         return form._replace(framework=framework, wrapper=None if to else form.wrapper)
     chosen = layout or (form.layout if form.layout_is_chosen else framework.layout)

@@ -110,7 +110,7 @@ def lower(leaf: Any) -> Any:
     data, is_boxes = host_array(leaf), isinstance(leaf, BoundingBoxes)
     metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "home": Home.of(leaf), "given": leaf}
     if is_boxes:
-        metadata.update(format=parse_format(leaf.format), clamping_mode=leaf.clamping_mode)
+        metadata.update(format=parse_format(leaf.format), clamping_mode=getattr(leaf, "clamping_mode", "soft"))
     columns = COLUMNS[metadata["format"]] if is_boxes else 2
     if data.shape == (1, 0):  # what torchvision makes of an empty list
         data, metadata["given"] = data.reshape(0, columns), None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import merge_devices, parse_device, resolve_device
+from .._devices import CURRENT_GPU, may_choose_gpu, merge_devices, parse_device, resolve_device
 from .._internal import HOST, Driver, Given, Gpu, Padded, Reader, Started, call_for, device_of, done, parse_layout
 from .._threads import get_num_threads
 from ..transforms import v2
@@ -124,14 +124,13 @@ class Loader:
         chain = transform if isinstance(transform, v2.Transform) else v2.from_torchvision(transform or v2.Identity())
         to, self._sharded = to if sharding is None else "jax", None
         device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
-        self._device = _fixed_device(merge_devices(device_of(chain), device))
-        call_for(chain, to, self._device)  # A wrong `to` or device is found now.
-        may_use_gpu = (
-            parse_device(self._device) != HOST and (to != "numpy" or self._device is not None) and sharding is None
-        )
-        self._gpu = (
-            resolve_device(parse_device(self._device or "gpu") or 0, None) if may_use_gpu and Driver.usable() else None
-        )
+        self._device = merge_devices(device_of(chain), device)
+        call = call_for(chain, to, self._device)  # A wrong `to` or device is found now.
+        named, self._gpu = call.requested_device(), None
+        if named not in (None, HOST):
+            self._device, self._gpu = f"cuda:{named}", named if sharding is None else None
+        elif named is None and to != "numpy" and sharding is None and may_choose_gpu():
+            self._gpu = resolve_device(CURRENT_GPU, None, call.to)
         if sharding is not None:
             from ._sharded import Sharded
 
@@ -211,9 +210,12 @@ class Loader:
     def _pass(self, maker: Maker, endless: bool) -> Iterator[Any]:
         epoch, first = self._consumed = self._start()
         self._next, self._may_roll_over = (epoch + 1, 0), False
-        if self._workers is None or self._workers.process != os.getpid():
-            self._workers = Workers(self._read_threads or min(get_num_threads(), 8))
         side = None if self._gpu is None or not Driver.usable() else SideStream(Gpu.get(self._gpu), maker.to)
+        if self._workers is None or self._workers.process != os.getpid():
+            gpu = side.gpu if side is not None else None if self._sharded is None else self._sharded.first_gpu()
+            self._workers = Workers(
+                self._read_threads or min(get_num_threads(), 8), None if gpu is None else gpu.start_thread
+            )
         if side is not None:
             side.catch_up()
         order = partial(Order, len(self.source), maker.seed, shuffle=self._shuffle, sampler=self.sampler)
@@ -297,10 +299,6 @@ class Loader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _passes=weakref.WeakSet())
-
-
-def _fixed_device(device: Any) -> Any:
-    return device if parse_device(device) in (None, HOST) else f"cuda:{resolve_device(parse_device(device) or 0, None)}"
 
 
 def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:

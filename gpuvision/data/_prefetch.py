@@ -18,9 +18,9 @@ from ._order import Step
 class Workers:
     """Threads that read, and one that makes the batches in order. They last as long as their loader."""
 
-    def __init__(self, readers: int) -> None:
+    def __init__(self, readers: int, start: Callable[[], None] | None) -> None:
         self.process = os.getpid()
-        self.readers, self.maker = Pool(readers, "gpuvision-read"), Pool(1, "gpuvision-batch")
+        self.readers, self.maker = Pool(readers, "gpuvision-read", start), Pool(1, "gpuvision-batch", start)
 
     def close(self) -> None:
         for pool in (self.readers, self.maker):

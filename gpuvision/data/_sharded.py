@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from .._internal import framework_of
+from .._internal import Gpu, framework_of
 
 
 class Part(NamedTuple):
@@ -17,7 +17,8 @@ class Part(NamedTuple):
     @property
     def device(self) -> str:
         first = self.devices[0]
-        return "cpu" if first.platform == "cpu" else f"cuda:{first.local_hardware_id}"
+        is_cuda = first.platform in ("gpu", "cuda") and "cuda" in first.client.platform_version.lower()
+        return f"cuda:{first.local_hardware_id}" if is_cuda else "cpu"
 
 
 class Sharded:
@@ -37,6 +38,10 @@ class Sharded:
         if len(holders) * size != batch_size:
             raise ValueError("each process must hold rows of its own; split the first axis across all the processes")
         self.parts = [Part(slice(k * size, (k + 1) * size), holders[start]) for k, start in enumerate(sorted(holders))]
+
+    def first_gpu(self) -> Gpu | None:
+        first = self.parts[0]
+        return None if first.device == "cpu" else Gpu.get(first.devices[0].local_hardware_id)
 
     def join(self, batches: Sequence[Any]) -> Any:
         def joined(*leaves: Any) -> Any:

@@ -46,7 +46,7 @@ class SideStream:
             if framework is None or framework.name not in ("torch", "cupy") or framework.device_of(array) == HOST:
                 continue
             if framework not in waiting:
-                framework.queue(self.gpu).stream.wait_event(ready)
+                framework.queue(self.gpu).wait_until(ready)
                 waiting.add(framework)
             if (safe := framework.adopt(array, self.gpu)) is not array:
                 leaves[k] = safe if array is leaf else with_metadata(safe, type(leaf), vars(leaf))

@@ -58,10 +58,15 @@ class Library:
         """The results of a primitive."""
         return run_eagerly(PRIMITIVES[name], framework_named(self.name), inputs, options)
 
+    def is_trained_on_gpu(self, array: Any) -> bool:
+        """Whether its gradient may be asked for there. It only chooses the faster of two ways."""
+        return False
+
     def is_float(self, array: Any) -> bool:
         return "float" in self.dtype(array)
 
     def reals(self, *arrays: Any) -> list[Any]:
         """All as float64 if any is, and else as float32."""
-        dtype = "float64" if "float64" in [self.dtype(array) for array in arrays] else "float32"
+        dtypes = [self.dtype(array) for array in arrays]
+        dtype = "float64" if "float64" in dtypes else "float32"
         return [self.cast(array, dtype) for array in arrays]

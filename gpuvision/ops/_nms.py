@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def _check(shapes: Sequence[Shape], columns: int, may_be_batch: bool = False) ->
         expect_shape(name, shape, boxes[:-1], "boxes", boxes)
 
 
+@lru_cache(maxsize=64)
 def _below(threshold: float, dtype: np.dtype) -> float:
     """The number of `dtype` that exactly the same numbers exceed."""
     with np.errstate(over="ignore"):

@@ -1,17 +1,25 @@
 """What an op that needs a kernel says about itself. Each framework wraps any such op in one way."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..interop._convert import gpu_queue
-from ..interop._dtypes import as_dtype
+from ..interop._dtypes import INT64, as_dtype
 from ..interop._framework import Framework
 from ..interop._gpu import HOST, Gpu, Queue, device_name
 
 Shape = Sequence[Any]  # Under tracing a size may be symbolic, or None.
 Options = Sequence[float]
+
+
+@cache
+def _cpu_ops() -> Any:
+    from .._backends.cpu_ops._run import CpuOps  # Importing Numba takes longer than all the rest.
+
+    return CpuOps()
 
 
 class Workplace:
@@ -23,9 +31,7 @@ class Workplace:
 
     def kernels(self, deterministic: float = False) -> Any:
         if self.queue is None:
-            from .._backends.cpu_ops._run import CpuOps  # Importing Numba takes longer than all the rest.
-
-            return CpuOps()
+            return _cpu_ops()
         from .._backends.cuda._ops import CudaOps
 
         return CudaOps(self.queue, self.deterministic or bool(deterministic))
@@ -41,6 +47,7 @@ class Primitive(NamedTuple):
     first input's dtype. `run` fills the results, which are contiguous.
     `gradient` takes the result's gradient and then the inputs, and gives those of all but the first `constants` inputs.
     If it is `trimmed`, the last result is only the length to which the others are cut.
+    With `notes`, the gradient also takes the results after the first, after the inputs.
     """
 
     name: str
@@ -49,6 +56,7 @@ class Primitive(NamedTuple):
     gradient: "Primitive | None" = None
     constants: int = 0
     trimmed: bool = False
+    notes: bool = False
 
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -71,38 +79,59 @@ def run_eagerly(
     matmul: Any = None,
 ) -> list[Any]:
     """On arrays of `framework` that have memory, with no copy."""
-    devices = {framework.device_of(array) for array in inputs}
+    devices = set(map(framework.device_of, inputs))
     if len(devices) > 1:
         raise ValueError(
             f"the arrays are on {' and '.join(map(device_name, sorted(devices)))}; move them to one device"
         )
-    specs, real = primitive.results([tuple(array.shape) for array in inputs], options), as_dtype(inputs[0].dtype)
-    queue = None if HOST in devices else gpu_queue(framework, Gpu.get(devices.pop()))
+    specs = _results_of(primitive.name, tuple([tuple(array.shape) for array in inputs]), tuple(options))
+    if HOST not in devices:
+        return _run_on_gpu(primitive, framework, Gpu.get(devices.pop()), specs, inputs, options, deterministic, matmul)
+    arrays = [_usable(array) for array in map(framework.to_numpy, inputs)]
+    results = [framework.host_buffer(tuple(shape), INT64 if indices else arrays[0].dtype) for shape, indices in specs]
+    primitive.run(Workplace(None, deterministic, matmul), results, arrays, options)
+    if primitive.trimmed:
+        results = [result[: int(results[-1])] for result in results[:-1]]
+    return list(map(framework.placing_among(inputs).from_numpy, results))
+
+
+@lru_cache(maxsize=256)
+def _results_of(name: str, shapes: tuple[Shape, ...], options: Options) -> list[tuple[Shape, bool]]:
+    return PRIMITIVES[name].results(shapes, options)
+
+
+def _usable(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.aligned and array.dtype.isnative else array.astype(as_dtype(array.dtype))
+
+
+def _run_on_gpu(
+    primitive: Primitive,
+    framework: Framework,
+    gpu: Gpu,
+    specs: list[tuple[Shape, bool]],
+    inputs: Sequence[Any],
+    options: Options,
+    deterministic: bool,
+    matmul: Any,
+) -> list[Any]:
+    real, stream = as_dtype(inputs[0].dtype), gpu_queue(framework, gpu)
+    queue = Queue(gpu, stream.stream, framework.allocator(gpu))
 
     def own(array: Any) -> Any:
-        if queue is not None:
-            return array if isinstance(array, queue.gpu.cupy.ndarray) else framework.to_cupy(array, queue)
-        array = array if isinstance(array, np.ndarray) else framework.to_numpy(array)
-        return array if array.flags.aligned and array.dtype.isnative else array.astype(as_dtype(array.dtype))
+        return array if isinstance(array, gpu.cupy.ndarray) else framework.view(array).on(gpu)
 
-    def work() -> list[Any]:
-        buffers = [
-            framework.allocate(tuple(shape), np.dtype(np.int64) if indices else real, queue)[0]
-            for shape, indices in specs
-        ]
+    with queue.active(), gpu.cupy.cuda.using_allocator(queue.allocate):
+        if primitive.trimmed:
+            queue.refuse_capture("the length of its result depends on the data, so use nms_padded")
+        buffers = [framework.allocate(tuple(shape), INT64 if indices else real, queue)[0] for shape, indices in specs]
         arrays, results = list(map(own, inputs)), list(map(own, buffers))
         primitive.run(Workplace(queue, deterministic, matmul), results, arrays, options)
-        if queue is not None and queue is queue.gpu.own_queue:  # Their allocator does not know our stream.
+        if stream is gpu.own_queue:  # Their allocator does not know our stream.
             queue.hold(arrays)
         if primitive.trimmed:
-            length = int(results[-1] if queue is None else queue.download(results[-1]))
+            length = int(queue.download(results[-1]))
             buffers = [buffer[:length] for buffer in buffers[:-1]]
         return [framework.publish(buffer, queue) for buffer in buffers]
-
-    if queue is None:
-        return work()
-    with queue.active():
-        return work()
 
 
 class _ShapeError(ValueError, RuntimeError):

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
 from ._arrays import library_of
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
@@ -43,16 +45,27 @@ def _arguments(inputs: Sequence[Any], pooled: Any, options: Options) -> tuple[An
 
 
 def _run(place: Workplace, results: Sequence[Any], inputs: Sequence[Any], options: Options) -> None:
-    place.kernels().pool(*_arguments(inputs, results[0], options))
+    peaks = planar(results[1], options[_CHANNELS_LAST]) if len(results) > 1 else None
+    place.kernels().pool(*_arguments(inputs, results[0], options), peaks)
 
 
 def _run_gradient(place: Workplace, results: Sequence[Any], inputs: Sequence[Any], options: Options) -> None:
-    gradients = [planar(each, options[_CHANNELS_LAST]) for each in results]
-    place.kernels(options[_DETERMINISTIC]).pool_gradient(*_arguments(inputs[1:], inputs[0], options), gradients)
+    gradients, end = [planar(each, options[_CHANNELS_LAST]) for each in results], 2 + len(results)
+    peaks = planar(inputs[end].astype(np.int64, copy=False), options[_CHANNELS_LAST]) if len(inputs) > end else None
+    arguments = _arguments(inputs[1:end], inputs[0], options)
+    place.kernels(options[_DETERMINISTIC]).pool_gradient(*arguments, gradients, peaks)
+
+
+def _with_peaks(shapes: Sequence[Shape], options: Options) -> list[tuple[Shape, bool]]:
+    """Where in its plane each largest value lies, which spares a GPU searching again for the gradient."""
+    ((shape, _),) = _results(shapes, options)
+    return [(shape, False), (shape, True)]
 
 
 _GRADIENT = Primitive("roi_pooling_backward", lambda shapes, _: [(shape, False) for shape in shapes[2:]], _run_gradient)
 _POOLING = define(Primitive("roi_pooling", _results, _run, _GRADIENT, constants=1))
+_FROM_PEAKS = Primitive("roi_peaks_backward", lambda shapes, _: [(shapes[2], False)], _run_gradient)
+_PEAKS = define(Primitive("roi_peaks", _with_peaks, _run, _FROM_PEAKS, constants=1, notes=True))
 
 
 def _pool(
@@ -93,8 +106,9 @@ def _pool(
         is_channels_last(layout),
         deterministic,
     )
+    name = _PEAKS if kind == _MAX and xp.is_trained_on_gpu(given) else _POOLING
     return xp.cast_like(
-        xp.apply(_POOLING, [*lists, *maps], [float(n) for n in (*options, *scales, *least_areas)])[0], given
+        xp.apply(name, [*lists, *maps], [float(n) for n in (*options, *scales, *least_areas)])[0], given
     )
 
 

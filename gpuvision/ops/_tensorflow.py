@@ -49,19 +49,22 @@ class _TensorFlow(Library):
     def pick(self, array: Any, indices: Any) -> Any:
         return tf.gather(array, indices, batch_dims=len(array.shape) - 1)
 
+    def is_trained_on_gpu(self, array: Any) -> bool:
+        return bool(tf.config.get_visible_devices("GPU"))
+
     def apply(self, name: str, inputs: Sequence[Any], options: Options) -> Sequence[Any]:
         primitive = PRIMITIVES[name]
         if (gradient := primitive.gradient) is None:
             return _call(primitive, inputs, options)
 
         def forward(*tensors: Any) -> Any:
-            def backward(given: Any) -> list[Any]:
-                return [
-                    *[None] * primitive.constants,
-                    *_call(gradient, [tf.convert_to_tensor(given), *tensors], options),
-                ]
+            results = _call(primitive, tensors, options)
+            saved = [*tensors, *(results[1:] if primitive.notes else ())]
 
-            return _call(primitive, tensors, options)[0], backward
+            def backward(given: Any) -> list[Any]:
+                return [*[None] * primitive.constants, *_call(gradient, [tf.convert_to_tensor(given), *saved], options)]
+
+            return results[0], backward
 
         return [tf.custom_gradient(forward)(*inputs)]
 

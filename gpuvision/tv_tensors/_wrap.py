@@ -13,7 +13,8 @@ def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
         raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
     if isinstance(like, BoundingBoxes) and "format" in kwargs:
         kwargs["format"] = parse_format(kwargs["format"])
-    if isinstance(like, torchvision_base()):
+    theirs = sys.modules.get("torchvision.tv_tensors")  # Before it had keypoints, it knew less of boxes than we do.
+    if isinstance(like, torchvision_base()) and (not isinstance(like, BoundingBoxes) or hasattr(theirs, "KeyPoints")):
         names = {"format": kwargs["format"].name} if isinstance(like, BoundingBoxes) and "format" in kwargs else {}
         return sys.modules["torchvision.tv_tensors"].wrap(wrappee, like=like, **{**kwargs, **names})
     return with_metadata(wrappee, type(like), {**vars(like), **kwargs})

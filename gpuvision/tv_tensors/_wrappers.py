@@ -16,15 +16,19 @@ from ..interop._convert import place
 from ..interop._dtypes import as_dtype
 from ..interop._framework import framework_named, framework_of
 from ..interop._gpu import HOST
+from ..interop._versions import check_version
 
 _TORCH_MODULES = ("torchvision.tv_tensors", f"{__package__}._torch")
 
 
 @cache
 def torch_class(name: str) -> Any:
-    """The `Tensor` subclass of this name: torchvision's, or ours if it is not installed."""
-    installed = importlib.util.find_spec("torchvision") is not None
-    return getattr(importlib.import_module(_TORCH_MODULES[0 if installed else 1]), name)
+    """The `Tensor` subclass of this name: torchvision's, or ours if that is not installed or has none."""
+    if importlib.util.find_spec("torchvision") is not None:
+        check_version(importlib.import_module("torchvision"))
+        if (theirs := getattr(importlib.import_module(_TORCH_MODULES[0]), name, None)) is not None:
+            return theirs
+    return getattr(importlib.import_module(_TORCH_MODULES[1]), name)
 
 
 def loaded_torch_classes(name: str) -> tuple[type, ...]:
@@ -173,7 +177,8 @@ def with_metadata(array: Any, cls: type, metadata: dict[str, Any]) -> Any:
     if hasattr(cls, "as_subclass"):
         wrapper = array.as_subclass(cls)
         if "format" in metadata and issubclass(cls, torchvision_base()):
-            metadata = {**metadata, "format": sys.modules[_TORCH_MODULES[0]].BoundingBoxFormat[metadata["format"].name]}
+            theirs, format = sys.modules[_TORCH_MODULES[0]].BoundingBoxFormat, metadata["format"]
+            metadata = {**metadata, "format": getattr(theirs, format.name, format)}  # Old ones have no rotated formats.
     else:
         wrapper = object.__new__(cls)
         metadata = {**metadata, "data": array}

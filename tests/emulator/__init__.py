@@ -24,7 +24,7 @@ def emulated_gpu(reverse=False, devices=2):
     double = codec and codec_double.Library(codec)
     try:
         with (
-            mock.patch.multiple(Driver, cupy=None, problem=None),
+            mock.patch.multiple(Driver, cupy=None, problem=None, library=lambda: cupy_double),
             mock.patch.object(Gpu, "instances", {}),
             mock.patch.object(_nvimgcodec, "library", lambda: double),
             mock.patch.object(_nvimgcodec, "_can_load_nvjpeg", lambda *_: True),  # The double stands in for it.

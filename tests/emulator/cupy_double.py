@@ -1,5 +1,6 @@
 """The part of CuPy that gpuvision calls, on the recording device. A test holds its signatures to CuPy's own."""
 
+import contextlib
 import ctypes
 import math
 import re
@@ -14,13 +15,39 @@ from . import machine
 from .build import build
 from .machine import Fault, History, Timeline, merge
 
+_FIRST_CONTEXT = 4096
+
 
 def _stack(name):
     return vars(machine.current.local).setdefault(name, [])
 
 
+def ctxGetCurrent():
+    return getattr(machine.current.local, "context", 0)
+
+
+def ctxSetCurrent(ctx):
+    machine.current.local.context = ctx
+
+
 def getDevice():
-    return (_stack("devices") or [0])[-1]
+    return max(ctxGetCurrent() - _FIRST_CONTEXT, 0)
+
+
+def setDevice(device):
+    """As since CUDA 12, it opens the device's context."""
+    machine.current.open_context(device)
+    ctxSetCurrent(_FIRST_CONTEXT + device)
+
+
+def free(ptr):
+    """Like every call that does some work, it gives a thread that has no context the one of device 0."""
+    setDevice(getDevice())
+
+
+def cuThreadExchangeStreamCaptureMode(mode):
+    machine.current.local.is_relaxed = mode._obj.value == 2
+    return 0
 
 
 def getDeviceCount():
@@ -32,6 +59,8 @@ def getDeviceProperties(device):
 
 
 def deviceSynchronize():
+    if machine.current.capturing is not None:
+        machine.current.faults.append("the device was synchronized during a capture")
     machine.current.wait_on_host(*(timeline.clock for timeline in machine.current.timelines))
 
 
@@ -40,18 +69,21 @@ class Device:
         self.id = getDevice() if device is None else device
 
     def __enter__(self):
-        _stack("devices").append(self.id)
+        _stack("devices").append(getDevice())
+        setDevice(self.id)
 
     def __exit__(self, *error):
-        _stack("devices").pop()
+        setDevice(_stack("devices").pop())
 
 
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
+        free(0)
         self.clock, self.device = {}, getDevice()
 
     @property
     def done(self):
+        machine.current.unsafe_call()
         return all(machine.current.host.get(stream, 0) >= time for stream, time in self.clock.items())
 
     def synchronize(self):
@@ -64,16 +96,24 @@ def get_elapsed_time(start_event, end_event):
     return float(sum(end_event.clock.values()) - sum(start_event.clock.values()))
 
 
-class _StreamType(type):
-    @property
-    def null(cls):
-        return default_stream(getDevice())
+def _streams_of(device):
+    """The current stream, and then those of the open blocks."""
+    return vars(machine.current.local).setdefault(("streams", device), [Stream.null, Stream.null])
 
 
-class Stream(metaclass=_StreamType):
+class Stream:
+    """The null stream belongs to no device: each call takes it for the current device's."""
+
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
-        self.timeline, self.device_id = Timeline(machine.current, 0 if null else None), getDevice()
-        self.ptr = self.timeline.handle
+        self._timeline, self.ptr, self.device_id = None, 0, -1
+        if not null:
+            free(0)
+            self._timeline, self.device_id = Timeline(machine.current), getDevice()
+            self.ptr, self._timeline.device = self._timeline.handle, getDevice()
+
+    @property
+    def timeline(self):
+        return self._timeline or machine.current.default_timeline(getDevice())
 
     @classmethod
     def from_external(cls, obj):
@@ -81,49 +121,99 @@ class Stream(metaclass=_StreamType):
         assert version == 0
         return stream_with_handle(handle)
 
+    def use(self):
+        assert self.device_id in (-1, getDevice()), "a stream was made current on another device"
+        _streams_of(getDevice())[0] = self
+        return self
+
     def __enter__(self):
-        assert self.device_id == getDevice(), "a stream was made current on another device"
-        _stack("streams").append(self)
+        _streams_of(getDevice()).append(self.use())
+        _stack("entered").append(getDevice())
         return self
 
     def __exit__(self, *error):
-        _stack("streams").pop()
+        streams = _streams_of(_stack("entered").pop())
+        streams.pop()
+        streams[0] = streams[-1]  # What `use` chose before the block is forgotten.
 
     def record(self, event=None):
         event = event or Event()
-        assert event.device == self.device_id, "an event was recorded on another device's stream"
+        assert event.device == self.timeline.device, "an event was recorded on another device's stream"
         event.clock = dict(self.timeline.known())
         return event
 
     def wait_event(self, event):
+        free(0)
         merge(self.timeline.clock, event.clock)
 
+    def is_capturing(self):
+        return machine.current.capturing is self.timeline
 
-def default_stream(device):
-    if device not in machine.current.default_streams:
-        with Device(device):
-            machine.current.default_streams[device] = Stream(null=True)
-    return machine.current.default_streams[device]
+
+Stream.null = Stream(null=True)
 
 
 def stream_with_handle(handle):
     if handle in (0, 1, None):
-        return default_stream(getDevice())
-    stream = object.__new__(Stream)
-    (stream.timeline,) = [timeline for timeline in machine.current.timelines if timeline.handle == handle]
-    stream.ptr, stream.device_id = handle, getDevice()
+        return Stream.null
+    stream = Stream(null=True)
+    (stream._timeline,) = [timeline for timeline in machine.current.timelines if timeline.handle == handle]
+    stream.ptr = handle
     return stream
 
 
 def get_current_stream(device_id=-1):
-    device = getDevice() if device_id < 0 else device_id
-    return ([stream for stream in _stack("streams") if stream.device_id == device] or [default_stream(device)])[-1]
+    return _streams_of(getDevice() if device_id < 0 else device_id)[0]
+
+
+class MemoryPool:
+    def __init__(self, allocator=None):
+        pass
+
+    def malloc(self, size):
+        free(0)
+        machine.current.unsafe_call()  # It may have to grow.
+        return new_memory(size)
+
+    def free_all_blocks(self, stream=None):
+        machine.current.launches.append("the user's pool was emptied" if self is _DEFAULT_POOL else "free_all_blocks")
+
+
+class PinnedMemoryPool(MemoryPool):
+    def malloc(self, size):
+        free(0)
+        machine.current.unsafe_call()
+        memory = np.full(size, machine.POISON, np.uint8)
+        history = machine.current.pinned[memory.ctypes.data] = History(memory.ctypes.data, size, None)
+        weakref.finalize(memory, machine.current.free_pinned, history).atexit = False
+        return memory
+
+    def free_all_blocks(self):
+        pass
+
+
+_DEFAULT_POOL = MemoryPool()
+
+
+def new_memory(size):
+    block = machine.current.allocate(size, get_current_stream().timeline) if size else None
+    return MemoryPointer(SimpleNamespace(ptr=block.address if size else 0, owner=block, device_id=getDevice()), 0)
+
+
+@contextlib.contextmanager
+def using_allocator(allocator=None):
+    _stack("allocators").append(allocator)
+    try:
+        yield
+    finally:
+        _stack("allocators").pop()
 
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id=-1):
-        history = machine.current.history_at(ptr)
-        assert ptr + size <= history.address + history.size
+        if ptr:
+            history = machine.current.history_at(ptr)
+            assert ptr + size <= history.address + history.size
         self.ptr, self.owner, self.device_id = ptr, owner, getDevice() if device_id < 0 else device_id
 
 
@@ -149,11 +239,7 @@ class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         dtype = np.dtype(dtype)
         if memptr is None:
-            size = math.prod(shape) * dtype.itemsize
-            block = machine.current.allocate(size, get_current_stream().timeline) if size else None
-            memptr = MemoryPointer(
-                SimpleNamespace(ptr=block.address if size else 0, owner=block, device_id=getDevice()), 0
-            )
+            memptr = (_stack("allocators") or [_DEFAULT_POOL.malloc])[-1](math.prod(shape) * dtype.itemsize)
         interface = {"shape": tuple(shape), "typestr": f"V{dtype.itemsize}", "strides": strides, "version": 3}
         exporter = SimpleNamespace(__array_interface__={**interface, "data": (memptr.ptr or 64, False)})
         self.host = np.asarray(exporter).view(dtype)  # The emulated memory itself, with no ordering recorded.
@@ -218,7 +304,8 @@ class ndarray:
         self.host[...] = arr
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        timeline = (stream or get_current_stream(self.device.id)).timeline
+        timeline = (stream or get_current_stream(self.device.id))._timeline
+        timeline = timeline or machine.current.default_timeline(self.device.id)
         if blocking:
             machine.current.access(timeline, self.histories)
             machine.current.wait_on_host(timeline.clock)
@@ -329,21 +416,6 @@ def from_dlpack(array, *, device=None, copy=None):
     return capsule.array[...]
 
 
-def alloc_pinned_memory(size):
-    memory = np.full(size, machine.POISON, np.uint8)
-    history = machine.current.pinned[memory.ctypes.data] = History(memory.ctypes.data, size, None)
-    weakref.finalize(memory, machine.current.free_pinned, history).atexit = False
-    return memory
-
-
-def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: machine.current.launches.append("free_all_blocks"))
-
-
-def get_default_pinned_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
-
-
 class RawModule:
     def __init__(self, code=None, *, path=None, options=()):
         assert "--fmad=false" in options, "the emulator never contracts, so the GPU must not either"
@@ -399,14 +471,19 @@ cuda = SimpleNamespace(
     Device=Device,
     Event=Event,
     MemoryPointer=MemoryPointer,
+    MemoryPool=MemoryPool,
+    PinnedMemoryPool=PinnedMemoryPool,
     Stream=Stream,
+    using_allocator=using_allocator,
+    driver=SimpleNamespace(ctxGetCurrent=ctxGetCurrent, ctxSetCurrent=ctxSetCurrent),
     UnownedMemory=UnownedMemory,
-    alloc_pinned_memory=alloc_pinned_memory,
     get_elapsed_time=get_elapsed_time,
     get_current_stream=get_current_stream,
     nvrtc=SimpleNamespace(getVersion=lambda: (12, 9)),
     runtime=SimpleNamespace(
         deviceSynchronize=deviceSynchronize,
+        free=free,
+        setDevice=setDevice,
         getDevice=getDevice,
         getDeviceCount=getDeviceCount,
         getDeviceProperties=getDeviceProperties,

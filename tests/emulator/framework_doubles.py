@@ -100,8 +100,10 @@ def _torch(torch):
 
     def empty(shape, *, dtype, device):
         assert device.type == "cuda"
-        with cupy_double.Device(device.index), current():
+        with cupy_double.Device(device.index), current(), cupy_double.using_allocator(cupy_double.new_memory):
             tensor = TorchTensor(cupy_double.empty(shape, np.dtype(str(dtype).removeprefix("torch."))))
+        if machine.current.capturing is not None:  # A graph has a pool of its own.
+            machine.current.graph_pool.append(tensor)
         tensor.allocated_by_torch = True
         return tensor
 
@@ -122,10 +124,16 @@ def _torch(torch):
 def _jax(jax):
     class JaxArray(Tensor):
         dtype = property(lambda self: self.array.dtype)
+        committed = True
         sharding = SimpleNamespace(device_set=[SimpleNamespace(platform="gpu")])
 
     dlpack = Overlay(jax.dlpack, from_dlpack=_import_on_own_stream(JaxArray))
-    return JaxArray, Overlay(jax, dlpack=dlpack, local_devices=lambda backend: jax.local_devices(backend="cpu"))
+    JaxArray.gpus = [SimpleNamespace(platform="gpu", local_hardware_id=0)]
+
+    def local_devices(backend):
+        return JaxArray.gpus if backend == "gpu" else jax.local_devices(backend=backend)
+
+    return JaxArray, Overlay(jax, dlpack=dlpack, local_devices=local_devices)
 
 
 def _tensorflow(tf):

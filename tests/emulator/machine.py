@@ -3,6 +3,7 @@
 Nothing counts as finished until the host has waited for it, so a missing wait fails every time and not once in a while.
 """
 
+import contextlib
 import ctypes
 import itertools
 import threading
@@ -81,7 +82,8 @@ class Machine:
         self.reverse, self.devices = reverse, devices
         self.host, self.timelines = {}, []
         self.blocks, self.pinned = {}, {}
-        self.default_streams = {}
+        self.default_timelines, self.only_device = {}, None
+        self.capturing, self.captured, self.graph_pool = None, set(), []
         self.local = threading.local()
         self.lock = threading.RLock()
         self.faults, self.launches, self.uploads, self.decodes, self.decoders = [], [], [], [], []
@@ -92,6 +94,30 @@ class Machine:
         faults, self.faults = self.faults, []
         if faults:
             raise Fault("; ".join(dict.fromkeys(faults)))
+
+    def default_timeline(self, device):
+        with self.lock:
+            if device not in self.default_timelines:
+                self.default_timelines[device] = Timeline(self, 0)
+                self.default_timelines[device].device = device
+        return self.default_timelines[device]
+
+    def open_context(self, device):
+        if self.only_device not in (None, device):
+            self.faults.append(f"a context was opened on GPU {device}")
+
+    @contextlib.contextmanager
+    def graph(self, timeline):
+        """A capture in CUDA's global mode, as torch makes it. The graph lives as long as the machine."""
+        self.capturing = timeline
+        try:
+            yield
+        finally:
+            self.capturing = None
+
+    def unsafe_call(self):
+        if self.capturing is not None and not getattr(self.local, "is_relaxed", False):
+            self.faults.append("a call that is not safe during a capture ended it")
 
     def allocate(self, size, timeline):
         if self.memory_limit is not None and size + self.bytes_in_use() > self.memory_limit:
@@ -108,6 +134,8 @@ class Machine:
                 merge(clock, other.clock)
             if history.unordered(clock, reads_too=True):
                 self.faults.append("memory was freed for reuse while another stream may still use it")
+            if history in self.captured:
+                self.faults.append("memory was freed while a graph keeps its address")
             del self.blocks[history.address]
             _libc.free(start)
 
@@ -126,6 +154,8 @@ class Machine:
         """One operation on `timeline`."""
         with self.lock:
             timeline.tick()
+            if timeline is self.capturing:
+                self.captured.update(reads, writes)
             clock = self.host if ignores_stream_order else timeline.clock
             if any(history.unordered(clock, reads_too=False) for history in reads):
                 self.faults.append("a read is not ordered after the write that it needs")
@@ -143,6 +173,7 @@ class Machine:
             self.copies.append((timeline, timeline.clock[timeline], values, weakref.ref(out)))
 
     def wait_on_host(self, *clocks):
+        self.unsafe_call()
         with self.lock:
             self.host_waits += 1
             self.waiting_threads.add(threading.current_thread())

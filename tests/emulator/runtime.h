@@ -189,6 +189,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 }
 
 template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
+template <typename T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
 template <typename T> T atomicMin(T* at, T value) { return std::exchange(*at, std::min(*at, value)); }
 template <typename T> T atomicMax(T* at, T value) { return std::exchange(*at, std::max(*at, value)); }
 

@@ -9,17 +9,31 @@ from ..._native._jit import helper, kernel
 from ._overlap import ONE, rotated_iou, upright_iou, within
 
 _LANES = 8
+_FEW = 128  # scores, which are sorted sooner than NumPy can be called
 _BOXES_PER_STRIP = 48
 
 
 def ranking(scores: np.ndarray, least: float | None) -> np.ndarray:
     """The indices of the scores above `least`, best first, with ties to the lower index and NaN as infinity."""
+    if least is None and len(scores) <= _FEW:
+        order = np.empty(len(scores), np.int64)
+        _insert_each(scores, order)
+        return order
     indices = np.arange(len(scores)) if least is None else np.flatnonzero(scores > least)
     keys = 0 - np.fmin(scores if least is None else scores[indices], np.inf)
     if keys.dtype != np.float32:
         return indices[np.argsort(keys, kind="stable")]
     bits = keys.view(np.int32)  # Sorting whole integers is several times faster than a stable sort.
     return np.sort((bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | indices) & 0xFFFFFFFF
+
+
+@kernel
+def _insert_each(scores: Any, order: Any) -> None:
+    for i in range(len(scores)):
+        at, key = i, math.inf if math.isnan(scores[i]) else scores[i]
+        while at and key > scores[order[at - 1]]:
+            order[at], at = order[at - 1], at - 1
+        order[at] = i
 
 
 def greedy(boxes: np.ndarray, labels: np.ndarray, order: np.ndarray, threshold: float, kept: np.ndarray) -> int:
@@ -30,7 +44,8 @@ def greedy(boxes: np.ndarray, labels: np.ndarray, order: np.ndarray, threshold: 
     strips = len(order) // _BOXES_PER_STRIP + 1
     room = len(order) + strips * _LANES
     # NaN overlaps nothing, so a strip can be read in whole vectors.
-    sides, their_labels = np.full((4, room), np.nan, boxes.dtype), np.zeros(room, np.int64)
+    sides, their_labels = np.empty((4, room), boxes.dtype), np.zeros(room, np.int64)
+    sides.fill(np.nan)
     return int(_greedy(boxes, labels, order, threshold, kept, np.zeros((2, strips + 1), np.int64), sides, their_labels))
 
 

@@ -11,12 +11,15 @@ import numpy as np
 
 from ..._native._intrinsics import LANES, bytes_in, pointer, transpose
 from ..._native._jit import helper, kernel
+from ..._native._libc import memset
 from ..._threads import for_each
+from ...interop._dtypes import UINT8
 from ...interop._host_memory import address_of, aligned_empty
 from ...raw_kernels._op_arguments import Pool, Pooling
 from ._lanes import WIDTH, add_scaled, lanes_of, load_lanes, store_lanes, where_larger
-from ._taps import Group, find_taps
+from ._taps import find_taps
 
+_MAX, _PS_ALIGN = int(Pool.MAX), int(Pool.PS_ALIGN)
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -29,55 +32,91 @@ def pool(
 ) -> None:
     """Fill `pooled`; or, if `gradients` of zeros are given, take it as a gradient and fill those."""
     (count, channels, rows, columns), real = pooled.shape, pooled.dtype
-    taps, groups = find_taps([each.shape for each in maps], boxes, pooling, (rows, columns))
-    pooled = pooled.reshape(count, channels, rows * columns)
-    if not gradients and sum(len(group.members) for group in groups) < count:
+    taps, order, groups = find_taps([each.shape for each in maps], boxes, pooling, (rows, columns))
+    pooled, like, backward = pooled.reshape(count, channels, rows * columns), real.type(0), bool(gradients)
+    if not backward and (not groups or groups[0][6]):
         pooled[...] = 0
+    read = [(address_of(each), *each.strides) for each in maps]
+    written, (cells, *strides) = (
+        [(address_of(each), *each.strides) for each in gradients],
+        (address_of(pooled), *pooled.strides),
+    )
 
-    def run(task: tuple[Group, int]) -> None:
-        (level, image, members, window), first = task
-        own, given = pooled[:, first : first + WIDTH], (members, *taps, rows)
-        target, like = (address_of(own), *own.strides), real.type(0)
-        if pooling.kind >= Pool.PS_ALIGN:
-            planes = (gradients or maps)[level][image, first * rows * columns :]
-            _by_position(like, (address_of(planes), *planes.strides), target, own.shape[1], bool(gradients), *given)
+    def run(task: tuple[list[int], int]) -> None:
+        (level, image, top, left, bottom, right, start, end), first = task
+        target, width, given = (
+            (cells + first * strides[1], *strides),
+            min(channels - first, WIDTH),
+            (order[start:end], *taps, rows),
+        )
+        planes = _from(
+            written[level] if backward else read[level], image, first * (rows * columns if by_position else 1)
+        )
+        if by_position:
+            _by_position(like, planes, target, width, backward, *given)
             return
-        cells, address = aligned_empty((rows * columns + 2, WIDTH), real)
-        cells.fill(0)
-        block = _Block((gradients or maps)[level][image, first : first + WIDTH], window, read=not gradients)
-        if pooling.kind == Pool.MAX:
-            source = _Block(maps[level][image, first : first + WIDTH], window, read=True) if gradients else block
-            _maxima(like, source.lanes, block.lanes, target, own.shape[1], bool(gradients), address, *given)
-        else:
-            (_spread if gradients else _sum)(like, block.lanes, target, own.shape[1], address, *given)
-        if gradients:
-            block.write_back()
+        source, pixel = _from(read[level], image, first), WIDTH * real.itemsize
+        is_apart = [width < WIDTH or each[1] != real.itemsize for each in (planes, source)]
+        room, cell_bytes = (bottom - top) * (right - left) * pixel, (rows * columns + 2) * pixel
+        rooms = room * is_apart[0], room * (is_apart[1] and is_max and backward)
+        memory, at = aligned_empty((cell_bytes + sum(rooms),), UINT8)
+        scratch = at, rooms[0] and at + cell_bytes, rooms[1] and at + cell_bytes + rooms[0]
+        _pool_block(like, is_max, backward, source, planes, (top, left, bottom, right), scratch, target, width, *given)
+        del memory
 
+    by_position, is_max = pooling.kind >= _PS_ALIGN, pooling.kind == _MAX
     for_each(run, [(group, first) for group in groups for first in range(0, channels, WIDTH)])
 
 
-class _Block:
-    """A window of some planes, with `WIDTH` channels side by side. `lanes` is its origin and its y and x strides."""
+def _from(memory: tuple[int, ...], image: int, channel: int) -> tuple[int, int, int, int]:
+    """The planes of a map from this one on: their address, and their channel, y and x strides."""
+    address, image_stride, channel_stride, y_stride, x_stride = memory
+    return address + image * image_stride + channel * channel_stride, channel_stride, y_stride, x_stride
 
-    def __init__(self, planes: np.ndarray, window: tuple[int, ...], read: bool) -> None:
-        top, left, bottom, right = window
-        self.planes, self.scratch = planes[:, top:bottom, left:right], None
-        self.lanes = address_of(planes), *planes.strides[1:]
-        if len(planes) < WIDTH or planes.strides[0] != planes.itemsize:
-            self.scratch, address = aligned_empty((bottom - top, right - left, WIDTH), planes.dtype)
-            if len(planes) < WIDTH or not read:
-                self.scratch.fill(0)
-            y_stride, x_stride, _ = self.scratch.strides
-            self.lanes = address - top * y_stride - left * x_stride, y_stride, x_stride
-            if read:
-                self._copy(self.planes, self.scratch.transpose(2, 0, 1))
 
-    def write_back(self) -> None:
-        if self.scratch is not None:
-            self._copy(self.scratch.transpose(2, 0, 1), self.planes)
+@helper
+def _copy_window(like: Any, planes: Any, lanes: Any, channels: int, window: Any, into_lanes: bool) -> None:
+    top, left, bottom, right = window
+    for y in range(top, bottom):
+        planar = planes[0] + y * planes[2] + left * planes[3], planes[1], planes[3]
+        interleaved = lanes[0] + y * lanes[1] + left * lanes[2], bytes_in(like), lanes[2]
+        source, target = (planar, interleaved) if into_lanes else (interleaved, planar)
+        _copy(like, channels, right - left, source, target)
 
-    def _copy(self, source: np.ndarray, target: np.ndarray) -> None:
-        _copy_planes(source.dtype.type(0), self.planes.shape, *((address_of(a), *a.strides) for a in (source, target)))
+
+@helper
+def _as_lanes(like: Any, planes: Any, channels: int, window: Any, scratch: int, is_read: bool) -> tuple[int, int, int]:
+    """The origin and the y and x strides of a window with `WIDTH` channels side by side, in `scratch` if it has any."""
+    (top, left, bottom, right), pixel = window, WIDTH * bytes_in(like)
+    if not scratch:
+        return planes[0], planes[2], planes[3]
+    lanes = scratch - (top * (right - left) + left) * pixel, (right - left) * pixel, pixel
+    if channels < WIDTH or not is_read:
+        memset(scratch, 0, (bottom - top) * lanes[1])
+    if is_read:
+        _copy_window(like, planes, lanes, channels, window, is_read)
+    return lanes
+
+
+@kernel
+def _pool_block(
+    like: Any, is_max: bool, backward: bool, maps: Any, planes: Any, window: Any, scratch: Any, pooled: Any,
+    channels: int, members: Any, spans: Any, indices: Any, weights: Any, rows: int,
+) -> None:  # fmt: skip
+    """`planes` are the maps, or backwards their gradients. `scratch` is for the bins, `planes` and `maps`, or 0."""
+    cells = memset(scratch[0], 0, (rows * (spans.shape[1] - rows) + 2) * WIDTH * bytes_in(like))
+    lanes = _as_lanes(like, planes, channels, window, scratch[1], not backward)
+    if is_max:
+        source = lanes
+        if backward:
+            source = _as_lanes(like, maps, channels, window, scratch[2], backward)
+        _maxima(like, source, lanes, pooled, channels, backward, cells, members, spans, indices, weights, rows)
+    elif backward:
+        _spread(like, lanes, pooled, channels, cells, members, spans, indices, weights, rows)
+    else:
+        _sum(like, lanes, pooled, channels, cells, members, spans, indices, weights, rows)
+    if backward and scratch[1]:
+        _copy_window(like, planes, lanes, channels, window, not backward)
 
 
 @helper
@@ -113,19 +152,7 @@ def _copy(like: Any, rows: int, columns: int, source: Any, target: Any) -> None:
             )[0]
 
 
-@kernel
-def _copy_planes(like: Any, shape: Any, source: Any, target: Any) -> None:
-    for y in range(shape[1]):
-        _copy(
-            like,
-            shape[0],
-            shape[2],
-            (source[0] + y * source[2], source[1], source[3]),
-            (target[0] + y * target[2], target[1], target[3]),
-        )
-
-
-@kernel
+@helper
 def _sum(
     like: Any,
     lanes: Any,
@@ -160,7 +187,7 @@ def _sum(
         )
 
 
-@kernel
+@helper
 def _spread(
     like: Any,
     lanes: Any,
@@ -193,7 +220,7 @@ def _spread(
                         store_lanes(at, add_scaled(load_lanes(like, at), down * weights[b], given))
 
 
-@kernel
+@helper
 def _maxima(
     like: Any, lanes: Any, result: Any, pooled: Any, channels: int, backward: bool, cells: int,
     members: Any, spans: Any, indices: Any, weights: Any, rows: int,

@@ -13,7 +13,7 @@ from . import _deform, _nms, _overlap, _roi
 def _fixed(array: np.ndarray) -> np.ndarray:
     """Contiguous and read-only, so that Numba compiles one version of a kernel for whatever comes."""
     array = np.ascontiguousarray(array).view()
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
@@ -21,6 +21,9 @@ _NO_LABELS = _fixed(np.empty(0, np.int64))
 
 
 def _in_ranges(work: Callable[[tuple[int, int]], object], count: int, multiple: int) -> None:
+    if count <= multiple:
+        work((0, count))
+        return
     step = max(-(-count // (get_num_threads() * multiple)), 1) * multiple
     for_each(work, [(start, min(start + step, count)) for start in range(0, count, step)])
 
@@ -40,7 +43,7 @@ class CpuOps:
     ) -> None:
         def run(k: int) -> None:
             own = _NO_LABELS if labels is None else _fixed(labels[k])
-            totals[k] = _nms.greedy(_fixed(boxes[k]), own, _nms.ranking(scores[k], least), threshold, kept[k])
+            totals[k] = _nms.greedy(_fixed(boxes[k]), own, _nms.ranking(_fixed(scores[k]), least), threshold, kept[k])
             kept[k, totals[k] :] = -1
 
         for_each(run, range(len(scores)))
@@ -54,11 +57,13 @@ class CpuOps:
         first, second = _fixed(first), _fixed(second)
         _in_ranges(lambda rows: _overlap.rotated_ious(first[slice(*rows)], second, ious[slice(*rows)]), len(first), 16)
 
-    def pool(self, maps: Sequence[Any], boxes: Any, pooling: Pooling, pooled: Any) -> None:
+    def pool(self, maps: Sequence[Any], boxes: Any, pooling: Pooling, pooled: Any, peaks: Any) -> None:
+        if peaks is not None:  # Here searching again costs less than keeping track.
+            peaks[...] = 0
         _roi.pool(maps, _fixed(boxes), pooling, pooled)
 
     def pool_gradient(
-        self, maps: Sequence[Any], boxes: Any, pooling: Pooling, gradient: Any, results: Sequence[Any]
+        self, maps: Sequence[Any], boxes: Any, pooling: Pooling, gradient: Any, results: Sequence[Any], peaks: Any
     ) -> None:
         for result in results:
             result[...] = 0

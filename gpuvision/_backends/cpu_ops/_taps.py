@@ -1,6 +1,7 @@
 """Which pixels each bin of each box pools along each axis, and with what weights. roi.cu walks the same taps."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...raw_kernels._op_arguments import Pool, Pooling
 from ._overlap import HALF, ONE, ZERO, larger, smaller, within
 
 _ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)
+_FIRST_ROOM = 4096  # Taps that need no more are listed in one pass.
 
 
 class Taps(NamedTuple):
@@ -20,36 +22,44 @@ class Taps(NamedTuple):
     weights: np.ndarray
 
 
-class Group(NamedTuple):
-    """The boxes on one image of one level, and the (top, left, bottom, right) that holds their taps."""
-
-    level: int
-    image: int
-    members: np.ndarray
-    window: tuple[int, ...]
-
-
 def find_taps(
     shapes: Sequence[Sequence[int]], boxes: np.ndarray, pooling: Pooling, bins: tuple[int, int]
-) -> tuple[Taps, list[Group]]:
-    """A box that is not sound, or has no taps, is in no group."""
-    real, count = boxes.dtype, len(boxes)
-    homes, spans = np.empty((count, 6), np.int64), np.empty((count, sum(bins), 2), np.int64)
-    levels = np.array(shapes, np.int64), np.array(pooling.scales, real), np.array(pooling.least_areas, real)
-    room = _list_taps(boxes, *levels, pooling[:3], bins, homes, spans, np.empty(0, np.int64), np.empty(0, real))
-    taps = Taps(spans, np.empty(room + 1, np.int64), np.empty(room + 1, real))
-    _list_taps(boxes, *levels, pooling[:3], bins, homes, *taps)
+) -> tuple[Taps, np.ndarray, list[list[int]]]:
+    """The taps, the boxes in order, and their groups. A box that is not sound, or has no taps, is in no group.
 
-    sound = np.flatnonzero((homes[:, 4] > homes[:, 2]) & (homes[:, 5] > homes[:, 3]))
-    # Going down the image keeps its rows in cache.
-    order = sound[np.lexsort((homes[sound, 2], homes[sound, 1], homes[sound, 0]))]
-    groups = []
-    for members in np.split(order, np.flatnonzero(np.diff(homes[order, :2], axis=0).any(1)) + 1) if len(order) else ():
-        own = homes[members]
-        groups.append(
-            Group(int(own[0, 0]), int(own[0, 1]), members, (*own[:, 2:4].min(0).tolist(), *own[:, 4:].max(0).tolist()))
-        )
-    return taps, groups
+    A group has the boxes on one image of one level. It is that level and image, the (top, left, bottom, right) that
+    holds their taps, and their start and end in the order.
+    """
+    real, count = boxes.dtype, len(boxes)
+    homes, spans = np.empty((count, 8), np.int64), np.empty((count, bins[0] + bins[1], 2), np.int64)
+    given = boxes, *_levels(tuple(shapes), pooling, real), pooling[:3], bins, homes, spans
+    indices, weights = np.empty(_FIRST_ROOM, np.int64), np.empty(_FIRST_ROOM, real)
+    if (room := _list_taps(*given, indices, weights)) >= _FIRST_ROOM:
+        indices, weights = np.empty(room + 1, np.int64), np.empty(room + 1, real)
+        _list_taps(*given, indices, weights)
+    order, groups = np.lexsort(homes.T[2::-1]), np.empty_like(homes)  # Going down the image keeps its rows in cache.
+    return Taps(spans, indices, weights), order, groups[: _group(homes, order, groups)].tolist()
+
+
+@lru_cache(maxsize=64)
+def _levels(shapes: tuple[Any, ...], pooling: Pooling, real: np.dtype) -> tuple[np.ndarray, ...]:
+    return np.array(shapes, np.int64), np.array(pooling.scales, real), np.array(pooling.least_areas, real)
+
+
+@kernel
+def _group(homes: Any, order: Any, groups: Any) -> int:
+    count = 0
+    for k in range(len(order)):
+        home = homes[order[k]]
+        if home[0] < 0:
+            continue
+        if not count or groups[count - 1, 0] != home[0] or groups[count - 1, 1] != home[1]:
+            for field in range(6):
+                groups[count, field] = home[field]
+            groups[count, 6], count = k, count + 1
+        own = groups[count - 1]
+        own[3], own[4], own[5], own[7] = min(own[3], home[3]), max(own[4], home[4]), max(own[5], home[5]), k + 1
+    return count
 
 
 @helper
@@ -61,7 +71,7 @@ def _rounded(value: Any) -> Any:
 
 @helper
 def _list_side(low: Any, high: Any, size: int, settings: Any, at: int, spans: Any, indices: Any, weights: Any) -> Any:
-    """Returns the next free place, and the range of the taps. With no `indices` it only finds the room needed."""
+    """Returns the next free place, and the range of the taps. Past the end of `indices` it only counts room."""
     (kind, fixed, aligned), real = settings, type(low)
     blends, bins, least, most = kind in (_ALIGN, _PS_ALIGN), real(len(spans)), size, 0
     if blends:
@@ -82,7 +92,8 @@ def _list_side(low: Any, high: Any, size: int, settings: Any, at: int, spans: An
             first = larger(np.floor((-ONE - base) / (step / samples)) - ONE, ZERO)
             count = smaller(count - first, longest)
         weight, steps = ONE / (samples if blends else count), int(larger(count, ZERO))
-        for k in range(steps if len(indices) else 0):
+        has_room = at + 2 * steps < len(indices)
+        for k in range(steps if has_room else 0):
             place = base + (first + real(k) + HALF) * step / samples if blends else first + real(k)
             if -1 <= place <= size:
                 place = within(place, ZERO, real(size - 1))
@@ -95,7 +106,7 @@ def _list_side(low: Any, high: Any, size: int, settings: Any, at: int, spans: An
                         at += 1
                     weights[own] += (rest if index > place else ONE - rest) * weight
                     least, most = min(least, index), max(most, index + 1)
-        at += 0 if len(indices) else 2 * steps
+        at = at if has_room else max(at, len(indices)) + 2 * steps
         spans[b, 1] = at
     return at, least, most
 
@@ -113,7 +124,7 @@ def _list_taps(
     indices: Any,
     weights: Any,
 ) -> int:
-    """A box's home is its level, its image and the window of its taps."""
+    """A box's home is its level, its image and the window of its taps. With no taps, its level is -1."""
     at = 0
     for k in range(len(boxes)):
         image, left, top, right, bottom = boxes[k, 0], boxes[k, 1], boxes[k, 2], boxes[k, 3], boxes[k, 4]
@@ -134,4 +145,6 @@ def _list_taps(
             at, home[3], home[5] = _list_side(
                 left * scale, right * scale, width, settings, at, columns, indices, weights
             )
+        if home[4] <= home[2] or home[5] <= home[3]:
+            home[0] = -1
     return at

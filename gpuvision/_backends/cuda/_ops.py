@@ -1,5 +1,6 @@
 """The detection ops on a GPU. Arrays are CuPy's, `queue` is active, and the host never waits."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 from ...interop._dtypes import FLOAT32, FLOAT64
 from ...interop._gpu import Queue
 from ...raw_kernels._kernel import MAX_BLOCKS, THREADS, OpKernel
-from ...raw_kernels._op_arguments import MOST_LEVELS, NMS_CHUNK, Convolution, Pooling
+from ...raw_kernels._op_arguments import MOST_LEVELS, NMS_CHUNK, OP_SIZES, Convolution, Pooling
 
 _FILES = {
-    "nms": ("nms_pick", "nms_rank", "nms_mark", "nms_scan", "soft_nms"),
+    "nms": ("nms_pick", "nms_rank", "nms_merge", "nms_mark", "nms_scan", "soft_nms"),
     "overlaps": ("rotated_ious",),
-    "roi": ("roi_forward", "roi_scatter", "roi_gather"),
+    "roi": ("roi_forward", "roi_forward_turned", "roi_scatter", "roi_gather"),
     "deform": ("deform_columns", "deform_offsets", "deform_scatter"),
 }
 KERNELS = {
@@ -25,6 +26,7 @@ KERNELS = {
 }
 _MOST_MARK_BYTES = 1 << 26
 _MOST_LOOPING_BLOCKS = 1 << 20
+_RUN, _MERGED, _MARK_ROWS, _SHARE, _TILE_BINS, _SIDE = OP_SIZES.values()
 _NO_TENSOR = (0, (0,) * 4, (0,) * 4)
 
 
@@ -76,27 +78,23 @@ class CudaOps:
     def _nms(self, arrays: Sequence[Any], threshold: float, least: float | None, tiles: int) -> None:
         boxes, scores, labels, kept, totals = arrays
         queue, real, (images, count, columns), most = self.queue, boxes.dtype, boxes.shape, kept.shape[1]
-        picked, order = (queue.empty((images, count), np.int32) for _ in range(2))
-        counts, removed = queue.zeros((4 * images,)).view(np.int32), queue.empty((images, count))
-        marks = queue.empty((images, tiles * THREADS, tiles * THREADS // 32), np.uint32)
-        filtering, results = (least or 0, least is not None), (most, kept, totals)
-        self._launch(
-            "nms_pick",
-            real,
-            _blocks_for(images * max(count, most, 1)),
-            scores,
-            images,
-            count,
-            *filtering,
-            picked,
-            counts,
-            *results,
-        )
-        all_tiles = -(-count // THREADS)
-        self._launch("nms_rank", real, images * all_tiles, scores, picked, counts, count, all_tiles, order, removed)
+        lengths = [images * (tiles * THREADS) ** 2 // 32, images, *[images * count] * 3]
+        scratch, ends = queue.empty((sum(lengths),), np.int32), list(itertools.accumulate(lengths))
+        marks, counts, picked, order, removed = map(scratch.__getitem__, map(slice, [0, *ends], ends))
+        results, filters = (most, kept, totals), least is not None
+        if filters:
+            counts.data.memset_async(0, counts.nbytes, queue.stream)
+            self._launch("nms_pick", real, _blocks_for(images * count), scores, images, count, least, picked, counts)
+        groups = max(-(-count // (THREADS // 32)), 1)
+        ranking = scores, picked, filters, counts, count, groups, order, removed
+        self._launch("nms_rank", real, images * groups, *ranking, *results)
+        run, shares = _RUN, -(-count // (THREADS * _MERGED))
+        while run < count:
+            self._launch("nms_merge", real, images * shares, scores, counts, count, shares, run, order, picked)
+            order, picked, run = picked, order, 2 * run
         given = boxes, columns, totals if labels is None else labels, labels is not None, threshold
         for start in range(0, count if most else 0, NMS_CHUNK):
-            parts, chunk = tiles * (2 if start else 1), (order, counts, count, start, tiles)
+            parts, chunk = tiles * THREADS // _MARK_ROWS * (2 if start else 1), (order, counts, count, start, tiles)
             self._launch("nms_mark", real, images * tiles * parts, *given, *chunk, parts, *results, marks, removed)
             self._launch("nms_scan", real, images, marks, removed, *chunk, *results)
 
@@ -121,29 +119,32 @@ class CudaOps:
         boxes, channels, rows, columns = pooled.shape
         return min(-(-channels * rows * columns // (4 * THREADS)), MAX_BLOCKS // max(boxes, 1), 1024)
 
-    def pool(self, maps: Sequence[Any], boxes: Any, pooling: Pooling, pooled: Any) -> None:
-        parts, given = self._parts(pooled), (_maps(maps, pooling), self.packed(boxes), pooling[:3])
-        self._launch("roi_forward", boxes.dtype, len(boxes) * parts, *given, parts, _tensor(pooled))
+    def pool(self, maps: Sequence[Any], boxes: Any, pooling: Pooling, pooled: Any, peaks: Any) -> None:
+        given, (_, channels, rows, columns) = (_maps(maps, pooling), self.packed(boxes), pooling[:3]), pooled.shape
+        name, parts = "roi_forward", self._parts(pooled)
+        if maps[0].strides[1] == pooled.dtype.itemsize != pooled.strides[1] and channels >= 32:
+            tiles = -(-channels // (32 * _SHARE)) * -(-rows * columns // _TILE_BINS)
+            name, parts = "roi_forward_turned", min(tiles, MAX_BLOCKS // max(len(boxes), 1))
+        self._launch(name, boxes.dtype, len(boxes) * parts, *given, parts, _tensor(pooled), _tensor(peaks))
 
     def pool_gradient(
-        self, maps: Sequence[Any], boxes: Any, pooling: Pooling, gradient: Any, results: Sequence[Any]
+        self, maps: Sequence[Any], boxes: Any, pooling: Pooling, gradient: Any, results: Sequence[Any], peaks: Any
     ) -> None:
-        parts, given = self._parts(gradient), (_maps(maps, pooling), self.packed(boxes), pooling[:3])
+        given, tensors = (_maps(maps, pooling), self.packed(boxes), pooling[:3]), (_tensor(gradient), _tensor(peaks))
         for level, result in enumerate(results):
             if self.deterministic:
-                share, tensors = -(-math.prod(result.shape[1:]) // THREADS), map(_tensor, (gradient, result))
-                self._launch("roi_gather", boxes.dtype, len(result) * share, *given, level, share, *tensors)
+                parts = math.prod(
+                    -(-size // step) for size, step in zip(result.shape[1:], (_SHARE, _SIDE, _SIDE), strict=True)
+                )
+                self._launch(
+                    "roi_gather", boxes.dtype, len(result) * parts, *given, level, parts, *tensors, _tensor(result)
+                )
             else:
                 result[...] = 0
         if not self.deterministic:
+            parts = self._parts(gradient)
             self._launch(
-                "roi_scatter",
-                boxes.dtype,
-                len(boxes) * parts,
-                *given,
-                parts,
-                _tensor(gradient),
-                _maps(results, pooling),
+                "roi_scatter", boxes.dtype, len(boxes) * parts, *given, parts, *tensors, _maps(results, pooling)
             )
 
     def fill_columns(self, given: Sequence[Any], convolution: Convolution, first: int, columns: Any) -> None:
