@@ -18,7 +18,7 @@ from PIL import Image
 import gpuvision as gv
 from gpuvision import io
 
-from . import _imagenet
+from . import _imagenet, _storage
 from ._harness import MEAN, STD, arguments, installed, interleave, load_jpegs, print_table, print_versions
 
 BATCH, EPOCH = 64, 768
@@ -203,6 +203,21 @@ def starting(paths: list[str]) -> Iterator[list[object]]:
             yield [f"{count:,}", time.perf_counter() - start, round((process.memory_info().rss - before) / 1e6)]
 
 
+def storage(files: list[bytes], folder: Path, rounds: int) -> None:
+    _storage.write_all(files, folder)
+    with _storage.slow_server(folder) as url:
+        kinds, counts = ("tar", "parquet"), (_storage.SHARDS, 10 * _storage.SHARDS)
+        memory = [[k, *(round(peak_memory(partial(_storage.ours, url, k, n))) for n in counts)] for k in kinds]
+        print_table("peak MB, from the server", ["", *(f"{count} shards" for count in counts)], memory)
+        contestants = {}
+        for name, build in _storage.builders(folder, url).items():
+            contestants[name] = build()
+            drain(contestants[name])
+        timings, count = timed(contestants, rounds), _storage.SHARDS * _storage.PER_SHARD
+    rows = [[name, round(count / timings.median(name)), timings.ratio(name, "folder")] for name in contestants]
+    print_table(f"epochs of {count} samples in shards", ["", "images per second", "time against the folder"], rows)
+
+
 def main() -> None:
     options = arguments(__doc__, rounds=7)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -216,6 +231,7 @@ def main() -> None:
         print_table("to the first batch of a list", ["files", "seconds", "MB, beyond the list"], starting(paths))
         large_photos(files, Path(name), options.rounds)
         speed(paths, options.rounds)
+        storage(files, Path(name), options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the three training examples share: the files, and one `Compose`."""
+"""What the training examples share: the files, and one `Compose`."""
 
 import sys
 import tempfile
@@ -36,6 +36,7 @@ class Photos:
         if root is None:
             self.scratch = tempfile.TemporaryDirectory()
             write_photos(root := Path(self.scratch.name))
+        self.root = root
         paths = sorted(path for path in root.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg"))
         self.classes = sorted({path.parent.name for path in paths})
         self.samples = [(io.EncodedImage(path), self.classes.index(path.parent.name)) for path in paths]

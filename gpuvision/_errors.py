@@ -32,9 +32,24 @@ def name_sample(error: Exception, index: int, path: str | None = None) -> Except
     """Make `error` say which sample of a batch it is about, keeping its type and traceback."""
     if not isinstance(error, DecodeError):
         label = f"sample {index}" if path is None else f"sample {index} ({path!r})"
-        if type(error).__module__ == "builtins" and error.args == (str(error),):
+        if _is_only_a_message(error):
             error.args = (f"{label}: {error}",)
         else:
             error.add_note(f"In {label}.")
     vars(error)["index"] = index
     return error
+
+
+def extend_message(error: Exception, sentence: str) -> None:
+    if _is_only_a_message(error):
+        error.args = (f"{error} ({sentence})",)
+    else:
+        error.add_note(f"{sentence}.")
+
+
+def _is_only_a_message(error: Exception) -> bool:
+    return type(error).__module__ == "builtins" and error.args == (str(error),)
+
+
+class SourceError(ConnectionError):
+    """A source cannot be read any further. That is no one sample's fault, so it is never skipped."""

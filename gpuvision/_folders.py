@@ -18,13 +18,25 @@ EXTENSIONS = (
     ".gif",
     ".avif",
     ".jp2",
+    ".j2k",
+    ".j2c",
+    ".jpx",
+    ".jpf",
+    ".pnm",
+    ".pbm",
+    ".apng",
 )
 # They cannot be decoded, but they are images, and to pass over them would lose data without a word.
 _UNREADABLE = (".heic", ".heif", ".jxl")
+_LITTER = {
+    *("__macosx", "__pycache__", "lost+found"),
+    *("$recycle.bin", "system volume information"),  # Windows
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"),  # network drives
+}
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def has_image_name(path: str) -> bool:

@@ -7,8 +7,8 @@ from ._decode._buffer import Reader, current_reader, requests_for
 from ._decode._builtin import BuiltinDecoder
 from ._decode._choice import can_use, decoder_name, describe_decoders
 from ._decode._disk import read_bytes
-from ._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
-from ._decode._files import Files, new_table, parse_files, read_file
+from ._decode._encoded import EncodedBatch, EncodedImage, FetchedImage, ReadBatch, named_bytes
+from ._decode._files import Files, new_table, parse_files, read_file, read_files, read_views
 from ._decode._header import Header
 from ._decode._modes import ImageReadMode
 from ._decode._options import DECODERS, DecoderOptions
@@ -16,7 +16,7 @@ from ._decode._request import DONE, FAILED
 from ._record._batch import Batch
 from ._record._call import Call
 from ._record._collate import Replace
-from ._record._collate_columns import start_batch
+from ._record._collate_columns import Collate, check_collate, start_batch
 from ._record._execute import Output, execute
 from ._record._failures import Failures
 from ._record._force import finish
@@ -36,6 +36,7 @@ from .transforms.v2._mosaic import takes_four
 from .transforms.v2._transform import Transform
 from .transforms.v2._user_code import takes_several
 from .transforms.v2.functional._box_formats import to_corners
+from .tv_tensors._targets import unread_file
 from .tv_tensors._wrappers import parse_layout, with_metadata
 
 __all__ = [
@@ -47,11 +48,13 @@ __all__ = [
     "PRIMITIVES",
     "BuiltinDecoder",
     "Call",
+    "Collate",
     "DecoderOptions",
     "Driver",
     "EncodedBatch",
     "EncodedImage",
     "Failures",
+    "FetchedImage",
     "Form",
     "Framework",
     "Geometry",
@@ -77,6 +80,7 @@ __all__ = [
     "bytes_of",
     "call_for",
     "can_use",
+    "check_collate",
     "columns_of",
     "convert",
     "current_reader",
@@ -106,15 +110,19 @@ __all__ = [
     "plain_array",
     "read_bytes",
     "read_file",
+    "read_files",
+    "read_views",
     "record_given",
     "requests_for",
     "run_eagerly",
     "settings_of",
     "start_batch",
+    "starts_with_user_code",
     "takes_four",
     "takes_several",
     "to_corners",
     "unflatten",
+    "unread_file",
     "with_bytes",
     "with_metadata",
 ]
@@ -126,6 +134,13 @@ def call_for(chain: Transform, to: str | None, device: Any) -> Call:
 
 def record_given(chain: Transform, given: Given, keys: Any, call: Call) -> tuple[Batch, Replace]:
     return chain._record_given(given, keys, call)
+
+
+def starts_with_user_code(chain: Any) -> bool:
+    """Whether the first step is not ours, and so may be what opens a sample's files."""
+    while isinstance(chain, Transform) and chain._is_container and type(chain).__name__ != "OnImages":
+        chain = chain.transforms[0]  # type: ignore[attr-defined]
+    return not type(chain).__module__.startswith(("gpuvision.", "torchvision.")) or type(chain).__name__ == "Lambda"
 
 
 def device_of(chain: Transform) -> Any:

@@ -144,7 +144,7 @@ class _Seed:
     """What `manual_seed` set."""
 
     def __init__(self, seed: int) -> None:
-        self.key = derive(0, seed)
+        self.value, self.key = seed, derive(0, seed)
         self.calls = itertools.count()
         self.process = _process_identity()
 
@@ -158,6 +158,14 @@ def manual_seed(seed: int | None) -> None:
     """Seed the calls that are given no seed of their own. None goes back to torch's generator or the system's."""
     global _seed
     _seed = None if seed is None else _Seed(operator.index(seed))
+
+
+def global_seed() -> int:
+    """What `manual_seed` was given, or else the seed of torch's generator, or else one at random."""
+    if _seed is not None:
+        return _seed.value
+    torch = sys.modules.get("torch")
+    return int.from_bytes(os.urandom(6)) if torch is None else int(torch.initial_seed())
 
 
 def _fresh_key() -> int:

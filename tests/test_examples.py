@@ -15,11 +15,25 @@ from .support import ROOT, assert_close, encode, jpeg, require
 FRAMEWORKS = ["torch", "jax", "tensorflow"]
 
 
-@pytest.mark.parametrize("name", FRAMEWORKS)
+@pytest.mark.parametrize("name", [*FRAMEWORKS, "lightning", "transformers"])
 def test_training_lowers_the_loss(name):
     require(name)
     losses = importlib.import_module(f"examples.train_{name}").main(Photos())
     assert losses[-1] < losses[0] / 2
+
+
+def test_segmentation():
+    require("torch")
+    from examples.segment import main
+
+    assert main() > 0.95
+
+
+def test_streaming():
+    from examples.stream import main
+
+    uninterrupted, resumed = main()
+    assert len(resumed) == 4 and resumed == uninterrupted[2:]
 
 
 def test_the_three_frameworks_get_identical_pixels():

@@ -134,7 +134,10 @@ def test_a_state_at_the_end_of_an_epoch_and_wrong_states():
     other.load_state_dict(state := loader.state_dict())
     assert other.state_dict() == state and whole(other) == whole(pickle.loads(pickle.dumps(loader))) == whole(loader)
     for change, words in [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
+        ({"drop_last": True}, "drop_last was True and is False"),
+        ({"step": 4}, "only 3 steps"),
+        ({"epoch": -1}, "neither can be negative"),
         ({"batch_size": 5}, "batch_size was 5 and is 4"),
         ({"step": "x"}, "damaged"),
     ]:

@@ -260,7 +260,7 @@ def test_the_loader_reads_statuses_a_batch_late_on_its_own_thread(machine, monke
     monkeypatch.setattr(gv.data._batches.Maker, "start", once_all_are_read)
     with Loader(made_up(60), chain, 20, prefetch=3, read_threads=1) as loader:
         batches = iter(loader)
-        loader._workers.readers.submit(submitted.set)
+        loader._runner._workers.readers.submit(submitted.set)
         assert len(list(batches)) == 3
     assert machine.launches[: 2 * len(_jpeg.KERNELS)] == [*_jpeg.KERNELS] * 2
     assert {thread.name for thread in machine.waiting_threads} == {"gpuvision-batch_0"}

@@ -1,10 +1,8 @@
 """Data sets as people have them on disk."""
 
 import gzip
-import io as stdio
 import json
 import pickle
-import tarfile
 
 import numpy as np
 import PIL.Image
@@ -18,12 +16,7 @@ from gpuvision.transforms import v2
 
 from .support import assert_close, encode, jpeg, photos, picture, pillow_pixels, require
 from .test_files import limits, with_orientation  # noqa: F401
-
-
-def write(folder, files):
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
+from .writers import write, write_records, write_tar
 
 
 def test_image_folder_is_torchvisions_whatever_litter_it_holds(tmp_path):
@@ -149,14 +142,6 @@ def test_coco_as_people_have_it(tmp_path):
             Coco(tmp_path, path)
 
 
-def write_tar(path, files):
-    with tarfile.open(path, "w") as archive:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, stdio.BytesIO(data))
-
-
 def test_webdataset(tmp_path, limits):  # noqa: F811
     long, png = "é" * 200, encode(picture(9, 9), "PNG")
     write_tar(
@@ -186,7 +171,7 @@ def test_webdataset(tmp_path, limits):  # noqa: F811
         shards[0]
     whole = (tmp_path / "s-10.tar").read_bytes()
     for data, words in [
-        (gzip.compress(whole), "compressed"),
+        (gzip.compress(whole)[:-99], "cut short"),
         (whole[:1024], "cut short"),
         (whole[:2000], "cut short"),
         (b"<html>" * 999, "not a tar"),
@@ -196,17 +181,6 @@ def test_webdataset(tmp_path, limits):  # noqa: F811
             WebDataset(tmp_path / "bad.tar")
     with pytest.raises(FileNotFoundError, match="no local file"):
         WebDataset(f"{tmp_path}/s-{{10..11}}.tar")
-
-
-def write_records(path, examples):
-    tf = require("tensorflow")
-    with tf.io.TFRecordWriter(str(path)) as writer:
-        for features in examples:
-            example = tf.train.Example()
-            for key, values in features.items():
-                kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]
-                getattr(example.features.feature[key], kind).value.extend(values)
-            writer.write(example.SerializeToString())
 
 
 def test_tfrecord(tmp_path, limits):  # noqa: F811
@@ -244,7 +218,11 @@ def test_tfrecord(tmp_path, limits):  # noqa: F811
     (tmp_path / "bad").write_bytes(whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:])
     with pytest.raises(gv.DecodeError, match=r"bad@\d+.*checksum"):
         TFRecord(tmp_path / "bad")[2]
-    for data, words in [(whole[:-9], "cut short"), (gzip.compress(whole), "compressed"), (b"<html>", "not a TFRecord")]:
+    for data, words in [
+        (whole[:-9], "cut short"),
+        (gzip.compress(whole)[:-9], "cut short"),
+        (b"<html>", "not a TFRecord"),
+    ]:
         (tmp_path / "bad").write_bytes(data)
         with pytest.raises(ValueError, match=f"bad.*{words}"):
             TFRecord(tmp_path / "bad")

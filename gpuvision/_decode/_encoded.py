@@ -1,7 +1,7 @@
 """An image that is not yet decoded."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -19,7 +19,8 @@ class EncodedImage:
 
     Nothing is read until it is used, and the file's bytes are not kept afterwards. It comes out as an HWC array of
     NumPy, or of CuPy on a GPU. `mode` is "RGB", "GRAY", "GRAY_ALPHA", "RGBA" or "UNCHANGED". With
-    `allow_truncated`, a file that is cut short gives what is there.
+    `allow_truncated`, a file that is cut short gives what is there. A string is always a local path, never a URL.
+    Given another `EncodedImage`, it is the same file with these options.
     """
 
     __module__ = "gpuvision.io"
@@ -38,6 +39,8 @@ class EncodedImage:
         self._header: Header | None = None
         if type(data) is bytes:
             self._data = data
+        elif isinstance(data, EncodedImage):
+            self.path, self._data = data.path, data._data if type(data) is EncodedImage else data._read()
         elif isinstance(data, str | os.PathLike):
             self.path = str(os.fsdecode(data))  # not NumPy's subclass
         else:
@@ -79,6 +82,19 @@ class EncodedImage:
     def __repr__(self) -> str:
         content = f"<{len(self._read())} bytes>" if self.path is None else repr(self.path)
         return f"EncodedImage({content}, mode={self.mode.name!r})"
+
+
+class FetchedImage(EncodedImage):
+    """A file that one of our sources found elsewhere, and that `fetch` brings when it is needed."""
+
+    __slots__ = ("_fetch",)
+
+    def __init__(self, name: str, fetch: Callable[[str], bytes]) -> None:
+        super().__init__(name)
+        self._fetch = fetch
+
+    def _read(self) -> bytes:
+        return self._fetch(self.path or "")
 
 
 class EncodedBatch:

@@ -19,7 +19,7 @@ from ._buffer import current_reader, requests_for
 from ._disk import read_bytes
 from ._header import FILE, LEADING_FIELDS, Coding, Header, Status
 from ._modes import PILLOW_MODES, ImageReadMode
-from ._request import DONE, FAILED, IN_MEMORY
+from ._request import DONE, FAILED, IN_MEMORY, REQUEST
 
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _WANTED_MODES = {mode.value: name for mode, name in PILLOW_MODES.items()}
@@ -118,7 +118,22 @@ def read_files(
     items: Sequence[str | bytes], name_of: Callable[[int], str | None], mode: Any, oriented: Any, allow_truncated: Any
 ) -> Files:
     """Paths or files' bytes. Each option is one value, or one for each. Bytes are copied only to be pinned."""
-    reader, (requests, _names) = current_reader(), requests_for(items)
+    requests, _names = requests_for(items)
+    return _read_requested(requests, items, name_of, mode, oriented, allow_truncated)
+
+
+def read_views(views: Sequence[np.ndarray], addresses: Sequence[int], name_of: Callable[[int], str | None]) -> Files:
+    """As upright RGB, files that are parts of larger blocks of memory."""
+    requests = np.zeros(len(views), REQUEST)
+    requests["origin"], requests["size"] = addresses, list(map(len, views))
+    requests["offset"], requests["place"] = IN_MEMORY, -1
+    return _read_requested(requests, views, name_of, ImageReadMode.RGB.value, True, False)
+
+
+def _read_requested(
+    requests: np.ndarray, items: Sequence[Any], name_of: Any, mode: Any, oriented: Any, allow_truncated: Any
+) -> Files:
+    reader = current_reader()
     stays = (requests["offset"] == IN_MEMORY) & (reader.gpu is None)
     requests["state"][stays] = DONE
     buffer = np.empty(0, np.uint8) if stays.all() else reader.read(requests)
@@ -127,7 +142,7 @@ def read_files(
 
     def read_alone(row: int) -> bytes:
         item = items[row]
-        return item if isinstance(item, bytes) else read_bytes(item)
+        return read_bytes(item) if isinstance(item, str) else item
 
     return parse_files(table, buffer, name_of, read_alone)
 
@@ -160,7 +175,7 @@ def parse_files(
 
     for row in (table["status"] == Status.UNREADABLE.value).nonzero()[0].tolist():
         try:
-            data = contents[row] = read_alone(row)
+            data = contents[row] = bytes(read_alone(row))
         except OSError as error:
             errors[row] = error
         else:

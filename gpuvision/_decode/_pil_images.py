@@ -7,11 +7,15 @@ from PIL import Image, ImageMode
 
 # Our names for the 16-bit PNGs that Pillow holds in 8 bits, by its name for how they are stored.
 DEEP_MODES = {"LA;16B": "LA;16", "RGB;16B": "RGB;16", "RGBA;16B": "RGBA;16"}
+# And for a file that is read as a mask.
+MASK_MODES = {"MASK": np.uint8, "MASK;16": np.uint16, "MASK;I": np.int32, "MASK;F": np.float32}
 
 
 @cache
 def describe_mode(mode: str) -> tuple[int, np.dtype]:
     """The channels and dtype of a Pillow mode."""
+    if mode in MASK_MODES:
+        return 1, np.dtype(MASK_MODES[mode])
     if mode in DEEP_MODES.values():
         return mode.index(";"), np.dtype(np.uint16)
     description = ImageMode.getmode(mode)

@@ -13,7 +13,7 @@ from ..interop._host_memory import address_of_bytes
 from ._header import Header
 from ._impostors import what_it_is
 from ._parse import read_orientation
-from ._pil_images import DEEP_MODES, pixels_of
+from ._pil_images import DEEP_MODES, MASK_MODES, pixels_of
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -72,14 +72,16 @@ def decode(
     data: bytes, header: Header, mode: str, box: tuple[int, int, int, int], allow_truncated: bool = False
 ) -> np.ndarray:
     """The (left, top, right, bottom) `box` of the stored image, in `mode`."""
+    left, top, right, bottom = box
+    if mode in MASK_MODES:
+        return _classes(data, header, allow_truncated)[top:bottom, left:right]
     if allow_truncated and header.format == "JPEG":
         data += b"\xff\xd9"  # libjpeg then finishes with what it has.
-    left, top, right, bottom = box
     try:
         if ";16" in header.mode:
             return _from_16_bits(data, header.mode, mode, allow_truncated)[top:bottom, left:right]
         image = _open(data)
-        depth = {"L;2": 85, "L;4": 17}.get(image.tile[0][3], 1) if image.format == "PNG" and image.tile else 1
+        depth = _widening(image)
         image = _loaded(image, allow_truncated)
         if image.size != (header.width, header.height):
             raise ValueError("its size differs from its header's")
@@ -94,6 +96,22 @@ def decode(
         raise
     except Exception as error:
         raise _damaged(error) from error
+
+
+def _widening(image: Any) -> int:
+    """What Pillow will multiply the values of a shallow gray PNG by."""
+    return {"L;2": 85, "L;4": 17}.get(image.tile[0][3], 1) if image.format == "PNG" and image.tile else 1
+
+
+def _classes(data: bytes, header: Header, allow_truncated: bool) -> np.ndarray:
+    """The whole of a mask. One that was saved as RGB will do, if it is all gray."""
+    is_bilevel = header.mode == "1"
+    whole = 0, 0, header.width, header.height
+    pixels = decode(data, header, "L" if is_bilevel else header.mode, whole, allow_truncated)
+    if pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
+        raise DecodeError("this mask is in colour, so its classes are unknown; save it as gray or with a palette")
+    factor = 255 if is_bilevel else _widening(_open(data)) if header.mode == "L" else 1
+    return pixels[..., :1] // factor if factor > 1 else pixels[..., :1]
 
 
 def _from_16_bits(data: bytes, stored: str, mode: str, allow_truncated: bool) -> np.ndarray:

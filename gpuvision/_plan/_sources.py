@@ -163,7 +163,7 @@ class Computed(ArraySource):
 class FileSource(Source):
     """An encoded image. Sizes and windows are as displayed, which the EXIF orientation may turn or mirror."""
 
-    device = None
+    device: int | None = None
 
     def __init__(self, file: File) -> None:
         self.file, self.path, header = file, file.path, file.header

@@ -117,14 +117,14 @@ def as_lists(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any
         for p, leaf in enumerate(row):
             if (r, p) in outputs:
                 leaves[p] = outputs[r, p].result
-            elif call.to is not None and _is_numeric(leaf):
+            elif call.to is not None and _is_numeric(leaf) and not (call.keeps_samples and np.isscalar(leaf)):
                 array = plain_array(leaf)
                 leaves[p] = place(array if framework_of(array) else np.array(array), framework, device)
             elif type(leaf) in ON_HOST:
                 leaves[p] = restore(leaf, call.requested_device())
         trees.append(unflatten(leaves, sample.structure))
 
-    first = trees[0]
+    first = None if call.keeps_samples else trees[0]
     if isinstance(first, dict) and all(isinstance(tree, dict) and tree.keys() == first.keys() for tree in trees):
         return {key: [tree[key] for tree in trees] for key in first}
     if isinstance(first, tuple | list) and all(type(t) is type(first) and len(t) == len(first) for t in trees):

@@ -91,12 +91,12 @@ def _keep_what_was_made(
     errors: dict[int, Exception] = {}
     made: dict[int, Pending] = {}
     for key, output in outputs.items():
-        if output.form.is_mask or (stacked and not isinstance(key, int)):  # Masks are not decoded.
+        if stacked and not isinstance(key, int):
             continue
-        for k, target in enumerate(output.targets):
+        for k, error in output.errors.items():
+            errors.setdefault(k if stacked else key[0], error)
+        for k, target in () if output.form.is_mask else enumerate(output.targets):  # Masks are simply made again.
             row, position = (k, key) if stacked else key
-            if k in output.errors:
-                errors.setdefault(row, output.errors[k])
             made[id(rows[row][position])] = output.computed(target, rows[row][position])
     for row, sample in enumerate(samples):
         if row in errors:

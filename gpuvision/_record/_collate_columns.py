@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,22 @@ from ._rules import Diverged, ever, shared
 from ._sample import Sample, unflatten
 from ._targets import Home
 
+Collate = str | Padded | Callable[[list[Any]], Any]
 
-def start_batch(batch: Batch, call: Call, layout: str | None, collate: str | Padded, replace: Replace) -> Started[Any]:
-    """As `start_collating`, which is left the lists, and whatever has an error to report."""
+
+def check_collate(collate: Collate) -> None:
+    if isinstance(collate, type) or not (
+        collate in ("stack", "list") or isinstance(collate, Padded) or callable(collate)
+    ):
+        raise ValueError(f"collate is 'stack', 'list', gpuvision.data.Padded(...) or a function, got {collate!r}")
+
+
+def start_batch(batch: Batch, call: Call, layout: str | None, collate: Collate, replace: Replace) -> Started[Any]:
+    """As `start_collating`, which is left the lists, and whatever has an error to report.
+
+    If `collate` is a function, the result is the list of samples to call it with.
+    """
+    call.keeps_samples = callable(collate)
     stacked = collate if isinstance(collate, Padded) else collate == "stack"
     if not stacked or batch.samples is not None or not batch.was_lifted:
         return start_collating(batch.apart(), call, layout, stacked, replace)

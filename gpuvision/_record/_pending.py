@@ -16,8 +16,10 @@ from .._plan._sources import ArraySource, Blank, FileSource, Kept, PilSource, So
 from .._plan._steps import Pad, Pattern
 from .._plan._tape import Step
 from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._gpu import HOST
 from ..raw_kernels._table import Border
 from ..tv_tensors import Image, Mask, TVTensor, Video
+from ..tv_tensors._targets import unread_file
 from ..tv_tensors._wrappers import loaded_torch_classes
 
 NUMPY = framework_named("numpy")
@@ -223,6 +225,8 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
     if kind is _ARRAY:
         image = _lift_array(leaf, layout, None)
     elif kind is not Kind.IMAGE and isinstance(leaf, Mask):
+        if (file := unread_file(leaf)) is not None:
+            return _lift_mask_file(file, cls)
         image = _lift_mask(leaf)
     elif kind is not Kind.IMAGE and not isinstance(leaf, Image | Video):
         raise not_an_image(leaf)
@@ -277,9 +281,17 @@ def _lift_mask(mask: Any) -> Pending:
     return Pending.of(ArraySource(array, view, "HW"), _mask_form(framework.placing_like(array), cls))
 
 
+def _lift_mask_file(image: EncodedImage, cls: Any) -> Pending:
+    from .._decode._masks import mask_file
+
+    source = FileSource(mask_file(image))
+    source.device = HOST  # So it goes where its image does.
+    return Pending.of(source, _mask_form(NUMPY, cls, is_file=True))
+
+
 @cache
-def _mask_form(framework: Framework, wrapper: Any) -> Form:
-    return Form(framework, "CHW", 2, wrapper, is_mask=True)
+def _mask_form(framework: Framework, wrapper: Any, is_file: bool = False) -> Form:
+    return Form(framework, "CHW", 2, wrapper, explicit=is_file, is_mask=True)
 
 
 def role_of(leaf: Any) -> Kind:

@@ -64,17 +64,18 @@ def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool 
     kinds = [role_of(leaf) for leaf in leaves]
     for i, image in earlier.items():
         # A file is still the sample's image once it is decoded into a bare array, and so is each of several views.
-        if kinds[i] is Kind.ARRAY and (has_views or (image.form.explicit and not _is_torch(leaves[i]))):
+        was_explicit = image.form.explicit and not image.form.is_mask
+        if kinds[i] is Kind.ARRAY and (has_views or (was_explicit and not _is_torch(leaves[i]))):
             kinds[i] = Kind.IMAGE if _rank(leaves[i]) >= 2 else Kind.ARRAY
     if Kind.IMAGE in kinds or (Kind.TARGET in kinds and any(isinstance(leaf, Image | Video) for leaf in leaves)):
         return [i for i, kind in enumerate(kinds) if kind is Kind.IMAGE]
     arrays = [i for i, kind in enumerate(kinds) if kind is Kind.ARRAY]
     if len(leaves) == 1:
         return arrays
+    arrays = [i for i in arrays if _rank(leaves[i]) >= 2]
     for i in arrays:
         if _is_torch(leaves[i]):
             return [i]
-    arrays = [i for i in arrays if _rank(leaves[i]) >= 2]
     if len(arrays) > 1:
         raise ValueError(
             f"{len(arrays)} arrays in this sample could be the image; wrap the images in tv_tensors.Image(...), "

@@ -5,6 +5,8 @@ from . import ray
 from ._coco import Coco
 from ._folders import ImageFolder
 from ._loader import Loader
+from ._parquet import Parquet
+from ._segmentation import SegmentationFolder
 from ._tfrecord import TFRecord
 from ._webdataset import WebDataset
 
@@ -16,6 +18,8 @@ __all__ = [
     "Padded",
     "PaddedImages",
     "PaddedRows",
+    "Parquet",
+    "SegmentationFolder",
     "TFRecord",
     "WebDataset",
     "ray",

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import DecodeError, name_sample
+from .._errors import DecodeError, SourceError, name_sample
 from .._internal import (
     Call,
+    Collate,
     EncodedImage,
     Failures,
     Given,
     Home,
-    Padded,
     Started,
     call_for,
     flatten,
@@ -25,11 +25,14 @@ from .._internal import (
     takes_four,
     takes_several,
     unflatten,
+    unread_file,
     with_bytes,
 )
 from .._random import Stream, current, derive, sample_keys
 from ..transforms.v2 import Transform
+from ..tv_tensors import Mask
 from ._cache import Cache
+from ._items import Items
 from ._order import Order, Step
 from ._reading import item_of, read_at_once
 
@@ -68,22 +71,24 @@ class Maker(NamedTuple):
     seed: int
     to: str | None
     layout: str | None
-    collate: str | Padded
+    collate: Collate
     skips: bool
     keeps_size: bool
     keeps_steps: bool
     marks_valid: bool
     cache: Cache | None
     fast_decode: bool
+    items: Items = Items()
 
     def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
         is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
+        source = self.source if order.source is None else order.source
         if is_mosaic:
             others = derive(groups.astype(np.uint64), np.arange(3, dtype=np.uint64)[:, None])
             groups = np.concatenate([groups, order.stand_ins(positions, others)])
         if self.cache is None:
             with _drawing_from(derive(0, self.seed, order.epoch, places[0], _READING)):
-                given = read_at_once(self.source, groups.ravel().tolist(), self._try_loading)
+                given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
             if given is not None and (given := given.in_fours() if is_mosaic else given) is not None:
                 return given
         wanted, samples = groups.T.tolist(), list[Any]([None] * len(places))
@@ -94,10 +99,10 @@ class Maker(NamedTuple):
             try:
                 with _drawing_from(derive(0, self.seed, order.epoch, places[row], _READING)):
                     for index in group:
-                        items.append(self._loaded(item_of(self.source, index)))
+                        items.append(self._loaded(item_of(source, index, self.items)))
             except Exception as error:
                 errors[row] = name_sample(error, group[len(items)])
-                if not (self.skips and isinstance(error, OSError)):
+                if not (self.skips and isinstance(error, OSError)) or isinstance(error, SourceError):
                     raise
             else:
                 samples[row] = items if is_mosaic else items[0]
@@ -113,11 +118,15 @@ class Maker(NamedTuple):
                 leaves[k] = with_bytes(leaf) if self.cache is None else self.cache.find(leaf)
             elif is_pil(leaf):
                 leaf.load()
+            elif type(leaf) is Mask and (file := unread_file(leaf)) is not None:
+                leaves[k] = Mask(with_bytes(file))
         return unflatten(leaves, structure)
 
     def _try_loading(self, item: Any) -> tuple[Any, Exception | None]:
         try:
             return self._loaded(item), None
+        except SourceError:
+            raise
         except OSError as error:
             return None, error
 
@@ -149,11 +158,14 @@ class Maker(NamedTuple):
             return Made(batch, failures.errors)
 
         # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.
-        return Started(finish, started.is_late and (not recorded.was_apart or self.batch_transform is None))
+        has_users_finish = self.batch_transform is not None or callable(self.collate)
+        return Started(finish, started.is_late and not (recorded.was_apart and has_users_finish))
 
     def _finish(self, batch: Any, epoch: int, first_position: int, valid: Any) -> Any:
-        if self.batch_transform is not None:
-            with _drawing_from(derive(0, self.seed, epoch, first_position, _MIXING)):
+        with _drawing_from(derive(0, self.seed, epoch, first_position, _MIXING)):
+            if callable(self.collate):
+                batch = self.collate(batch)
+            if self.batch_transform is not None:
                 is_split = type(batch) is tuple and takes_several(self.batch_transform)
                 batch = self.batch_transform(*batch) if is_split else self.batch_transform(batch)
         if not self.marks_valid:

@@ -1,13 +1,41 @@
 """A data set with a folder for each class."""
 
+import mimetypes
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
 from .._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
 from .._internal import EncodedBatch, EncodedImage
+from ._ahead import map_ahead
+from ._items import image_at, images_at
+from ._remote import RETRIES, Remote, as_local, base_name, is_url
+
+
+def root_of(folder: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(as_local(os.fsdecode(folder)))
+
+
+def files_under(
+    folder: str, remote: Remote, wanted: Callable[[str], bool] = has_image_name, parent: str | None = None
+) -> list[str]:
+    return list(filter(wanted, remote.find_files(folder))) if is_url(folder) else find_files(folder, wanted, parent)
+
+
+def _class_folders(root: str, remote: Remote) -> dict[str, str]:
+    if is_url(root):
+        return {base_name(url): url for url in remote.list_folder(root)[0]}
+    with os.scandir(root) as listing:
+        entries = [entry for entry in listing if not is_litter(entry.name)]
+    for entry in entries:
+        if entry.is_symlink() and not os.path.exists(entry) and not mimetypes.guess_type(entry.name)[0]:
+            raise FileNotFoundError(
+                f"{entry.path!r} is a link to {os.readlink(entry)!r}, which is missing. If it is a class, the later "
+                "labels would shift; mend the link or remove it"
+            )
+    return {entry.name: entry.path for entry in entries if is_folder(entry) and not os.path.samefile(entry, root)}
 
 
 class ImageFolder:
@@ -15,7 +43,8 @@ class ImageFolder:
 
     Hidden files and folders are passed over. A class with no images keeps its number, with a warning unless
     `allow_empty`. `loader` makes an image of a path, and `is_valid_file` takes the place of the test of its extension.
-    A `Loader` needs no `transform` here, and is faster without one.
+    A `Loader` needs no `transform` here, and is faster without one. `root` may be an fsspec URL, with
+    `storage_options` and `retries` as in `WebDataset`.
 
     Attributes:
         classes, class_to_idx: the folders' names in sorted order, and their labels.
@@ -23,6 +52,8 @@ class ImageFolder:
     """
 
     __module__ = "gpuvision.data"
+
+    _remote = Remote()  # The first release's pickles have none.
 
     def __init__(
         self,
@@ -32,18 +63,22 @@ class ImageFolder:
         loader: Callable[[str], Any] = EncodedImage,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        retries: int = RETRIES,
     ) -> None:
-        self.root, self.extensions = os.path.expanduser(os.fsdecode(root)), None if is_valid_file else EXTENSIONS
+        self.root, self.extensions = root_of(root), None if is_valid_file else EXTENSIONS
         self.transform, self.target_transform, self.loader = transform, target_transform, loader
-        with os.scandir(self.root) as entries:
-            folders = [entry for entry in entries if is_folder(entry) and not is_litter(entry.name)]
-        self.classes = sorted(entry.name for entry in folders if not os.path.samefile(entry, self.root))
+        self._remote = remote = Remote(storage_options, retries)
+        folders = _class_folders(self.root, remote)
+        self.classes = sorted(folders)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.samples = self.imgs = [
-            (path, label)
-            for label, name in enumerate(self.classes)
-            for path in find_files(os.path.join(self.root, name), is_valid_file or has_image_name, self.root)
-        ]
+
+        def files_of(name: str) -> list[str]:
+            return files_under(folders[name], remote, is_valid_file or has_image_name, self.root)
+
+        listings = map_ahead(files_of, self.classes, 16) if is_url(self.root) else map(files_of, self.classes)
+        self.samples = self.imgs = [(path, label) for label, paths in enumerate(listings) for path in paths]
         self.targets = [label for _, label in self.samples]
         if not self.samples and not (allow_empty and self.classes):
             raise FileNotFoundError(
@@ -59,7 +94,7 @@ class ImageFolder:
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, label = self.samples[index]
-        image = self.loader(path)
+        image = image_at(path, self._remote) if self.loader is EncodedImage else self.loader(path)
         return (
             image if self.transform is None else self.transform(image),
             label if self.target_transform is None else self.target_transform(label),
@@ -70,7 +105,7 @@ class ImageFolder:
         if self.loader is not EncodedImage or self.transform is not None or self.target_transform is not None:
             return None
         items = list(map(self.samples.__getitem__, indices))
-        return EncodedBatch(map(itemgetter(0), items)), list(map(itemgetter(1), items))
+        return images_at(list(map(itemgetter(0), items)), self._remote), list(map(itemgetter(1), items))
 
     def __repr__(self) -> str:
         return f"ImageFolder({self.root!r}, {len(self)} images in {len(self.classes)} classes)"

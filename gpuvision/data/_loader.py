@@ -1,27 +1,32 @@
 """From a data set to batches on the device."""
 
-import contextlib
-import copy
+import dataclasses
 import operator
-import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
-
-from .._devices import CURRENT_GPU, may_choose_gpu, merge_devices, parse_device, resolve_device
-from .._internal import HOST, Driver, Given, Gpu, Padded, Reader, Started, call_for, device_of, done, parse_layout
-from .._threads import get_num_threads
+from .._devices import merge_devices, parse_device
+from .._internal import HOST, Collate, check_collate, device_of, parse_layout, starts_with_user_code, takes_four
+from .._random import global_seed
 from ..transforms import v2
-from ._batches import Made, Maker, Spread
+from ._batches import Maker
 from ._cache import Cache
-from ._checkpoint import read_state, write_state
-from ._order import Order, Schedule, Step, shards_for
-from ._prefetch import Prefetcher, Workers
-from ._side_stream import SideStream
+from ._checkpoint import Place, State, check_fit, read_state, write_state
+from ._indexed import IndexedEpochs
+from ._indices import BatchIndices, Indices
+from ._items import Items
+from ._order import Schedule
+from ._passes import Pass
+from ._ranks import detected_shard, from_every_rank, shards_for
+from ._remote import RETRIES, Remote
+from ._runner import Runner
+from ._samplers import Sampling
+from ._stream_source import stream_of
+from ._streamed import StreamEpochs
+
+_STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
 
 class Loader:
@@ -30,19 +35,25 @@ class Loader:
     A batch depends only on the seed, the epoch and its place in the epoch.
 
     Args:
-        source: `ImageFolder`, `Coco`, `WebDataset`, `TFRecord`, a list of files or of (file, label), or anything with
-            `__len__` and `__getitem__`. Several threads read it at once, unless `read_threads` is 1. If it has
+        source: one of our data sets, a list of files or of (file, label), or anything with `__len__` and
+            `__getitem__`. Several threads read it at once, unless `read_threads` is 1. If it has
             `read_batch(indices)`, that is asked first. It gives a list of items; or one item's structure with a
             column for each leaf, such as `(io.EncodedBatch(paths), labels)`; or None, to be read item by item.
+            Any other iterable, or a function that returns one, is a stream: it is read in order, on one thread.
         transform: one of ours or torchvision's, any function of a sample, or None.
-        batch_size: for this process.
+        batch_size: for this process. Leave it out with a `batch_sampler`.
         shuffle, drop_last: either makes it a training loader, which gives every rank the same number of steps.
             Otherwise each sample comes exactly once.
-        to, layout, device, collate: as for `Transform.batch`. The GPU is the one that is current now.
+        seed: of the order and of the transforms' draws. It is 0 whatever other seeds are set. None takes the seed of
+            `gpuvision.manual_seed`, or else torch's, from rank 0.
+        to, layout, device, collate: as for `Transform.batch`. The GPU is the one that is current now or, if the ranks
+            have yet to start, once they have.
         on_error: "raise", or "skip" to warn of each bad file and record it in `skipped`. The batch is then shorter,
             unless `drop_last`, `pad_last` or `sharding` fix its size, and another sample stands in.
-        shard: (rank, world), None, or "auto" for those of torch.distributed or JAX, if there is no sampler.
+        shard: (rank, world), None, or "auto" for those that torch.distributed or JAX has when a pass starts. With a
+            sampler, "auto" leaves the sharding to it.
         sampler: any iterable of indices, in place of `shuffle`.
+        batch_sampler: any iterable of lists of indices, in place of `batch_size`, `shuffle` and `drop_last`.
         batch_transform: runs on each batch, as MixUp must.
         prefetch: how many batches are under way while you use one.
         pad_last: fill every batch, for the same number of steps on all ranks, and add a boolean array that is false for
@@ -52,26 +63,34 @@ class Loader:
             they are decoded, or on the host with `cache_device="cpu"`.
         fast_decode: let the CPU decoder shrink large JPEGs on the way, which changes the pixels a little.
         read_threads: by default `gpuvision.get_num_threads()`, up to 8.
+        columns: what to make of an item's entries, by key or position: `tv_tensors.Mask`, `io.EncodedImage`, or any
+            function of the value.
+        shuffle_buffer: how many of a stream's samples `shuffle` chooses among.
+        steps_per_epoch: an epoch is this many full batches. If the data runs out first, it starts again.
+        storage_options, retries: for items that are URLs, as in `WebDataset`.
     """
 
     __module__ = "gpuvision.data"
+
+    num_workers, prefetch_factor = 0, None  # of processes, as trainers ask
 
     def __init__(
         self,
         source: Any,
         transform: Callable[..., Any] | None,
-        batch_size: int,
+        batch_size: int | None = None,
         *,
         shuffle: bool = False,
-        seed: int = 0,
+        seed: int | None = 0,
         drop_last: bool = False,
         to: str | None = None,
         layout: str | None = None,
         device: Any = None,
-        collate: str | Padded = "stack",
+        collate: Collate = "stack",
         on_error: str = "raise",
         shard: Any = "auto",
         sampler: Any = None,
+        batch_sampler: Any = None,
         batch_transform: Callable[..., Any] | None = None,
         prefetch: int = 2,
         pad_last: bool = False,
@@ -80,24 +99,31 @@ class Loader:
         cache_device: Any = None,
         fast_decode: bool = False,
         read_threads: int | None = None,
+        columns: Mapping[Any, Callable[[Any], Any]] | None = None,
+        shuffle_buffer: int = 1000,
+        steps_per_epoch: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        retries: int = RETRIES,
     ) -> None:
-        is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+        stream, is_batched = stream_of(source), batch_sampler is not None
+        is_sampled = is_batched or sampler is not None
+        check_collate(collate)
+        _check_counts(
+            batch_size=batch_size,
+            read_threads=read_threads,
+            shuffle_buffer=shuffle_buffer,
+            steps_per_epoch=steps_per_epoch,
+        )
         for is_wrong, problem in [
+            (is_batched == (batch_size is not None), "give one of batch_size and batch_sampler"),
             (
-                isinstance(source, str | bytes) or not is_indexed,
-                "source needs __len__ and __getitem__; for a folder, use ImageFolder",
+                is_batched and (sampler is not None or drop_last or pad_last or sharding is not None),
+                "a batch_sampler makes the batches, so leave out sampler, drop_last, pad_last and sharding",
             ),
-            (
-                operator.index(batch_size) < 1 or operator.index(prefetch) < 0,
-                "batch_size must be at least 1, and prefetch at least 0",
-            ),
-            (read_threads is not None and operator.index(read_threads) < 1, "read_threads must be at least 1"),
-            (
-                collate not in ("stack", "list") and not isinstance(collate, Padded),
-                "collate is 'stack', 'list' or Padded(...)",
-            ),
+            (operator.index(prefetch) < 0, "prefetch must be at least 0"),
             (on_error not in ("raise", "skip"), "on_error is 'raise' or 'skip'"),
-            (shuffle and sampler is not None, "a sampler sets the order, so leave shuffle out"),
+            (shuffle and is_sampled, "a sampler sets the order, so leave shuffle out"),
+            (stream is not None and is_sampled, "a stream has no indices for a sampler; use shuffle=True"),
             (drop_last and pad_last, "choose one of drop_last and pad_last"),
             (
                 cache is not None and (isinstance(cache, bool | str) or not cache >= 0),
@@ -109,73 +135,164 @@ class Loader:
                 "sharding needs to='jax', and no lists",
             ),
             (sharding is not None and device is not None, "sharding names the devices, so leave device out"),
+            (
+                columns is not None and not (isinstance(columns, Mapping) and all(map(callable, columns.values()))),
+                "columns says what to make of an item's entries, as in {'annotation': tv_tensors.Mask}",
+            ),
         ]:
             if is_wrong:
                 raise ValueError(problem)
-        self.source, self.sampler, self.batch_size = source, sampler, operator.index(batch_size)
-        self._shuffle, self._prefetch, self._read_threads = bool(shuffle), prefetch, read_threads
+        self.source, self.batch_size = source, None if batch_size is None else operator.index(batch_size)
+        chain = transform if isinstance(transform, v2.Transform) else v2.from_torchvision(transform or v2.Identity())
+        self._epochs: Any
+        if stream is None:
+            sampling = Sampling(batch_sampler if is_batched else sampler, is_batched) if is_sampled else None
+            self._epochs = IndexedEpochs(source, bool(shuffle), sampling)
+        else:
+            lookback = _STAND_INS if on_error == "skip" or takes_four(chain) else 0
+            self._epochs = StreamEpochs(stream, bool(shuffle), operator.index(shuffle_buffer), lookback)
+        self._shard, self._ranks = shard, detected_shard()
         self._schedule = Schedule(
-            self.batch_size,
-            *shards_for(shard, sampler),
-            bool(shuffle or drop_last or pad_last or sampler is not None),
+            self.batch_size or 0,
+            *shards_for(shard, self._epochs.own_shard()),
+            bool(shuffle or drop_last or pad_last or is_sampled or steps_per_epoch),
             bool(drop_last),
             bool(pad_last),
+            steps_per_epoch and operator.index(steps_per_epoch),
         )
-        chain = transform if isinstance(transform, v2.Transform) else v2.from_torchvision(transform or v2.Identity())
-        to, self._sharded = to if sharding is None else "jax", None
-        device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
-        self._device = merge_devices(device_of(chain), device)
-        call = call_for(chain, to, self._device)  # A wrong `to` or device is found now.
-        named, self._gpu = call.requested_device(), None
-        if named not in (None, HOST):
-            self._device, self._gpu = f"cuda:{named}", named if sharding is None else None
-        elif named is None and to != "numpy" and sharding is None and may_choose_gpu():
-            self._gpu = resolve_device(CURRENT_GPU, None, call.to)
-        if sharding is not None:
-            from ._sharded import Sharded
-
-            self._sharded = Sharded(sharding, self.batch_size)
-            if not self._is_full():
-                raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
-        on_host = parse_device(cache_device) == HOST or sharding is not None
         self._maker = Maker(
             source,
             chain,
             batch_transform,
-            operator.index(seed),
-            to,
+            global_seed() if seed is None else operator.index(seed),
+            to if sharding is None else "jax",
             None if layout is None else parse_layout(layout),
             collate,
             skips=on_error == "skip",
-            keeps_size=bool(drop_last or pad_last or sharding is not None),
+            keeps_size=bool(drop_last or pad_last or sharding is not None or steps_per_epoch),
             keeps_steps=self._schedule.equal_steps,
             marks_valid=bool(pad_last),
-            cache=Cache(int(cache), on_host) if cache else None,
+            cache=Cache(int(cache), parse_device(cache_device) == HOST or sharding is not None) if cache else None,
             fast_decode=fast_decode,
+            items=Items(columns and dict(columns), Remote(storage_options, retries), not starts_with_user_code(chain)),
         )
-        self._next = self._consumed = (0, 0)  # Each is an epoch and a step.
-        self._may_roll_over = False
-        self._skipped: dict[Any, Exception] = {}
-        self._workers: Workers | None = None
-        self._passes: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
+        device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
+        self._runner = Runner(merge_devices(device_of(chain), device), self._sharded(sharding), prefetch, read_threads)
+        self._runner.choose_gpu(self._maker)
+        self._place, self._is_seed_agreed = Place(), seed is not None
+        self._newest_pass: Callable[[], Pass | None] = _no_pass
+        self._check_sharing()
+
+    def _sharded(self, sharding: Any) -> Any:
+        if sharding is None:
+            return None
+        from ._sharded import Sharded
+
+        sharded = Sharded(sharding, self._schedule.batch_size)
+        if not self._is_full():
+            raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
+        return sharded
+
+    def _check_sharing(self) -> None:
+        """That the ranks get different data, and the same number of steps if they need it."""
+        epochs, schedule, is_auto = self._epochs, self._schedule, self._shard == "auto" and self._ranks[1] > 1
+        if epochs.ranks_must_agree(schedule) and self._ranks[1] == 1:
+            raise ValueError(
+                "the ranks' shards may differ in size, and without torch.distributed or JAX they cannot agree on "
+                "where an epoch ends; pass steps_per_epoch"
+            )
+        if is_auto and not epochs.is_stream and epochs.sampling and epochs.sampling.is_same_on_all_ranks():
+            warnings.warn(
+                "this sampler does not know of the ranks, so each may get the same data; use a DistributedSampler, "
+                "or pass shard=(rank, world) to split what it gives, or shard=None if that is meant",
+                stacklevel=3,
+            )
+        if is_auto and epochs.is_stream and epochs.stream.may_split_itself:
+            warnings.warn(
+                "each rank reads this whole iterable and keeps its share, so it must give all of them the same "
+                "samples; pass shard=(rank, world) if it does, or shard=None if it splits itself",
+                stacklevel=3,
+            )
+
+    def _current_schedule(self) -> Schedule:
+        """A trainer may have started the ranks since the loader was built."""
+        if self._ranks != (ranks := detected_shard()):
+            rank, world, sampler_shard = shards_for(self._shard, self._epochs.own_shard())
+            self._ranks, self._schedule = (
+                ranks,
+                self._schedule._replace(rank=rank, world=world, sampler_shard=sampler_shard),
+            )
+            self._runner.choose_gpu(self._maker)
+            self._check_sharing()
+        return self._schedule
+
+    def _settle_seed(self) -> None:
+        if self._is_seed_agreed or self._current_schedule().place_among_all[1] == 1:
+            return
+        if self._ranks[1] > 1:
+            self._maker = self._maker._replace(seed=from_every_rank(self.seed)[0])
+        else:
+            warnings.warn(
+                "without torch.distributed or JAX, seed=None needs the same global seed on every rank", stacklevel=5
+            )
+        self._is_seed_agreed = True
+
+    def _length(self, **changes: Any) -> int:
+        schedule, count = self._current_schedule()._replace(**changes), self._epochs.count()
+        if count is None and not schedule.steps_per_epoch:
+            raise TypeError("the loader has no length, since its stream or sampler has none; pass steps_per_epoch")
+        return schedule.length(1 if count is None else count)
 
     def __len__(self) -> int:
         """The steps of an epoch, for this process."""
-        return -(-self._rows() // self.batch_size)
-
-    def _rows(self) -> int:
-        return self._schedule.rows(len(self.source if self.sampler is None else self.sampler))
+        return self._length()
 
     def _has_length(self) -> bool:
-        return self.sampler is None or hasattr(self.sampler, "__len__")
+        return bool(self._schedule.steps_per_epoch) or self._epochs.count() is not None
 
     def _is_full(self) -> bool:
         """Whether the last batch is."""
-        return (
-            self._schedule.drop_last
-            or self._schedule.pad_last
-            or (self._has_length() and not self._rows() % self.batch_size)
-        )
+        schedule, count = self._schedule, self._epochs.count()
+        if not schedule.batch_size or schedule.drop_last or schedule.pad_last or schedule.steps_per_epoch:
+            return bool(schedule.batch_size)
+        return count is not None and not schedule.rows(count) % schedule.batch_size
+
+    @property
+    def dataset(self) -> Any:
+        """The source, by the name that a `DataLoader` has for it."""
+        return self.source
+
+    @property
+    def drop_last(self) -> bool:
+        """As it was given."""
+        return self._schedule.drop_last
+
+    @property
+    def sampler(self) -> Any:
+        """The sampler that was given, or else this rank's indices in the next epoch, with a `set_epoch`."""
+        sampling = getattr(self._epochs, "sampling", None)
+        return Indices(self) if sampling is None or sampling.is_batched else sampling.sampler
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        if self._epochs.is_stream or self.batch_size is None:
+            raise ValueError("a loader with a stream or a batch_sampler takes no sampler")
+        self._epochs.sampling = None if sampler is None else Sampling(sampler, is_batched=False)
+
+    @property
+    def batch_sampler(self) -> Any:
+        """The batch sampler that was given, or else this rank's lists of indices in the next epoch."""
+        return self._epochs.sampling.sampler if self.batch_size is None else BatchIndices(self)
+
+    @staticmethod
+    def collate_fn(samples: Any) -> NoReturn:
+        """It raises, since a `DataLoader` that is built from this loader's parts would leave the transform out."""
+        raise TypeError("a DataLoader was built from a gpuvision Loader's parts; give that code loader.as_dataloader()")
+
+    @property
+    def seed(self) -> int:
+        """The seed in use."""
+        return self._maker.seed
 
     @property
     def epoch(self) -> int:
@@ -184,21 +301,27 @@ class Loader:
 
     @property
     def skipped(self) -> list[Exception]:
-        """The error of each bad sample met so far, once. Its `.index` is in the source."""
-        return list(self._skipped.values())
+        """The error of each bad sample met so far, once. Its `.index` is in the source, or in a stream's epoch."""
+        return list(self._runner.skipped.values())
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. If a loaded state is part of the way through that one, it still resumes."""
-        epoch, self._may_roll_over = operator.index(epoch), False
-        if epoch != self._next[0]:
-            self._next = epoch, 0
-        self._consumed = self._next
-        if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
+        epoch, place = operator.index(epoch), self._place
+        if epoch != place.next[0]:
+            place.next = epoch, 0
+        place.may_roll_over, place.consumed, place.last = False, place.next, None
+        self._epochs.set_epoch(epoch)
+
+    def _is_at_end(self) -> bool:
+        """Whether the next pass would start after its epoch's last step."""
+        place = self._place
+        if self._has_length():
+            return place.next[1] >= len(self) > 0
+        return place.loaded is not None and place.loaded.ended and place.next == place.loaded[1:3]
 
     def _start(self) -> tuple[int, int]:
-        epoch, step = self._next
-        return (epoch + 1, 0) if self._may_roll_over and self._has_length() and step >= len(self) > 0 else self._next
+        place = self._place
+        return (place.next[0] + 1, 0) if place.may_roll_over and self._is_at_end() else place.next
 
     def __iter__(self) -> Iterator[Any]:
         return self._pass(self._maker, endless=False)
@@ -207,84 +330,80 @@ class Loader:
         """One epoch after another, for ever, with no pause between them."""
         return self._pass(self._maker, endless=True)
 
-    def _pass(self, maker: Maker, endless: bool) -> Iterator[Any]:
-        epoch, first = self._consumed = self._start()
-        self._next, self._may_roll_over = (epoch + 1, 0), False
-        side = None if self._gpu is None or not Driver.usable() else SideStream(Gpu.get(self._gpu), maker.to)
-        if self._workers is None or self._workers.process != os.getpid():
-            gpu = side.gpu if side is not None else None if self._sharded is None else self._sharded.first_gpu()
-            self._workers = Workers(
-                self._read_threads or min(get_num_threads(), 8), None if gpu is None else gpu.start_thread
-            )
-        if side is not None:
-            side.catch_up()
-        order = partial(Order, len(self.source), maker.seed, shuffle=self._shuffle, sampler=self.sampler)
-        steps = self._schedule.steps_from(order, epoch, first, endless)
-        call = call_for(maker.transform, maker.to, self._device)
-        reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
-        # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
-        is_ours = type(self.source).__module__ == __package__ and not getattr(self.source, "transform", None)
-        read = partial(_read, maker, reader, None if is_ours else side)
-        start = partial(_on, side, _start, maker, self._sharded, self._device, side)
-        cache = maker.cache
-        ahead = Prefetcher(self._workers, steps, read, start, self._prefetch, lambda: bool(cache and cache.is_warm))
-        self._passes.add(ahead)
-        return self._deliver(ahead, side, endless)
+    def _pass(self, maker: Maker, endless: bool, **changes: Any) -> Pass:
+        batches = Pass(self, maker, endless, **changes)
+        self._newest_pass = weakref.ref(batches)
+        return batches
 
-    def _deliver(self, ahead: Prefetcher, side: SideStream | None, endless: bool) -> Iterator[Any]:
-        with contextlib.closing(ahead):
-            for step, ((batch, skipped), ready) in ahead:
-                self._consumed = step.order.epoch, step.number + 1
-                if endless:
-                    self._next = step.order.epoch + 1, 0
-                for error in skipped:
-                    if (key := (vars(error)["index"], getattr(error, "path", None))) not in self._skipped:
-                        self._skipped[key] = copy.copy(error)  # Its traceback would keep a whole batch alive.
-                        warnings.warn(f"skipping {error}", stacklevel=2)
-                if batch is not None:
-                    yield batch if side is None else side.hand_over(batch, ready)
-
-    def _settings(self) -> dict[str, Any]:
-        schedule = self._schedule
-        world = schedule.world * schedule.sampler_shard[1]
-        return {"samples": len(self.source), "batch_size": self.batch_size, "shuffle": self._shuffle, "world": world}
+    def _settings(self, epoch: int | None = None) -> dict[str, Any]:
+        schedule = self._current_schedule()
+        own = {"world": schedule.place_among_all[1], "drop_last": schedule.drop_last}
+        return {
+            **self._epochs.settings(epoch),
+            "batch_size": self.batch_size,
+            **own,
+            "steps_per_epoch": schedule.steps_per_epoch,
+        }
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that you took, as a few numbers. Any rank's serves them all."""
-        return write_state(self._maker.seed, *self._consumed, self._settings())
+        """The place after the last batch that you took, in plain values. Any rank's serves them all."""
+        place, rank = self._place, self._current_schedule().place_among_all[0]
+        (epoch, step), ended = place.consumed, place.last is not None and place.last.is_last
+        if place.loaded is not None and place.consumed == place.loaded[1:3]:
+            return write_state(place.loaded, self._settings())
+        state = State(self.seed, epoch, step, ended, rank, self._epochs.notes(epoch, place.last))
+        settings = self._settings(epoch if step else None)
+        if ended and settings != self._settings():  # The source has changed, which only later epochs will see.
+            state, settings = state._replace(epoch=epoch + 1, step=0, ended=False), self._settings()
+        return write_state(state, settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with the saved seed."""
-        seed, epoch, step = read_state(state, self._settings())
-        self._maker = self._maker._replace(seed=seed)
-        self._next = self._consumed = epoch, step
-        self._may_roll_over = True
+        loaded, schedule = read_state(state), self._current_schedule()
+        self._epochs.set_epoch(loaded.epoch)  # A sampler's length may depend on it.
+        settings, is_own = self._settings(), loaded.rank == schedule.place_among_all[0]
+        if not is_own:
+            settings.pop("sampler_length", None)
+        check_fit(state, settings, self._length(rank=0) if self._has_length() else None)
+        if not is_own and (loaded.epoch or loaded.step):
+            self._epochs.resume_without_notes()
+        self._maker, self._is_seed_agreed = self._maker._replace(seed=loaded.seed), True
+        self._place.next = self._place.consumed = loaded.epoch, loaded.step
+        self._place.may_roll_over, self._place.last = True, None
+        self._place.loaded, self._newest_pass = loaded if is_own else loaded._replace(rank=None, notes={}), _no_pass
+
+    def as_dataloader(self) -> Any:
+        """A `torch.utils.data.DataLoader` of the same batches, for Accelerate and Hugging Face's `Trainer`.
+
+        They can skip its first batches and gather its results, and they do not shard it again.
+        """
+        from ._dataloader import DataLoader
+
+        return DataLoader(self)
 
     def as_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of known length and static shapes.
 
         Each pass is the next epoch; batches go through the host.
         """
-        from ._keras import as_tf_dataset
+        from ._tf_dataset import as_tf_dataset
 
         return as_tf_dataset(self)
 
     def as_keras(self) -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict` on any back end.
 
-        Batches go through the host.
+        Item k is batch k of the epoch. Batches go through the host.
         """
-        from ._keras import as_keras
+        from ._keras import Batches
 
-        return as_keras(self)
+        return Batches(self)
 
     def close(self) -> None:
         """End any pass, and stop the threads now and not when the loader is dropped. A later pass starts them again."""
-        for ahead in list(self._passes):
-            ahead.close()
-        workers, self._workers = self._workers, None
-        if workers is not None and workers.process == os.getpid():
-            workers.close()
+        if (newest := self._newest_pass()) is not None:
+            newest.close()
+        self._runner.close()
 
     def __enter__(self) -> "Loader":
         return self
@@ -293,42 +412,42 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        cache = self._maker.cache
+        cache, place = self._maker.cache, self._place
         maker = self._maker._replace(cache=cache and Cache(cache.budget, cache.on_host))
-        return {**vars(self), "_maker": maker, "_workers": None, "_passes": None}
+        return {
+            **vars(self),
+            "_maker": maker,
+            "_place": dataclasses.replace(place, last=None),
+            "_newest_pass": _no_pass,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=weakref.WeakSet())
+        vars(self).update(state if "_place" in state else _from_first_release(state))
 
 
-def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:
-    if side is None:
-        return work(*arguments)
-    with side.active():
-        return work(*arguments)
+def _no_pass() -> None:
+    return None
 
 
-def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> Given:
-    def spread_on_stream(work: Callable[[int], object], count: int) -> object:
-        return spread(partial(_on, side, work), count)
-
-    with reader.active():
-        return _on(side, maker.read, step.order, step.positions, step.indices, spread_on_stream)
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and operator.index(count) < 1:
+            raise ValueError(f"{name} must be at least 1, got {count}")
 
 
-def _start(
-    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: Given
-) -> Started[tuple[Made, Any]]:
-    """It gives the batch, and the event of its being ready on a GPU."""
-    if sharded is None:
-        started = maker.start(step, given, device)
-
-        def finish() -> tuple[Made, Any]:
-            return started.finish(), None if side is None else side.queue.record()
-
-        return Started(partial(_on, side, finish), started.is_late)
-    rows = np.arange(len(given))
-    shards = [maker.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
-    parts = [shard.finish() for shard in shards]
-    skipped = [error for part in parts for error in part.skipped]
-    return done((Made(sharded.join([part.batch for part in parts]), skipped), None))
+def _from_first_release(old: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a loader that was pickled by release 0.1.0."""
+    schedule, maker, sampler = old["_schedule"], old["_maker"], old["sampler"]
+    runner = Runner(old["_device"], old["_sharded"], old["_prefetch"], old["_read_threads"])
+    runner.gpu, runner.skipped = old["_gpu"], old["_skipped"]
+    return {name: value for name, value in old.items() if not name.startswith("_") and name != "sampler"} | {
+        "_epochs": IndexedEpochs(old["source"], old["_shuffle"], None if sampler is None else Sampling(sampler, False)),
+        "_shard": "auto" if schedule.sampler_shard != (0, 1) else (schedule.rank, schedule.world),
+        "_ranks": detected_shard(),
+        "_schedule": schedule,
+        "_maker": maker._replace(items=Items(finds_paths=not starts_with_user_code(maker.transform))),
+        "_runner": runner,
+        "_place": Place(old["_next"], old["_consumed"], old["_may_roll_over"]),
+        "_is_seed_agreed": True,
+        "_newest_pass": _no_pass,
+    }

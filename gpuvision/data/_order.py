@@ -5,10 +5,9 @@ Checkpoints rely on it, so it uses no generator whose numbers another library mi
 
 import itertools
 import operator
-import sys
 import threading
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,23 +19,27 @@ _BLOCK = 1 << 16  # of a permutation. One that is no longer is made by sorting.
 _MOST_CANDIDATES = 4096  # of a sampler's indices, for stand-ins
 
 
-def _mixed(values: np.ndarray, key: int) -> np.ndarray:
+def mixed(values: np.ndarray, key: int) -> np.ndarray:
     z = (values ^ np.uint64(key)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
     return z ^ z >> np.uint64(32)
 
 
+def permutation(count: int, key: int) -> np.ndarray:
+    return np.argsort(mixed(np.arange(count, dtype=np.uint64), key), kind="stable")
+
+
 def _shuffled(start: int, count: int, key: int) -> np.ndarray:
     """A block of a permutation of `range(count)`, from `start` on. A long one is a cipher, and takes no memory."""
     if count <= _BLOCK:
-        return np.argsort(_mixed(np.arange(count, dtype=np.uint64), key), kind="stable")
+        return permutation(count, key)
     half = np.uint64(((count - 1).bit_length() + 1) // 2)
     values, mask = np.arange(start, min(start + _BLOCK, count), dtype=np.uint64), np.uint64(2 ** int(half) - 1)
     outside = np.arange(len(values))
     while len(outside):  # What lands past the end is enciphered again.
         left, right = values[outside] >> half, values[outside] & mask
         for turn in range(6):
-            left, right = right, left ^ _mixed(right, derive(key, turn)) & mask
+            left, right = right, left ^ mixed(right, derive(key, turn)) & mask
         values[outside] = left << half | right
         outside = outside[values[outside] >= count]
     return values
@@ -45,23 +48,46 @@ def _shuffled(start: int, count: int, key: int) -> np.ndarray:
 class Order:
     """One epoch's indices, before they are shared among ranks. A sampler is drawn from only as far as is needed."""
 
-    def __init__(self, size: int, seed: int, epoch: int, shuffle: bool, sampler: Any) -> None:
-        self.epoch, self._size, self._key, self._shuffle = epoch, size, derive(0, seed, epoch), shuffle
+    source: Any = None  # what the indices are into, if that is not the loader's source
+
+    def __init__(self, size: int, seed: int, epoch: int, shuffle: bool, sampler: Any, is_batched: bool = False) -> None:
+        self.epoch, self.size, self._key, self._shuffle = epoch, size, derive(0, seed, epoch), shuffle
         self._block = (-1, np.empty(0, np.int64))
         self._drawn, self._lock = array("q"), threading.Lock()
-        if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(epoch)
         self._sampler = None if sampler is None else iter(sampler)
+        self.batch_starts = array("q", [0]) if is_batched else None
+
+    def _keep(self, indices: Iterable[Any]) -> None:
+        for index in indices:
+            if isinstance(index, list | tuple) or not 0 <= operator.index(index) < self.size:
+                advice = "; pass one that gives lists as batch_sampler" * isinstance(index, list | tuple)
+                raise IndexError(f"the sampler gave {index!r}; it must give single indices below {self.size}{advice}")
+            self._drawn.append(operator.index(index))
+
+    def batches_up_to(self, most: int) -> int:
+        """How many batches a batch sampler gives, or `most` if it gives more."""
+        assert self._sampler is not None and self.batch_starts is not None
+        with self._lock:
+            for batch in itertools.islice(self._sampler, max(most + 1 - len(self.batch_starts), 0)):
+                if not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) != 1 or not len(batch):
+                    raise ValueError(f"the batch_sampler gave {batch!r}; it must give lists of one index or more")
+                self._keep(batch)
+                self.batch_starts.append(len(self._drawn))
+        return min(len(self.batch_starts) - 1, most)
+
+    def first_indices(self, most: int) -> list[int]:
+        return self.at(np.arange(count)).tolist() if (count := self.count_up_to(most)) else []
 
     def count_up_to(self, most: int) -> int:
         """Its length, or `most` if it is longer."""
         if self._sampler is None:
-            return min(self._size, most)
-        with self._lock:
-            for index in itertools.islice(self._sampler, max(most - len(self._drawn), 0)):
-                if isinstance(index, list | tuple) or not 0 <= operator.index(index) < self._size:
-                    raise IndexError(f"the sampler gave {index!r}; it must give single indices below {self._size}")
-                self._drawn.append(operator.index(index))
+            return min(self.size, most)
+        if self.batch_starts is None:
+            with self._lock:
+                self._keep(itertools.islice(self._sampler, max(most - len(self._drawn), 0)))
+        else:
+            while len(self._drawn) < most and self.batches_up_to(wanted := len(self.batch_starts)) == wanted:
+                pass
         return min(len(self._drawn), most)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
@@ -74,7 +100,7 @@ class Order:
         indices, numbers = np.empty_like(positions), positions // _BLOCK
         for number in dict.fromkeys(numbers.tolist()):
             if self._block[0] != number:
-                self._block = number, _shuffled(number * _BLOCK, self._size, derive(self._key, _SHUFFLE))
+                self._block = number, _shuffled(number * _BLOCK, self.size, derive(self._key, _SHUFFLE))
             inside = numbers == number
             indices[inside] = self._block[1][positions[inside] % _BLOCK]
         return indices
@@ -83,7 +109,7 @@ class Order:
         """Indices at random, to take the place of bad samples or to join a mosaic."""
         chances = derive(self._key, _STAND_IN, positions.astype(np.uint64), attempts.astype(np.uint64))
         if self._sampler is None:
-            return (chances % self._size).astype(np.int64)
+            return (chances % self.size).astype(np.int64)
         places = chances % self.count_up_to(_MOST_CANDIDATES)
         return np.array(list(map(self._drawn.__getitem__, places.ravel().tolist()))).reshape(places.shape)
 
@@ -91,11 +117,12 @@ class Order:
 class Step(NamedTuple):
     """A batch's rows. Their draws are keyed by `positions`. A row is not `valid` if it only fills the batch."""
 
-    order: Order
+    order: Any  # an `Order`, or a stream's `Window`
     number: int
     positions: np.ndarray
     indices: np.ndarray
     valid: np.ndarray
+    is_last: bool = False  # of its epoch, as far as is known
 
     def part(self, rows: slice) -> "Step":
         return self._replace(positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows])
@@ -104,68 +131,66 @@ class Step(NamedTuple):
 class Schedule(NamedTuple):
     """How an order is cut into this rank's batches. `sampler_shard` is how a sampler has already cut it."""
 
-    batch_size: int
+    batch_size: int  # 0 if a batch sampler chooses
     rank: int
     world: int
     sampler_shard: tuple[int, int]
     equal_steps: bool
     drop_last: bool
     pad_last: bool
+    steps_per_epoch: int | None = None
+    in_blocks: bool = False  # whether the ranks take runs of samples, and not every so many
+
+    @property
+    def place_among_all(self) -> tuple[int, int]:
+        """This process's rank and their number, whoever does the sharding."""
+        outer_rank, outer_world = self.sampler_shard
+        return self.rank * outer_world + outer_rank, self.world * outer_world
 
     def rows(self, count: int) -> int:
         """How many this rank takes of an order of `count`."""
+        if self.steps_per_epoch is not None:
+            return self.steps_per_epoch * self.batch_size if count else 0
         if self.drop_last:
             return count // self.world // self.batch_size * self.batch_size
         rows = -(-count // self.world) if self.equal_steps else len(range(self.rank, count, self.world))
-        return rows + -rows % self.batch_size * self.pad_last
+        return rows + -rows % self.batch_size * (self.pad_last or self.in_blocks)
 
-    def steps(self, order: Order, first: int) -> Iterator[Step]:
+    def length(self, count: int) -> int:
+        """The steps for an order of `count` samples, or of so many batches from a batch sampler."""
+        if not self.batch_size:
+            return self.steps_per_epoch or -(-count // self.world)
+        return -(-self.rows(count) // self.batch_size)
+
+    def step(self, order: Order, number: int) -> Step | None:
+        """None past the epoch's end."""
         size, (outer_rank, outer_world) = self.batch_size, self.sampler_shard
-        for number in itertools.count(first):
+        if order.batch_starts is None:
             count = order.count_up_to((number + 1) * size * self.world)
-            rows = range(number * size, min((number + 1) * size, self.rows(count)))
-            if not rows:
-                return
-            places = np.arange(rows.start, rows.stop) * self.world + self.rank
-            yield Step(order, number, places * outer_world + outer_rank, order.at(places), places < count)
-
-    def steps_from(self, order_of: Callable[[int], Order], epoch: int, first: int, endless: bool) -> Iterator[Step]:
-        """The rest of an epoch, and all later ones if `endless`."""
-        for number in itertools.count(epoch) if endless else [epoch]:
-            is_empty = not first
-            for step in self.steps(order_of(number), first):
-                is_empty = False
-                yield step
-            if is_empty and endless:
-                raise ValueError(
-                    "an epoch has no batches, so there is nothing to repeat; use a smaller batch_size or no drop_last"
-                )
-            first = 0
+            rows = np.arange(number * size, min((number + 1) * size, self.rows(count)))
+            offset = (number * (self.world - 1) + self.rank) * size
+            places = rows + offset if self.in_blocks else rows * self.world + self.rank
+        else:
+            batches = order.batches_up_to((number + 1) * self.world)
+            if not batches or number >= self.length(batches):
+                return None
+            laps, batch = divmod(number * self.world + self.rank, batches)
+            count = order.batch_starts[batches]
+            places = np.arange(*order.batch_starts[batch : batch + 2]) + laps * count
+        if not len(places):
+            return None
+        return Step(order, number, places * outer_world + outer_rank, order.at(places), places < count)
 
 
-def _detected_shard() -> tuple[int, int]:
-    """This process's rank and their number, from torch.distributed or JAX, whichever has been started."""
-    distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    if jax is not None and getattr(jax.distributed, "is_initialized", lambda: True)():
-        return jax.process_index(), jax.process_count()
-    return 0, 1
-
-
-def shards_for(shard: Any, sampler: Any) -> tuple[int, int, tuple[int, int]]:
-    """Our rank and world, and those by which the sampler has already been cut."""
-    if isinstance(shard, str) and shard == "auto":
-        if sampler is None:
-            return *_detected_shard(), (0, 1)
-        # Only so that the ranks do not repeat each other's draws.
-        return 0, 1, (sampler.rank, sampler.num_replicas) if hasattr(sampler, "num_replicas") else _detected_shard()
-    if shard is None:
-        return 0, 1, (0, 1)
-    if (
-        not isinstance(shard, tuple | list)
-        or len(shard) != 2
-        or not 0 <= operator.index(shard[0]) < operator.index(shard[1])
-    ):
-        raise ValueError(f"shard is (rank, world) with 0 <= rank < world, None or 'auto'; got {shard!r}")
-    return int(shard[0]), int(shard[1]), (0, 1)
+def repeated(steps_of: Callable[[int, int], Iterator[Step]], epoch: int, first: int) -> Iterator[Step]:
+    """The rest of an epoch, and all later ones."""
+    for number in itertools.count(epoch):
+        is_empty = not first
+        for step in steps_of(number, first):
+            is_empty = False
+            yield step
+        if is_empty:
+            raise ValueError(
+                "an epoch has no batches, so there is nothing to repeat; use a smaller batch_size or no drop_last"
+            )
+        first = 0

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._internal import Started
 from .._threads import Pool, for_each
+from ._ahead import Background
 from ._batches import Spread
 from ._order import Step
 
@@ -118,8 +119,14 @@ class Prefetcher:
         self._under_way: deque[tuple[Step, Future[Any]]] = deque()
         self._top_up(depth)
 
-    def _top_up(self, count: int) -> None:
-        while len(self._under_way) < count and (step := next(self._steps, None)) is not None:
+    def _has_step(self) -> bool:
+        """A stream that is slow or has failed must not hold back the batches before."""
+        return not isinstance(self._steps, Background) or self._steps.is_ready()
+
+    def _top_up(self, count: int, may_wait: bool = False) -> None:
+        while len(self._under_way) < count and (may_wait or self._has_step()):
+            if (step := next(self._steps, None)) is None:
+                return
             result, reads = Future[Any](), [self._workers.readers.submit(self._pass.read, step)]
             self._pass.results.append(result)
             self._workers.maker.submit(self._pass.make, step, reads)
@@ -132,7 +139,7 @@ class Prefetcher:
         try:
             if self._pass.is_stopped:
                 raise StopIteration
-            self._top_up(1)
+            self._top_up(1, may_wait=True)
             if not self._under_way:
                 raise StopIteration
             step, future = self._under_way.popleft()
@@ -145,5 +152,7 @@ class Prefetcher:
     def close(self) -> None:
         self._pass.is_stopped = True
         self._under_way.clear()
+        if isinstance(self._steps, Background):
+            self._steps.close()
 
     __del__ = close

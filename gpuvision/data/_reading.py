@@ -1,50 +1,49 @@
 """Reading a step's samples from a source: in one call if it can give columns, and else item by item."""
 
-import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._internal import EncodedBatch, EncodedImage, Given, are_plain, columns_of, files_of, flatten, unflatten
+from .._errors import SourceError
+from .._internal import Given, are_plain, columns_of, files_of, flatten, unflatten
+from ._items import FILE, Items, images_at
 
-_FILE = str | bytes | os.PathLike
 _LIST = list | tuple | np.ndarray
 
 
-def item_of(source: Any, index: int) -> Any:
+def _inside_subsets(source: Any, indices: list[int]) -> tuple[Any, list[int]]:
+    """The data set that torch's `Subset` or `random_split` has wrapped, and the indices in that."""
+    while type(source) is getattr(sys.modules.get("torch.utils.data"), "Subset", None):
+        source, indices = source.dataset, list(map(int, map(source.indices.__getitem__, indices)))
+    return source, indices
+
+
+def item_of(source: Any, index: int, items: Items) -> Any:
     """With its files as encoded images."""
-    item = source[index]
-    if isinstance(source, _LIST):
-        return (_as_image(item[0]), *item[1:]) if type(item) in (tuple, list) and item else _as_image(item)
-    return with_images(item)
+    inner, (index,) = _inside_subsets(source, [index])
+    return items.with_images(inner[index], isinstance(inner, _LIST) and (inner is source or items.finds_paths))
 
 
-def with_images(item: Any) -> Any:
-    if type(item) is not dict:
-        return item
-    # Hugging Face gives these for an image that it has not decoded.
-    files = {k: v["bytes"] or v["path"] for k, v in item.items() if type(v) is dict and v.keys() == {"bytes", "path"}}
-    return item | {key: EncodedImage(file) for key, file in files.items()}
-
-
-def _as_image(item: Any) -> Any:
-    return EncodedImage(item) if isinstance(item, _FILE) else item
-
-
-def read_at_once(source: Any, indices: list[int], prepare: Callable[[Any], Any]) -> Given | None:
+def read_at_once(source: Any, indices: list[int], items: Items, prepare: Callable[[Any], Any]) -> Given | None:
     """None if the source cannot. `prepare` finishes each sample, where it gives a list of them."""
+    if items.columns:
+        return None
+    source, indices = _inside_subsets(source, indices) if items.finds_paths else (source, indices)
     try:
         if isinstance(source, _LIST):
-            batch = _list_as_columns(source, indices)
+            batch = _list_as_columns(source, indices, items)
         else:
             batch = source.read_batch(indices) if _has_read_batch(type(source)) else None
+    except SourceError:
+        raise
     except OSError:  # Item by item, the error finds its sample.
         return None
     if batch is None:
         return None
     if type(batch) is list:
-        read = [prepare(with_images(sample)) for sample in batch]
+        read = [prepare(items.with_images(sample)) for sample in batch]
         given = Given([[sample for sample, _ in read]], errors={k: e for k, (_, e) in enumerate(read) if e is not None})
     else:
         given = batch if type(batch) is Given else Given.from_columns(batch)
@@ -62,24 +61,24 @@ def _has_read_batch(cls: type) -> bool:
 _WAYS_TO_READ = {"read_batch", "__getitem__"}
 
 
-def _list_as_columns(source: Any, indices: list[int]) -> Any:
+def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
     is_text = isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "US"
-    items: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
-    if _are_files(items):
-        return EncodedBatch(items)
-    if not set(map(type, items)) <= {tuple, list} or len(set(map(len, items))) > 1 or not items[0]:
+    rows: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
+    if _are_files(rows):
+        return images_at(rows, items.remote)
+    if not set(map(type, rows)) <= {tuple, list} or len(set(map(len, rows))) > 1 or not rows[0]:
         return None
-    files, *others = zip(*items, strict=True)
+    files, *others = zip(*rows, strict=True)
     if not _are_files(files):
         return None
     if all(map(are_plain, others)):
-        return EncodedBatch(files), *map(list, others)
+        return images_at(files, items.remote), *map(list, others)
     found = columns_of(list(zip(*others, strict=True)))
     if found is None or not all(map(are_plain, found[0])):
         return None
     _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
-    return Given([files_of(EncodedBatch(files)), *found[0]], structure, True)
+    return Given([files_of(images_at(files, items.remote)), *found[0]], structure, True)
 
 
-def _are_files(items: Sequence[Any]) -> bool:
-    return all(issubclass(kind, _FILE) for kind in set(map(type, items)))
+def _are_files(rows: Sequence[Any]) -> bool:
+    return all(issubclass(kind, FILE) for kind in set(map(type, rows)))

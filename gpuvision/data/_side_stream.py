@@ -4,7 +4,9 @@ JAX's and TensorFlow's arrays need nothing here: they are already made on our ow
 """
 
 import contextlib
+import enum
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,10 +41,15 @@ class SideStream:
 
     def hand_over(self, batch: Any, ready: Any) -> Any:
         """On the consumer's thread. Its streams wait for `ready`, and no memory is reused while they may read it."""
+        return self._adopted(batch, ready, set(), set())
+
+    def _adopted(self, batch: Any, ready: Any, waiting: set[Framework], seen: set[int]) -> Any:
         leaves, structure = flatten(batch)
-        waiting: set[Framework] = set()
         for k, leaf in enumerate(leaves):
             framework = framework_of(array := plain_array(leaf))
+            if framework is None and _is_container(leaf) and id(leaf) not in seen:
+                seen.add(id(leaf))
+                vars(leaf).update(self._adopted(vars(leaf), ready, waiting, seen))
             if framework is None or framework.name not in ("torch", "cupy") or framework.device_of(array) == HOST:
                 continue
             if framework not in waiting:
@@ -51,3 +58,9 @@ class SideStream:
             if (safe := framework.adopt(array, self.gpu)) is not array:
                 leaves[k] = safe if array is leaf else with_metadata(safe, type(leaf), vars(leaf))
         return unflatten(leaves, structure)
+
+
+def _is_container(leaf: Any) -> bool:
+    """Whether it is an object such as a user's `collate` puts arrays in."""
+    is_plain_object = type(leaf) not in (str, int, float) and type(getattr(leaf, "__dict__", None)) is dict
+    return is_plain_object and not callable(leaf) and not isinstance(leaf, types.ModuleType | enum.Enum)

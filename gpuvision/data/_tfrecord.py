@@ -1,11 +1,11 @@
 """TFRecord files of `tf.Example`."""
 
 import contextlib
+import itertools
 import os
 import struct
 from array import array
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,108 +18,150 @@ from .._internal import (
     ReadBatch,
     address_of,
     current_reader,
-    named_bytes,
     new_table,
     parse_files,
+    requests_for,
 )
 from .._threads import for_each
-from ..tv_tensors import BoundingBoxes
-from ._shards import Files, expand, read_entries, read_entry, refuse_compressed
+from ._record_items import Features, Meaning
+from ._remote import RETRIES, Remote
+from ._sequential import open_each
+from ._shards import Files, ShardedSet, expand, read_entries, read_entry, too_large
+from ._stream_source import StreamSource
 
 _HEAD = struct.Struct("<QI")  # the length and its checksum
-_RECORDS_PER_TASK = 32
-_SIDES = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
+_RECORDS_PER_TASK, _FIRST_LOOK = 32, 64
 
 
-class TFRecord:
-    """Records of `tf.Example`, read without TensorFlow. It finds them now, once, and checks each as it is read.
+class TFRecord(ShardedSet):
+    """Records of `tf.Example`, read without TensorFlow. Each one's checksum is verified as it is read.
+
+    The records of local, uncompressed files are found now, once, and can then be read at any index. Any other files
+    make it a stream, which has no length and is read in order.
 
     The image is the feature "image/encoded" or "image". Beside "image/class/label" or "label", an item is
-    `(EncodedImage, label)`. Beside "image/object/...", it is `(EncodedImage, {"boxes": ..., "labels": ...})`, with XYXY
-    boxes in pixels. As in TensorFlow, EXIF does not turn the image.
+    `(EncodedImage, label)`, where the label is an int, or a float or an array if the first records have such. Beside
+    "image/object/..." or TFDS's "objects/bbox", it is `(EncodedImage, {"boxes": ..., "labels": ...})`, with XYXY boxes
+    in pixels. As in TensorFlow, EXIF does not turn the image.
 
     Args:
-        files: local, uncompressed files, or patterns such as "train-*".
+        files: paths or fsspec URLs, or patterns such as "train-*".
         parse: makes an item instead, from a dict of the features: lists of bytes, and arrays of float32 and int64.
         label_offset: added to each label. ImageNet's usual records count from 1, so give -1 for those.
+        label_key: the label's feature, if it has another name. With False, an item is the image alone.
+        crowds: whether to keep crowd regions, which training leaves out.
+        box_units: whether boxes are stored as "fractions" of the image, as is usual, or in "pixels".
+        stream, storage_options, retries: as in `WebDataset`.
     """
 
     __module__ = "gpuvision.data"
 
     def __init__(
-        self, files: Files, parse: Callable[[dict[str, Any]], Any] | None = None, *, label_offset: int = 0
+        self,
+        files: Files,
+        parse: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        label_offset: int = 0,
+        label_key: str | bool | None = None,
+        crowds: bool = False,
+        box_units: str = "fractions",
+        stream: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        retries: int = RETRIES,
     ) -> None:
-        self.files, self.parse, self.label_offset = expand(files), parse, label_offset
-        self._file_of, self._offsets, self._sizes = array("i"), array("q"), array("q")
-        for number, path in enumerate(self.files):
-            self._index(number, path)
+        if box_units not in ("fractions", "pixels"):
+            raise ValueError(f"box_units is 'fractions' or 'pixels', got {box_units!r}")
+        remote = Remote(storage_options, retries)
+        self.files, self.parse, self.label_offset = expand(files, remote), parse, label_offset
+        self._learnt = Meaning(label_offset, label_key, crowds, box_units)
+        if self._is_streamed(self.files, stream, _is_sound_head):
+            self._stream = _RecordStream(self, remote)
+        else:
+            self._file_of, self._offsets, self._sizes = array("i"), array("q"), array("q")
+            for number, path in enumerate(self.files):
+                self._index(number, path)
+        if parse is None:
+            self._learnt = self._learnt.learn(list(self._first_features()), self.files[0])
 
     def _index(self, number: int, path: str) -> None:
-        from ._checksum import checksum as checksum_of  # Importing Numba is slow.
-
         with open(path, "rb", buffering=0) as file:
             at, end = 0, os.fstat(file.fileno()).st_size
             while at < end:
                 file.seek(at)
-                head = file.read(_HEAD.size).ljust(_HEAD.size, b"\0")
-                size, checksum = _HEAD.unpack(head)
-                if checksum != checksum_of(head, 8) or at + size + 16 > end:
-                    refuse_compressed(path, b"" if at else head)
-                    raise ValueError(
-                        f"{path!r} is not a TFRecord file, or is damaged or cut short at byte {at:,}; replace it"
-                    )
+                head = file.read(_HEAD.size)
+                if not _is_sound_head(head) or at + (size := _HEAD.unpack(head)[0]) + 16 > end:
+                    raise _damaged(path, at)
                 self._file_of.append(number)
                 self._offsets.append(at + _HEAD.size)
                 self._sizes.append(size)
                 at += size + 16
 
+    def _first_features(self) -> Iterator[Features]:
+        if self._stream is None:
+            places: Iterable[Any] = range(len(self))
+        else:
+            places = itertools.chain.from_iterable(self._stream.read(range(len(self.files)), 0))
+        for place in itertools.islice(places, _FIRST_LOOK):
+            with contextlib.suppress(DecodeError):
+                yield _features(*(self._record(place) if self._stream is None else place))
+
+    @property
+    def _meaning(self) -> Meaning:
+        if "_learnt" not in vars(self):  # It is the first release's pickle.
+            self._learnt = Meaning().learn(list(self._first_features()), self.files[0])
+        return self._learnt._replace(label_offset=self.label_offset)
+
     def __len__(self) -> int:
+        self._need_index()
         return len(self._offsets)
 
     def __getitem__(self, index: int) -> Any:
-        from ._checksum import checksum
-        from ._example import parse_example
+        return self._item(*self._record(range(len(self))[index]))
 
-        name, size = self._name(index), self._sizes[index]
-        record = read_entry(self.files[self._file_of[index]], self._offsets[index], size + 4, name)
-        if checksum(record, size) != int.from_bytes(record[size:], "little"):
-            raise DecodeError("the record's checksum is wrong; copy its file again", name)
-        try:
-            features = parse_example(record, size)
-        except ValueError as error:
-            raise DecodeError(f"the record is not a tf.Example ({error})", name) from error
-        return self._usual_item(features, name) if self.parse is None else self.parse(features)
+    def _record(self, index: int) -> tuple[bytes, str]:
+        name, number = self._name(index), self._file_of[index]
+        with self._unchanged(self.files, [number]):
+            return read_entry(self.files[number], self._offsets[index], self._sizes[index] + 4, name), name
+
+    def _item(self, record: bytes | DecodeError, name: str) -> Any:
+        features = _features(record, name)
+        return self._meaning.item(features, name) if self.parse is None else self.parse(features)
 
     def _name(self, index: int) -> str:
         return f"{self.files[self._file_of[index]]}@{self._offsets[index] - _HEAD.size}"
 
     def read_batch(self, indices: Sequence[int]) -> Any:
         """These records' images and, if they have them, their labels. None if they hold more, or there is a `parse`."""
-        from ._usual_records import BARE, LABELLED, UNUSUAL, examine_records
-
-        if self.parse is not None or (self._has_objects and not self._has_labels):
+        self._need_index()
+        if self.parse is not None or not self._meaning.is_usual:
             return None
-        numbers, offsets, sizes = (
-            np.asarray(each)[list(indices)] for each in (self._file_of, self._offsets, self._sizes)
-        )
-        buffer, requests = read_entries(self.files, numbers, offsets, sizes + 4)
-        starts, found = requests["place"] + address_of(buffer), np.zeros((len(sizes), 4), np.int64)
-        sizes[requests["state"] != DONE] = -1
+        rows = list(indices)
+        numbers, offsets, sizes = (np.asarray(each)[rows] for each in (self._file_of, self._offsets, self._sizes))
+        with self._unchanged(self.files, numbers.tolist()):
+            buffer, requests = read_entries(self.files, numbers, offsets, sizes + 4)
+        return self._columns(buffer, requests, lambda row: self._name(rows[row]), lambda row: self[rows[row]])
+
+    def _columns(
+        self, buffer: np.ndarray, requests: np.ndarray, name_of: Callable[[int], str], item_of: Callable[[int], Any]
+    ) -> Any:
+        """Of the records, each with its checksum, that `requests` have put in `buffer`."""
+        from ._usual_records import BARE, LABELLED, examine_records
+
+        starts, found = requests["place"] + address_of(buffer), np.zeros((len(requests), 4), np.int64)
+        sizes = np.where(requests["state"] == DONE, requests["size"] - 4, -1)
 
         def examine(first: int) -> None:
             share = slice(first, first + _RECORDS_PER_TASK)
             examine_records(starts[share], sizes[share], found[share], np.empty((1024, 3), np.int64))
 
         for_each(examine, range(0, len(sizes), _RECORDS_PER_TASK), current_reader().pool)
-        kinds, errors = set(found[:, 0].tolist()) - {UNUSUAL}, {}
-        for row in (found[:, 0] == UNUSUAL).nonzero()[0].tolist():
+        usual, errors = LABELLED if self._meaning.label_form else BARE, {}
+        for row in (found[:, 0] != usual).nonzero()[0].tolist():
             try:
-                self[indices[row]]
+                item_of(row)
                 return None
-            except OSError as error:
+            except DecodeError as error:
                 errors[row] = error
-        if kinds != {LABELLED} and (kinds != {BARE} or self._has_objects):
-            return None
         requests["place"], requests["size"] = found[:, 1] - address_of(buffer), found[:, 2]
         requests["state"][list(errors)] = FAILED
 
@@ -127,44 +169,74 @@ class TFRecord:
             raise errors[row]
 
         table = new_table(buffer, requests, ImageReadMode.RGB.value, False, False)
-        images = ReadBatch(parse_files(table, buffer, lambda row: self._name(indices[row]), refuse), False)
-        return (images, (found[:, 3] + self.label_offset).tolist()) if LABELLED in kinds else images
-
-    @cached_property
-    def _has_labels(self) -> bool:
-        """Whether the first record has a label, so that its boxes, if any, are not wanted."""
-        with contextlib.suppress(OSError):
-            return type(item := self[0]) is tuple and type(item[1]) is int
-        return False
-
-    def _usual_item(self, features: dict[str, Any], name: str) -> Any:
-        def first_of(*keys: str) -> Any:
-            return next((features[key][0] for key in keys if len(features.get(key, ()))), None)
-
-        data, label = first_of("image/encoded", "image"), first_of("image/class/label", "label")
-        if not isinstance(data, bytes) or isinstance(label, bytes):
-            raise DecodeError(f"its features {sorted(features)} are not the usual ones; pass parse=", name)
-        image = named_bytes(data, name)
-        image.apply_exif_orientation = False
-        if label is not None:
-            return image, int(label) + self.label_offset
-        if not any(key.startswith("image/object/") for key in features) and not self._has_objects:
-            return image
-        *sides, labels = (features.get(key, ()) for key in (*_SIDES, "image/object/class/label"))
-        if any(len(each) != len(labels) or (isinstance(each, list) and each) for each in (*sides, labels)):
-            raise DecodeError("its boxes and labels are not numbers, or differ in count; pass parse=", name)
-        size = image.height, image.width
-        ends = np.array(sides, np.float32).T.clip(0, 1) * np.array(size[::-1] * 2, np.float32)
-        boxes = BoundingBoxes(np.ascontiguousarray(ends), format="XYXY", canvas_size=size)
-        return image, {"boxes": boxes, "labels": np.asarray(labels).astype(np.int64) + self.label_offset}
-
-    @cached_property
-    def _has_objects(self) -> bool:
-        """Converters leave those features out of an image with none, so the first records speak for it."""
-        heads = zip(self._file_of[:64], self._offsets[:64], self._sizes[:64], strict=True)
-        with contextlib.suppress(DecodeError):
-            return any(b"image/object/bbox/" in read_entry(self.files[n], at, size, "") for n, at, size in heads)
-        return False
+        images = ReadBatch(parse_files(table, buffer, name_of, refuse), False)
+        return (images, (found[:, 3] + self.label_offset).tolist()) if usual == LABELLED else images
 
     def __repr__(self) -> str:
-        return f"TFRecord({len(self)} records in {len(self.files)} files)"
+        return f"TFRecord({'a stream of' if self._stream else f'{len(self)} records in'} {len(self.files)} files)"
+
+
+def _is_sound_head(head: bytes) -> bool:
+    from ._checksum import checksum  # Importing Numba is slow.
+
+    return len(head) >= _HEAD.size and _HEAD.unpack_from(head)[1] == checksum(head, 8)
+
+
+def _damaged(path: str, at: int, cause: object = None) -> ValueError:
+    where = f"at byte {at:,}" if cause is None else f"({cause})"
+    return ValueError(f"{path!r} is not a TFRecord file, or is damaged or cut short {where}; replace it")
+
+
+def _features(record: bytes | DecodeError, name: str) -> dict[str, Any]:
+    from ._checksum import checksum
+    from ._example import parse_example
+
+    if isinstance(record, DecodeError):
+        raise record
+    if checksum(record, size := len(record) - 4) != int.from_bytes(record[size:], "little"):
+        raise DecodeError("the record's checksum is wrong; copy its file again", name)
+    try:
+        return parse_example(record, size)
+    except ValueError as error:
+        raise DecodeError(f"the record is not a tf.Example ({error})", name) from error
+
+
+class _RecordStream(StreamSource):
+    """An entry is a record with its checksum, or the reason why it was not read; and its name."""
+
+    def __init__(self, owner: TFRecord, remote: Remote) -> None:
+        self._owner, self._remote, self.shard_count = owner, remote, len(owner.files)
+
+    def read(self, shards: Sequence[int], epoch: int) -> Iterator[Iterator[Any]]:
+        paths = [self._owner.files[shard] for shard in shards]
+        return map(_records, paths, open_each(paths, self._remote, _is_sound_head))
+
+    def item(self, entry: Any) -> Any:
+        return self._owner._item(*entry)
+
+    def columns(self, entries: Iterable[Any]) -> Any:
+        owner, (records, names) = self._owner, zip(*entries, strict=True)
+        if owner.parse is not None or not owner._meaning.is_usual or set(map(type, records)) != {bytes}:
+            return None
+        requests, _ = requests_for(records)
+        buffer = current_reader().read(requests)
+        return owner._columns(buffer, requests, names.__getitem__, lambda row: owner._item(records[row], names[row]))
+
+
+def _records(path: str, file: Any) -> Iterator[tuple[bytes | DecodeError, str]]:
+    at = 0
+    try:
+        while head := file.read(_HEAD.size):
+            if not _is_sound_head(head):
+                break
+            size, name = _HEAD.unpack(head)[0] + 4, f"{path}@{at}"
+            record = too_large(size, name) or file.read(size)
+            if file.seek(end := at + _HEAD.size + size) < end:
+                break
+            yield record, name
+            at = end
+        else:
+            return
+    except ValueError as error:
+        raise _damaged(path, at, error) from error
+    raise _damaged(path, at)

@@ -12,7 +12,7 @@ from ._example import BYTES, INTEGERS, PART, list_features
 UNUSUAL, LABELLED, BARE = range(3)
 
 # Each pair is in order of preference.
-_NAMES = (b"image/encoded", b"image", b"image/class/label", b"label", b"image/object/")
+_NAMES = (b"image/encoded", b"image", b"image/class/label", b"label", b"image/object/", b"objects/bbox")
 _TEXTS = np.array([list(name.ljust(20, b"\0")) for name in _NAMES], np.uint8)
 _LENGTHS = np.array([len(name) for name in _NAMES])
 _OBJECTS = 4
@@ -48,13 +48,17 @@ def _examine(start: int, end: int, rows: Any) -> tuple[int, int, int, int]:
     has_objects = False
     for k in range(count):
         if rows[k, 0] < PART:
-            has_objects = has_objects or _starts_with(rows[k, 1], rows[k, 2], _OBJECTS)
+            for name in range(_OBJECTS, len(_LENGTHS)):
+                has_objects = has_objects or _starts_with(rows[k, 1], rows[k, 2], name)
             for at in range(rows[k, 1], rows[k, 2]):
                 if byte_at(at) > 127:  # It may not be text.
                     return UNUSUAL, 0, 0, 0
     image, label = _first_value(rows, count, np.int64(0)), _first_value(rows, count, np.int64(2))
     if not image or rows[image - 1, 0] != BYTES or (rows[label - 1, 0] != INTEGERS if label else has_objects):
         return UNUSUAL, 0, 0, 0
+    for first in (image, label):
+        if first and first + 1 < count and rows[first + 1, 0] >= PART:  # It has several values.
+            return UNUSUAL, 0, 0, 0
     return LABELLED if label else BARE, rows[image, 1], rows[image, 2] - rows[image, 1], rows[label, 1]
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 import sys
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._decode._encoded import EncodedImage
 from ..interop._dtypes import FLOATS, as_dtype
 from ..interop._framework import framework_of
 from ._wrappers import TVTensor, as_torch, cast_and_move, from_python, torch_class, with_metadata
@@ -95,14 +97,44 @@ def _made(cls: type, name: str, data: Any, dtype: Any, device: Any, requires_gra
 
 
 class Mask(TVTensor):
-    """Classes or instances, `[..., H, W]` in every framework. It is moved with the image, and never blended."""
+    """Classes or instances, `[..., H, W]` in every framework. It is moved with the image, and never blended.
+
+    Given an `io.EncodedImage`, it is that file's palette indices or gray values as they are stored, of shape (H, W).
+    The file is read when it is needed, and comes out as an image's file does.
+    """
+
+    _encoded: EncodedImage  # Only a mask that has no `data` yet has it.
 
     def __new__(cls, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool | None = None) -> Any:
+        if isinstance(data, EncodedImage):
+            mask = object.__new__(cls)
+            mask._encoded = data
+            if dtype is None and device is None and not requires_grad:
+                return mask
+            data = mask
         array = _array_of(data)
         if hasattr(data, "getbands"):
             array = array.movedim(-1, 0) if hasattr(array, "movedim") else np.moveaxis(array, -1, 0)
             array = array[0] if isinstance(array, np.ndarray) and len(array) == 1 else array
         return _made(cls, "Mask", array, dtype, device, requires_grad)
+
+    @cached_property
+    def data(self) -> Any:
+        """The array itself."""
+        from .._decode._masks import decode_mask  # It imports Pillow.
+
+        return decode_mask(self._encoded)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The array's shape, as a tuple."""
+        file = unread_file(self)
+        return tuple(self.data.shape) if file is None else (file.height, file.width)
+
+
+def unread_file(mask: Any) -> EncodedImage | None:
+    """The file of a mask that has not been decoded."""
+    return None if "data" in vars(mask) else vars(mask).get("_encoded")
 
 
 class BoundingBoxes(TVTensor):

@@ -218,6 +218,12 @@ def digest(value):
     return hashlib.sha256(repr(list(parts(value))).encode()).hexdigest()[:12]
 
 
+def as_version_1(state):
+    return {"version": 1} | {
+        key: state[key] for key in ["seed", "epoch", "step", "samples", "batch_size", "shuffle", "world"]
+    }
+
+
 def stored():
     """By name, an object that users may have pickled, and what to do with it."""
     image = io.EncodedImage(files()[3], "GRAY")
@@ -233,7 +239,7 @@ def stored():
         "image": (image, io.decode),
         "transforms": (geometric() | photometric() | classifiers(), run_all(pairs)),
         "detectors": (detectors() | {"efficientdet": recipes.efficientdet((32, 32))}, run_all(with_boxes)),
-        "loader": (partly_read, lambda each: (each.state_dict(), list(each))),
+        "loader": (partly_read, lambda each: (as_version_1(each.state_dict()), list(each))),
         "cached loader": (Loader(files(), recipes.imagenet_eval(14), 8, cache=1e6, device="cpu"), list),
         "sample": (objects(4, "XYWH", "float32", ["masks", "keypoints"]), v2.CenterCrop(9)),
     }

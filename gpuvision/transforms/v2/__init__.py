@@ -26,6 +26,7 @@ from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
 from ._mixing import CutMix, MixUp
 from ._mosaic import Mosaic
+from ._on_images import OnImages
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
 from ._targets import (
@@ -77,6 +78,7 @@ __all__ = [
     "MultiView",
     "Normalize",
     "NormalizeBoundingBoxes",
+    "OnImages",
     "PILToTensor",
     "Pad",
     "PartialBatch",

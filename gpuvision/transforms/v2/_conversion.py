@@ -8,7 +8,8 @@ from ..._record._call import Call
 from ..._record._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
 from ..._record._sample import Sample
 from ..._record._targets import ON_HOST, restore
-from ...interop._framework import check_framework_name
+from ...interop._framework import check_framework_name, framework_named
+from ...tv_tensors._wrappers import torch_class
 from . import functional as F
 from ._transform import Transform, takes_columns
 from .functional._conversion import is_picture
@@ -24,6 +25,12 @@ class _Conversion(Transform):
 
     def _draw_and_apply(self, sample: Sample, transform: Callable[[Any, Any], Any]) -> None:
         super()._draw_and_apply(sample, transform)
+        for i in sample.targets:
+            mask = sample.leaves[i]
+            if type(mask) is Pending and mask.form.explicit:  # A mask's file goes into the framework with its image.
+                wrapper = torch_class("Mask") if self.to == "torch" else mask.form.wrapper
+                form = mask.form._replace(framework=framework_named(self.to), wrapper=wrapper, explicit=False)
+                sample.leaves[i] = mask.but(form=form)
         sample.drop_extra_images()
 
 

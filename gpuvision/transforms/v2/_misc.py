@@ -1,8 +1,12 @@
 """Doing nothing, running a function, and a linear map."""
 
+import copy
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..._record._batch import Batch
 from ..._record._call import Call
@@ -14,6 +18,8 @@ from ...interop._framework import framework_named, framework_of
 from ...interop._gpu import HOST
 from ...tv_tensors import TVTensor, wrap
 from ._transform import Transform
+
+_SCALARS = (numbers.Number, np.generic, str, bytes, type(None))
 
 
 class Identity(Transform):
@@ -34,16 +40,27 @@ class Identity(Transform):
 
 
 class Lambda(Transform):
-    """Call `lambd` on each leaf, or on those of `types`. It gets real arrays, so a fused chain is cut here."""
+    """Call `lambd` on each leaf, or on those of `types`. It gets real arrays, so a fused chain is cut here.
 
-    _transformed_types = (object,)
+    In `batch` and a `Loader`, with no `types`, it leaves numbers, strings and None alone, since those are labels.
+    """
+
+    _transformed_types: tuple[Any, ...] = (object,)
+    _has_types = False
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type, device: Any = None) -> None:
         super().__init__(device=device)
         if not callable(lambd):
             raise TypeError(f"lambd must be a function, got {lambd!r}")
         self.lambd = lambd
-        self.types = types or (object,)
+        self.types, self._has_types = types or (object,), bool(types)
+
+    def _in_a_batch(self) -> Transform:
+        if self._has_types or self.types != (object,):
+            return self
+        careful = copy.copy(self)
+        careful._transformed_types = (lambda leaf: not isinstance(leaf, _SCALARS),)
+        return careful
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self.lambd(inpt) if isinstance(inpt, self.types) else inpt

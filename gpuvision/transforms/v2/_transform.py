@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,11 +17,10 @@ from ..._record._batch import FEWEST_TOGETHER, Batch
 from ..._record._call import Call
 from ..._record._collate import Replace
 from ..._record._collate import collate as collate_samples
-from ..._record._collate_columns import start_batch
+from ..._record._collate_columns import Collate, check_collate, start_batch
 from ..._record._failures import Failures
 from ..._record._force import finish, force
 from ..._record._given import Given
-from ..._record._padded import Padded
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import plain_number
 from ..._record._sample import Sample, find_images, samples_of
@@ -33,6 +33,7 @@ from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
 
+_TORCHVISION_V2 = "torchvision.transforms.v2."
 _HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel", "_needs_transform_list")
 
 
@@ -154,7 +155,7 @@ class Transform:
         to: str | None = None,
         layout: str | None = None,
         device: Any = None,
-        collate: str | Padded = "stack",
+        collate: Collate = "stack",
         on_error: str = "raise",
         return_geometry: bool = False,
     ) -> Any:
@@ -169,12 +170,11 @@ class Transform:
             layout: "CHW" or "HWC"; by default CHW for torch and HWC for the others.
             device: None leaves arrays where they are, and decodes files on the GPU if one is usable.
             collate: "stack" stacks each leaf. "list" turns (image, target) samples into (images, targets), two lists.
-                `gpuvision.data.Padded(...)` pads to fixed shapes.
+                `gpuvision.data.Padded(...)` pads to fixed shapes. A function gets the list of transformed samples.
             on_error: "raise", or "skip" to get `(batch, errors)`: the good samples, and why the others are missing.
             return_geometry: the batch becomes `(batch, geometry)`, whose `to_source` maps predicted boxes back.
         """
-        if collate not in ("stack", "list") and not isinstance(collate, Padded):
-            raise ValueError(f"collate is 'stack', 'list' or gpuvision.data.Padded(...), got {collate!r}")
+        check_collate(collate)
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
@@ -189,6 +189,8 @@ class Transform:
         keys = sample_keys(len(given), seed, epoch, indices)
         recorded, replace = self._record_given(given, keys, call)
         batch = start_batch(recorded, call, layout, collate, replace).finish()
+        if callable(collate) and batch is not None:
+            batch = collate(batch)
         if return_geometry:
             batch = batch, geometry_of([sample for sample in recorded.apart() if sample.error is None])
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
@@ -328,6 +330,10 @@ class Transform:
         self._edit_labels(sample, params)
         sample.replace(sample.tree)
 
+    def _in_a_batch(self) -> Transform:
+        """What `batch` applies to real arrays, where a sample's labels always come with it."""
+        return self
+
     def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
         """Change the plain arrays that belong to the sample's objects, which `transform` never gets."""
 
@@ -407,6 +413,9 @@ def record_batch(step: Callable[..., Any], batch: Batch, call: Call) -> None:
 
 def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     """Take all samples through one step, of ours or anyone's. Going step by step lets samples share launches."""
+    if call.is_batch and type(step).__name__ == "Lambda" and type(step).__module__.startswith(_TORCHVISION_V2):
+        theirs: Any = step  # It would change the labels too.
+        step = sys.modules[__package__].Lambda(theirs.lambd, *(() if theirs.types == (object,) else theirs.types))
     if not isinstance(step, Transform) or (step._overrides_call and not step.fusable):
         run_user_code(step, samples, call)
     elif step._overrides_call:
@@ -417,4 +426,4 @@ def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> N
         step._record(samples, call)
     else:
         cut_chain(step, samples, call)
-        for_each_sample(step._apply_to_arrays, samples, call)
+        for_each_sample((step._in_a_batch() if call.is_batch else step)._apply_to_arrays, samples, call)

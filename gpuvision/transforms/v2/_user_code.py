@@ -1,9 +1,12 @@
 """Steps that are not ours: they get real arrays, and then the chain goes on."""
 
 import inspect
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..._errors import extend_message
 from ..._random import current
 from ..._record._call import Call
 from ..._record._force import force
@@ -29,8 +32,7 @@ def run_user_code(step: Callable[..., Any], samples: Sequence[Sample], call: Cal
 def cut_chain(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     force(samples, call)
     if call.log is not None:
-        name = getattr(step, "__name__", type(step).__name__)
-        call.log.append(f"then {name} runs on real arrays, so the chain is cut here")
+        call.log.append(f"then {_name_of(step)} runs on real arrays, so the chain is cut here")
 
 
 def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, lifted: bool) -> None:
@@ -39,9 +41,29 @@ def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, l
     def run(sample: Sample) -> None:
         if lifted and sample.images is None:
             sample.lift()
-        sample.replace(step(*sample.tree) if unpacks else step(sample.tree))
+        tree = sample.tree
+        is_whole = sample.structure is not None and len(sample.leaves) > 1 and not (unpacks or lifted)
+        sample.replace(step(*tree) if unpacks else _call_on_whole(step, tree) if is_whole else step(tree))
 
     for_each_sample(run, samples, call)
+
+
+def _call_on_whole(step: Callable[..., Any], tree: Any) -> Any:
+    """A step that was written for an image alone must not fail, or half work, without a word of why."""
+    advice = "was given the whole sample; to give it only the image, wrap it in v2.OnImages(...)"
+    try:
+        result = step(tree)
+    except Exception as error:
+        extend_message(error, f"{_name_of(step)} {advice}")
+        raise
+    is_longer = type(result) is type(tree) and type(tree) in (tuple, list) and len(result) > len(tree) > 1
+    if is_longer and not len(result) % len(tree) and all(map(operator.is_, result, itertools.cycle(tree))):
+        raise TypeError(f"{_name_of(step)} repeated a {type(tree).__name__}, because it {advice}")
+    return result
+
+
+def _name_of(step: Callable[..., Any]) -> str:
+    return getattr(step, "__name__", type(step).__name__)
 
 
 def for_each_sample(work: Callable[[Sample], object], samples: Sequence[Sample], call: Call) -> None:

@@ -1,0 +1,96 @@
+"""A data set of images and their masks, in two folders."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import DecodeError
+from .._internal import EncodedImage, header_of, with_bytes
+from ..tv_tensors import Mask
+from ._folders import files_under, root_of
+from ._items import image_at
+from ._remote import RETRIES, Remote, readable
+
+
+class SegmentationFolder:
+    """Items are `(EncodedImage, Mask)`. Files are paired by their paths in the two folders, without the extension.
+
+    Args:
+        images, masks: folders or fsspec URLs. An image with no mask is an error, and a mask with no image a warning.
+        image_suffix, mask_suffix: the ends of the names that differ, such as Cityscapes' "_leftImg8bit" and
+            "_gtFine_labelIds". Files without that suffix are passed over. It may include the extension.
+        storage_options, retries: as in `WebDataset`.
+
+    Attributes:
+        samples: each item's two paths.
+    """
+
+    __module__ = "gpuvision.data"
+
+    def __init__(
+        self,
+        images: str | os.PathLike[str],
+        masks: str | os.PathLike[str],
+        *,
+        image_suffix: str = "",
+        mask_suffix: str = "",
+        storage_options: Mapping[str, Any] | None = None,
+        retries: int = RETRIES,
+    ) -> None:
+        self._remote, self.images, self.masks = Remote(storage_options, retries), root_of(images), root_of(masks)
+        all_masks = files_under(self.masks, self._remote)
+        mask_of = _by_stem(self.masks, all_masks, mask_suffix)
+        is_inside = self.masks.rstrip("/").startswith(self.images.rstrip("/") + "/")
+        taken = set(all_masks if is_inside else mask_of.values())
+        image_of = _by_stem(
+            self.images, [p for p in files_under(self.images, self._remote) if p not in taken], image_suffix
+        )
+        if not image_of:
+            raise FileNotFoundError(f"found no images under {self.images!r}; check the folder and the suffixes")
+        if lonely := [path for stem, path in image_of.items() if stem not in mask_of]:
+            raise FileNotFoundError(
+                f"{len(lonely)} images, such as {lonely[0]!r}, have no mask of the same name under {self.masks!r}; "
+                "add the masks, or pass image_suffix= and mask_suffix= if the names end differently"
+            )
+        if unused := [path for stem, path in mask_of.items() if stem not in image_of]:
+            warnings.warn(f"{len(unused)} masks, such as {unused[0]!r}, have no image and are left out", stacklevel=2)
+        self.samples = [(path, mask_of[stem]) for stem, path in image_of.items()]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[EncodedImage, Mask]:
+        image, mask = (with_bytes(image_at(path, self._remote)) for path in self.samples[index])
+        _orient(image, mask)
+        return image, Mask(mask)
+
+    def __repr__(self) -> str:
+        return f"SegmentationFolder({self.images!r}, {len(self)} images)"
+
+
+def _orient(image: EncodedImage, mask: EncodedImage) -> None:
+    """A mask seldom has its photo's EXIF tag, so the sizes tell which way up it was drawn."""
+    size, header = (mask.height, mask.width), header_of(image)
+    stored, displayed = (header.height, header.width), (image.height, image.width)
+    if size not in (stored, displayed):
+        cause = f"its (height, width) is {size}, and that of {image.path!r} is {displayed}; resize the mask to fit"
+        raise DecodeError(cause, mask.path)
+    image.apply_exif_orientation = size == displayed
+    if stored == displayed and header.orientation not in (1, header_of(mask).orientation):
+        warnings.warn(
+            f"EXIF turns {image.path!r}, and its size does not tell whether the mask is turned too. The mask is taken "
+            "to be on the image as displayed; if it is not, remove the tag",
+            stacklevel=1,
+        )
+
+
+def _by_stem(root: str, paths: list[str], suffix: str) -> dict[str, str]:
+    start, found = len(readable(root).rstrip("/" + os.sep)) + 1, dict[str, str]()
+    for path in paths:
+        name = readable(path)[start:]
+        stem = name if suffix and name.endswith(suffix) else os.path.splitext(name)[0]
+        if stem.endswith(suffix) and found.setdefault(stem.removesuffix(suffix), path) != path:
+            other = found[stem.removesuffix(suffix)]
+            raise ValueError(f"{other!r} and {path!r} have the same name; remove one, or pass a suffix such as '.png'")
+    return found

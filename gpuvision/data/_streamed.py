@@ -1,0 +1,201 @@
+"""The epochs of a source that is read from its start to its end."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._random import derive
+from ._laps import Lap, splits_by_shard
+from ._order import Schedule, Step
+from ._stream_source import StreamSource
+
+_STREAM, _STAND_IN = 5, 6
+_READ_ONCE = (
+    "the source is an iterator, which can be read only once, and it has been; "
+    "pass the function that makes it, without calling it"
+)
+
+
+class Window:
+    """A step's entries and a few before them, as a source. An index is a row of this rank's epoch."""
+
+    def __init__(self, stream: StreamSource, entries: list[Any], start: int, seed: int, epoch: int) -> None:
+        self._stream, self._entries, self._start = stream, entries, start
+        self.epoch, self._key = epoch, derive(0, seed, epoch, _STAND_IN)
+        self.rows: _Rows | None = None
+
+    @property
+    def source(self) -> "Window":
+        return self
+
+    def __getitem__(self, index: int) -> Any:
+        return self._stream.item(self._entries[index - self._start])
+
+    def entries_at(self, indices: Sequence[int]) -> list[Any]:
+        return list(map(self._entries.__getitem__, (np.array(indices) - self._start).tolist()))
+
+    def read_batch(self, indices: Sequence[int]) -> Any:
+        return self._stream.columns(self.entries_at(indices))
+
+    def stand_ins(self, positions: np.ndarray, attempts: np.ndarray) -> np.ndarray:
+        chances = derive(self._key, positions.astype(np.uint64), attempts.astype(np.uint64))
+        return (chances % len(self._entries)).astype(np.int64) + self._start
+
+
+class _Rows:
+    """A rank's rows of an epoch. If it `goes_on`, one lap follows another."""
+
+    def __init__(self, epochs: "StreamEpochs", schedule: Schedule, seed: int, epoch: int, goes_on: bool) -> None:
+        self._epochs, self._schedule, self._goes_on = epochs, schedule, goes_on
+        self._key, self._epoch = derive(0, seed, epoch, _STREAM), epoch
+        self._laps: dict[int, tuple[int, Lap]] = {}  # and the row at which each starts
+        self.first_lap_rows: int | None = None
+
+    @property
+    def total(self) -> int | None:
+        return self._laps[0][1].total if 0 in self._laps else None
+
+    def bookmark(self, row: int) -> list[int]:
+        begun = [(number, *each) for number, each in self._laps.copy().items()]
+        number, start, lap = max((each for each in begun if each[1] <= row), default=begun[0])
+        first_lap_rows = -1 if self.first_lap_rows is None else self.first_lap_rows
+        return [first_lap_rows, number, start, *lap.bookmark(max(row - start, 0))]
+
+    def start_at(self, row: int, bookmark: Sequence[int] | None) -> Iterator[Any]:
+        epochs, schedule = self._epochs, self._schedule
+        known, first, start, *inside = bookmark or (-1, 0, 0)
+        self.first_lap_rows = None if known < 0 else known
+        for number in itertools.count(first) if self._goes_on else [0]:
+            lap = Lap(
+                epochs.stream, schedule.rank, schedule.world, epochs.buffer, derive(self._key, number), self._epoch
+            )
+            self._laps[number] = start, lap
+            yield from lap.rows(max(row - start, 0), inside if number == first else None)
+            start += lap.count
+            if not number:
+                self.first_lap_rows = lap.count
+            if self._goes_on and (not lap.count or epochs.stream.is_once):
+                cause = "is an iterator that has run out" if lap.count else f"has no samples for rank {schedule.rank}"
+                raise ValueError(
+                    f"the epoch needs more steps, but the source {cause}; give it more data or fewer steps"
+                )
+
+
+class StreamEpochs:
+    """It has the methods of `IndexedEpochs`. `lookback` is how many earlier rows may stand in for a step's own."""
+
+    is_stream = True
+
+    def __init__(self, stream: StreamSource, shuffle: bool, buffer: int, lookback: int) -> None:
+        self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
+        self._once: _Once | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_once": None}
+
+    def own_shard(self) -> tuple[int, int] | None:
+        return self.stream.own_shard
+
+    def count(self) -> int | None:
+        return self.stream.count()
+
+    def set_epoch(self, epoch: int) -> None:
+        """A source hears of it when it is read."""
+
+    def ranks_must_agree(self, schedule: Schedule) -> bool:
+        """Whether an epoch ends only when each rank's step `is_last`. Until then the steps go on."""
+        return schedule.equal_steps and not schedule.steps_per_epoch and splits_by_shard(self.stream, schedule.world)
+
+    def _reach(self, schedule: Schedule) -> int:
+        fills = schedule.pad_last or (schedule.equal_steps and schedule.world > 1 and not schedule.drop_last)
+        return max(self._lookback, int(fills))
+
+    def steps(
+        self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
+    ) -> Iterator[Step]:
+        steps = self._steps(schedule, seed, epoch, first, (saved or {}).get("bookmark"))
+        if schedule.steps_per_epoch:
+            return (step._replace(is_last=step.number + 1 == schedule.steps_per_epoch) for step in steps)
+        if not self.ranks_must_agree(schedule):
+            return (step._replace(is_last=after is None) for step, after in _with_next(steps))
+        has_own = np.all if schedule.drop_last else np.any
+        return (step._replace(is_last=bool(after) and not has_own(after.valid)) for step, after in _with_next(steps))
+
+    def _steps(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[Step]:
+        size, (rank, world) = schedule.batch_size, schedule.place_among_all
+        goes_on = bool(schedule.steps_per_epoch) or self.ranks_must_agree(schedule)
+        rows, reach = _Rows(self, schedule, seed, epoch, goes_on), self._reach(schedule)
+        start = max(first * size - reach, 0)
+        if self.stream.is_once:
+            self._once = self._once or _Once(_Rows(self, schedule, seed, 0, goes_on))
+            rows, entries = self._once.rows, self._once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
+        else:
+            entries = rows.start_at(start, bookmark)
+        earlier = deque(itertools.islice(entries, first * size - start), reach)
+        end = start + len(earlier)  # of the rows that have been read
+        for number in range(first, schedule.steps_per_epoch) if schedule.steps_per_epoch else itertools.count(first):
+            own = list(itertools.islice(entries, size))
+            wanted = size if goes_on else self._rows_left(schedule, rows.total, number * size, len(own))
+            if wanted <= 0:
+                return
+            if not own and not earlier:
+                raise ValueError(f"the source has no samples for rank {schedule.rank}; give it more data")
+            window = Window(self.stream, [*earlier, *own], end - len(earlier), seed, epoch)
+            places, window.rows, end = np.arange(wanted) + number * size, rows, end + len(own)
+            valid = places < (end if rows.first_lap_rows is None or self.stream.is_once else rows.first_lap_rows)
+            earlier.extend(own)
+            yield Step(window, number, places * world + rank, np.minimum(places, end - 1), valid)
+
+    @staticmethod
+    def _rows_left(schedule: Schedule, total: int | None, row: int, own: int) -> int:
+        """Of the step that starts at `row`, for which this rank has `own` entries."""
+        return own if total is None else min(schedule.rows(total) - row, schedule.batch_size)
+
+    def settings(self, epoch: int | None = None) -> dict[str, Any]:
+        count, shards = self.count(), self.stream.shard_count
+        return {"samples": count, "shuffle": self.shuffle, "shards": shards, "shuffle_buffer": self.buffer}
+
+    def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
+        if last is None or last.is_last or self.stream.is_once:
+            return {}
+        end = int(last.indices[-1]) + 1
+        return {"bookmark": last.order.rows.bookmark(max(end - max(self._lookback, 1), 0))}
+
+    def resume_without_notes(self) -> None:
+        """The epoch is then read again from its start."""
+
+
+class _Once:
+    """The rows of an iterator. Each pass goes on where the one before stopped, so that none is lost."""
+
+    def __init__(self, rows: _Rows) -> None:
+        self.rows, self._entries, self._taken = rows, rows.start_at(0, None), 0
+        self._lock = threading.Lock()
+
+    def claim(self, row: int) -> Iterator[Any]:
+        while True:
+            with self._lock:
+                if row < self._taken:
+                    raise ValueError(_READ_ONCE)
+                found = list(itertools.islice(self._entries, row - self._taken, row - self._taken + 1))
+                self._taken = row = row + 1
+            if not found:
+                return
+            yield found[0]
+
+
+def _with_next(steps: Iterator[Step]) -> Iterator[tuple[Step, Any]]:
+    """Each step and the one after it, which is None at the end and False if reading it failed."""
+    step = next(steps, None)
+    while step is not None:
+        try:
+            after = next(steps, None)
+        except Exception:
+            yield step, False
+            raise
+        yield step, after
+        step = after
