@@ -59,7 +59,6 @@ def data_loader(paths: list[str], workers: int, route: str) -> Epoch:
 
 
 def dali(paths: list[str]) -> Epoch:
-    """It works ahead past the end of an epoch, so that time counts as its own and it starts the next with a lead."""
     from nvidia.dali import fn, pipeline_def
 
     def graph() -> Any:
@@ -70,12 +69,7 @@ def dali(paths: list[str]) -> Epoch:
 
     pipeline = pipeline_def(graph, batch_size=BATCH, num_threads=CORES, device_id=None)()
 
-    def epoch() -> Iterator[Any]:
-        yield from (pipeline.run() for _ in range(len(paths) // BATCH))
-        while psutil.Process().cpu_percent(0.02) > 40:
-            pass
-
-    return epoch
+    return partial(until_idle, lambda: (pipeline.run() for _ in range(len(paths) // BATCH)))
 
 
 def tf_data(paths: list[str]) -> Epoch:
@@ -101,6 +95,13 @@ def tf_data(paths: list[str]) -> Epoch:
 
 def drain(epoch: Epoch) -> None:
     for _ in epoch():
+        pass
+
+
+def until_idle(epoch: Epoch) -> Iterator[Any]:
+    """For one that works ahead past the end of an epoch, so that this time counts as its own."""
+    yield from epoch()
+    while psutil.Process().cpu_percent(0.02) > 40:
         pass
 
 
@@ -209,9 +210,9 @@ def storage(files: list[bytes], folder: Path, rounds: int) -> None:
         kinds, counts = ("tar", "parquet"), (_storage.SHARDS, 10 * _storage.SHARDS)
         memory = [[k, *(round(peak_memory(partial(_storage.ours, url, k, n))) for n in counts)] for k in kinds]
         print_table("peak MB, from the server", ["", *(f"{count} shards" for count in counts)], memory)
-        contestants = {}
+        contestants: dict[str, Epoch] = {}
         for name, build in _storage.builders(folder, url).items():
-            contestants[name] = build()
+            contestants[name] = partial(until_idle, build())
             drain(contestants[name])
         timings, count = timed(contestants, rounds), _storage.SHARDS * _storage.PER_SHARD
     rows = [[name, round(count / timings.median(name)), timings.ratio(name, "folder")] for name in contestants]

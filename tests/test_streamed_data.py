@@ -1,12 +1,14 @@
 """Streams: shards behind URLs, compressed ones, Parquet and any iterable."""
 
 import bz2
+import gc
 import gzip
 import itertools
 import json
 import lzma
 import pickle
 import random
+import threading
 import weakref
 from collections import Counter
 from functools import cache
@@ -179,11 +181,21 @@ def test_a_stream_resumes_exactly_from_any_step(folder, kind, buffer, options):
 def test_a_resume_reads_only_the_shards_that_the_buffer_spans(server):
     source = source_at(server.url, "tar")
     loader = Loader(source, None, 4, shuffle=True, shuffle_buffer=2, prefetch=0)
-    states = [loader.state_dict() for _ in loader]
-    server.requests.clear()
+    batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
+    shards = np.searchsorted(np.cumsum(SIZES), flat(labels_of(batches)), "right").tolist()
+    finished = [f"/s-{shard}.tar" for shard in set(shards) - set(shards[24:])]
+    server.fault = lambda _, path: 403 if path in finished else None
     loader.load_state_dict(states[7])
-    assert len(flat(labels_of(loader))) == COUNT - 32
-    assert len({path for _, path, _ in server.requests}) <= 3
+    assert len(finished) >= 3 and labels_of(loader) == labels_of(batches[8:])
+
+
+def test_a_dropped_loader_leaves_no_thread_reading(folder):
+    before = set(threading.enumerate())
+    list(Loader(source_at(folder, "tar"), None, 4, shuffle=True))
+    gc.collect()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("kind", KINDS)

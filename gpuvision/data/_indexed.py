@@ -29,6 +29,9 @@ class IndexedEpochs:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_begun": {}}
 
+    def close(self) -> None:
+        """It starts nothing by itself."""
+
     def own_shard(self) -> tuple[int, int] | None:
         return None if self.sampling is None else self.sampling.own_shard()
 

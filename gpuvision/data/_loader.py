@@ -404,6 +404,7 @@ class Loader:
         if (newest := self._newest_pass()) is not None:
             newest.close()
         self._runner.close()
+        self._epochs.close()
 
     def __enter__(self) -> "Loader":
         return self

@@ -16,8 +16,8 @@ from ._remote import RETRIES, Opened, Remote, is_url
 from ._shards import Files, check_unchanged, expand, stamps_of
 from ._stream_source import StreamSource
 
-_GROUPS_AHEAD, _FOOTERS_AT_ONCE = 3, 16
-_MOST_BYTES_AHEAD = 1 << 28
+_GROUPS_AHEAD, _FOOTERS_AT_ONCE = 6, 16
+_MOST_BYTES_AHEAD = 1 << 27
 _PART = 1 << 23  # bytes in one request
 
 

@@ -1,5 +1,6 @@
 """Files behind URLs. fsspec does the transport; this adds retries, and checks that nothing is missing."""
 
+import itertools
 import operator
 import re
 import time
@@ -12,9 +13,9 @@ from .._folders import is_litter
 from ._ahead import map_ahead
 
 RETRIES = 6
-BLOCK = 1 << 22
+BLOCK, _HEAD = 1 << 22, 512
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 8.0  # seconds, doubling
-_BLOCKS_AHEAD, _FILES_AHEAD, _FILES_AT_ONCE = 4, 3, 64
+_BLOCKS_AHEAD, _FILES_AHEAD, _FILES_AT_ONCE = 12, 3, 64
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
 
 
@@ -107,7 +108,7 @@ class Remote:
         except DecodeError as error:
             return error
 
-    def open(self, url: str, head: int = BLOCK) -> Opened:
+    def open(self, url: str, head: int = _HEAD) -> Opened:
         size = self._ask(url, lambda system, path: system.size(path))
         if size is None:
             data = self._ask(url, lambda system, path: system.cat_file(path))
@@ -131,13 +132,18 @@ class Remote:
         return self._ask(url, request) if start < end else b""
 
     def stream(self, urls: Iterable[str]) -> Iterator[Iterator[bytes]]:
-        """Each file's blocks. The next blocks, and the starts of the next files, are fetched meanwhile."""
-        return map(self.blocks, map_ahead(self.open, urls, _FILES_AHEAD))
+        """Each file's blocks. The next blocks are fetched meanwhile, on into the next files."""
 
-    def blocks(self, file: Opened) -> Iterator[bytes]:
-        yield file.head
-        starts = range(len(file.head), file.size, BLOCK)
-        yield from map_ahead(lambda start: self.read(file, start, start + BLOCK), starts, _BLOCKS_AHEAD)
+        def places(number: int, file: Opened) -> Iterator[tuple[int, Opened, int]]:
+            return ((number, file, start) for start in range(0, max(file.size, 1), BLOCK))
+
+        def block(place: tuple[int, Opened, int]) -> tuple[int, bytes]:
+            number, file, start = place
+            return number, self.read(file, start, start + BLOCK)
+
+        files = enumerate(map_ahead(self.open, urls, _FILES_AHEAD))
+        blocks = map_ahead(block, itertools.chain.from_iterable(itertools.starmap(places, files)), _BLOCKS_AHEAD)
+        return (map(operator.itemgetter(1), own) for _, own in itertools.groupby(blocks, operator.itemgetter(0)))
 
     def glob(self, pattern: str) -> list[str]:
         def request(system: Any, path: str) -> list[str]:

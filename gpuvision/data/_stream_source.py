@@ -16,6 +16,7 @@ class StreamSource:
     is_once = False  # whether it can be read only once
     own_shard: tuple[int, int] | None = None  # if it is one rank's share already
     may_split_itself = False
+    has_no_side_effects = True  # so that it may be read before it is asked for
     detach: Callable[[Any], Any] | None = None  # gives an entry that no longer holds on to its neighbours' memory
 
     def count(self) -> int | None:
@@ -37,7 +38,7 @@ class StreamSource:
 
 
 class _Iterable(StreamSource):
-    may_split_itself = True
+    may_split_itself, has_no_side_effects = True, False
 
     def __init__(self, source: Any) -> None:
         self.source, self.is_once = source, isinstance(source, Iterator)

@@ -1,6 +1,8 @@
 """The epochs of a source that is read from its start to its end."""
 
+import contextlib
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._random import derive
+from ._ahead import Background
 from ._laps import Lap, splits_by_shard
 from ._order import Schedule, Step
 from ._stream_source import StreamSource
@@ -93,9 +96,13 @@ class StreamEpochs:
     def __init__(self, stream: StreamSource, shuffle: bool, buffer: int, lookback: int) -> None:
         self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
         self._once: _Once | None = None
+        self._early: dict[Any, Background] = {}  # the next epoch's steps
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_once": None}
+        return {**vars(self), "_once": None, "_early": {}}
+
+    def close(self) -> None:
+        self._early = {}
 
     def own_shard(self) -> tuple[int, int] | None:
         return self.stream.own_shard
@@ -117,7 +124,24 @@ class StreamEpochs:
     def steps(
         self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
     ) -> Iterator[Step]:
-        steps = self._steps(schedule, seed, epoch, first, (saved or {}).get("bookmark"))
+        early = self._early.pop((schedule, seed, epoch, first, os.getpid()), None)
+        self._early = later = {}
+        steps = early or self._marked(schedule, seed, epoch, first, (saved or {}).get("bookmark"))
+        if not (self.shuffle and self.stream.has_no_side_effects):
+            return steps
+
+        def start_next() -> Iterator[Step]:
+            """Its shuffle buffer fills while this epoch's last batches are made and used."""
+            apart = StreamEpochs(self.stream, True, self.buffer, self._lookback)  # The thread must not keep us alive.
+            following = apart._marked(schedule, seed, epoch + 1, 0, None)
+            later[schedule, seed, epoch + 1, 0, os.getpid()] = Background(following, 1, contextlib.nullcontext)
+            yield from ()
+
+        return itertools.chain(steps, start_next())
+
+    def _marked(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[Step]:
+        """With `is_last` set."""
+        steps = self._steps(schedule, seed, epoch, first, bookmark)
         if schedule.steps_per_epoch:
             return (step._replace(is_last=step.number + 1 == schedule.steps_per_epoch) for step in steps)
         if not self.ranks_must_agree(schedule):
