@@ -1,5 +1,6 @@
 """The errors and warnings that callers may want to catch by type."""
 
+import traceback
 from typing import Any
 
 
@@ -53,3 +54,12 @@ def _is_only_a_message(error: Exception) -> bool:
 
 class SourceError(ConnectionError):
     """A source cannot be read any further. That is no one sample's fault, so it is never skipped."""
+
+
+def is_one_samples(error: BaseException) -> bool:
+    """Whether it is about a sample's data: a bad file, or what our own code refused. Users' own errors are not."""
+    if isinstance(error, SourceError | ImportError | MemoryError):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_ours = bool(frames) and frames[-1].f_globals.get("__name__", "").startswith(f"{__package__}.")
+    return isinstance(error, DecodeError) or (is_ours and isinstance(error, ValueError | TypeError))

@@ -9,6 +9,8 @@ LIMITS = {
     "kernel_size": 4095,
     "nesting": 64,
     "entry_bytes": 2**30,
+    "file_bytes": 2**31,
+    "max_output": 2**24,
 }
 
 
@@ -17,10 +19,12 @@ def set_limits(**limits: int) -> None:
 
     Args:
         image_pixels: of a file, checked from its header.
-        output_pixels: of the result of a resize, crop, pad or warp.
+        output_pixels: of the result of any step that changes an image's size.
         kernel_size: the taps of a blur along one axis.
         nesting: how deep a sample's tuples, lists and dicts go.
         entry_bytes: of a member of a tar file, or a record of a TFRecord file.
+        file_bytes: of an image file.
+        max_output: the argument of `ops.nms_padded`.
     """
     for name, value in limits.items():
         if name not in LIMITS or operator.index(value) < 1:

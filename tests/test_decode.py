@@ -98,7 +98,7 @@ def test_orientation(decoder, orientation, format):
     assert (image.height, image.width) == expected.shape[:2]
     assert_close(io.decode(data, roi=(3, 7, 20, 31)), cut(expected, (3, 7, 20, 31)))
     assert_close(v2.Resize(20)(image), v2.Resize(20)(expected))
-    assert_close(io.decode(data, apply_exif_orientation=False), pillow_pixels(data))
+    assert_close(io.decode(data, apply_exif_orientation=False), pillow_pixels(oriented(1, format)))
 
 
 def test_orientation_on_every_back_end(backend):

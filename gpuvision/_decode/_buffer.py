@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._limits import LIMITS
 from .._threads import Pool, for_each, get_num_threads
 from ..interop._gpu import Gpu
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
@@ -90,6 +91,7 @@ def requests_for(items: Sequence[str | bytes]) -> tuple[np.ndarray, bytes]:
     if not paths:
         return requests, b""
     requests["offset"][is_path] = WHOLE_FILE
+    requests["size"][is_path] = min(LIMITS["file_bytes"], 1 << 62)  # the most, until the file is opened
     try:
         names = os.fsencode("\0" + "\0".join(paths))
     except UnicodeError:

@@ -4,6 +4,7 @@ import os
 import stat
 
 from .._errors import DecodeError
+from .._limits import LIMITS, past_limit
 
 
 class _MissingFileError(DecodeError, FileNotFoundError):
@@ -17,8 +18,11 @@ def _open_without_waiting(path: str, flags: int) -> int:
 def read_bytes(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0, opener=_open_without_waiting) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
                 raise ValueError("it is a pipe or a device, which might never end; pass its bytes")
+            if status.st_size > LIMITS["file_bytes"]:
+                raise ValueError(f"it has {status.st_size:,} bytes, {past_limit('file_bytes')}")
             return file.read()
     except FileNotFoundError:
         hint = "pass its bytes instead of a URL" if "://" in path else "check the path"

@@ -30,6 +30,7 @@ _CAUSES = {
     Status.SCAN_CUT: "the file is cut short; download or copy it again, or pass allow_truncated=True",
     Status.NO_SIZE: "the JPEG header has no valid size; the file is damaged",
     Status.NOT_8_BITS: "{bits}-bit JPEG is not supported; convert it to 8 bits or to PNG",
+    Status.TOO_SHORT: "it has far too little data for its {height}x{width} pixels; the file is damaged",
 }
 
 
@@ -217,7 +218,9 @@ def _file(row: bytes, data_at: Callable[..., Any], path: str | None, header: Hea
 def _other_header(row: Any, data: Any, path: str | None) -> Header:
     """The header of what is not a sound JPEG, which also goes into its `row`, or else the file's error."""
     if row["status"] in _CAUSES:
-        raise DecodeError(_CAUSES[row["status"]].format(bits=row["bits"]), path)
+        raise DecodeError(
+            _CAUSES[row["status"]].format(bits=row["bits"], height=row["height"], width=row["width"]), path
+        )
     if not len(data):
         raise DecodeError("the file is empty; download or copy it again", path)
     from . import _pillow
@@ -232,8 +235,11 @@ def _other_header(row: Any, data: Any, path: str | None) -> Header:
         row["height"], row["width"], row["orientation"] = header.height, header.width, header.orientation
     if int(row["height"]) * int(row["width"]) > LIMITS["image_pixels"]:
         raise DecodeError(f"it has {row['height']}x{row['width']} pixels, {past_limit('image_pixels')}", path)
-    if header.mode in ("I", "F") and row["mode"]:
-        raise DecodeError("its 32-bit values have no agreed range; decode it with mode='UNCHANGED'", path)
     channels, dtype = describe_mode("L" if header.mode == "1" else header.mode)
+    if row["mode"] and (dtype.itemsize > 2 or (dtype.kind != "u" and header.format != "JPEG2000")):
+        cause = (
+            f"its {8 * dtype.itemsize}-bit values, of {dtype}, have no agreed range; decode it with mode='UNCHANGED'"
+        )
+        raise DecodeError(cause, path)
     row["channels"] = row["mode"] or (channels if dtype == UINT8 else 0)
     return header

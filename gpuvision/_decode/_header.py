@@ -29,6 +29,7 @@ class Status(IntEnum):
     NO_SIZE = 6
     NOT_8_BITS = 7
     TOO_LARGE = 8
+    TOO_SHORT = 9
 
 
 class Coding(IntEnum):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._native._intrinsics import byte_at, record_reader
+from .._native._intrinsics import byte_at, pointer, record_reader
 from .._native._jit import helper, kernel
 from .._native._libc import memchr
 from ._header import FILE, Coding, Status
@@ -12,9 +12,18 @@ from ._header import FILE, Coding, Status
 file_at = record_reader(FILE)
 FILE_BYTES = FILE.itemsize
 
-_JPEG, _OTHER_FORMAT, _UNREADABLE, _HEADER_CUT, _TWO_FRAMES, _SCAN_CUT, _NO_SIZE, _NOT_8_BITS, _TOO_LARGE = map(
-    int, Status
-)
+(
+    _JPEG,
+    _OTHER_FORMAT,
+    _UNREADABLE,
+    _HEADER_CUT,
+    _TWO_FRAMES,
+    _SCAN_CUT,
+    _NO_SIZE,
+    _NOT_8_BITS,
+    _TOO_LARGE,
+    _TOO_SHORT,
+) = map(int, Status)
 _UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED = map(int, Coding)
 
 _BASELINE_FRAME, _PROGRESSIVE_FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS = 0xC0, 0xC2, 0xC4, 0xDA, 0xDB, 0xDD
@@ -161,6 +170,59 @@ def _end_of_image(data: int, at: int, size: int) -> int:
 
 
 @helper
+def _has_markers(start: int, end: int) -> bool:
+    """Whether there is any but a restart marker. With no branch, this goes at the speed of memory."""
+    data, found = pointer(start, np.uint8), np.uint8(0)
+    for k in range(end - start - 1):
+        first, second = data[k], data[k + 1]
+        is_marker = (first == np.uint8(0xFF)) & (second != np.uint8(0)) & (second != np.uint8(0xFF))
+        found = np.uint8(found | np.uint8(is_marker & (np.uint8(second & np.uint8(0xF8)) != np.uint8(0xD0))))
+    return found != 0
+
+
+@helper
+def _has_stray_marker(file: Any, at: int, is_progressive: bool) -> bool:
+    """After the scan header at `at`. A decoder that stops at its window, or only warns, would not refuse it."""
+    data, end = file.address, file.end
+    at += 2 + _word(data + at + 2)
+    if not is_progressive and not _has_markers(data + at, data + end - 1):
+        return False
+    while at + 1 < end:
+        found = memchr(data + at, 0xFF, end - 1 - at)
+        if not found:
+            break
+        at = found - data + 1
+        marker = byte_at(data + at)
+        if marker == 0xD9:
+            return False
+        if marker == 0 or marker == 0xFF or marker >> 3 == 0xD0 >> 3:
+            continue
+        if not is_progressive or at + 4 > end or marker >> 1 == _BASELINE_FRAME >> 1:
+            break
+        after = at + 1 + _word(data + at + 1)
+        if not at + 3 <= after <= end or (marker == _SCAN and after - at != 7 + 2 * byte_at(data + at + 3)):
+            break
+        if marker != _SCAN and not _is_understood(file, marker, at + 3, after):
+            break
+        at = after
+    return True
+
+
+@helper
+def _is_too_short(file: Any, count: int, length: int) -> bool:
+    """Whether its scans have fewer bits than it has blocks, which would make a tiny file take long to decode."""
+    frame, blocks, across, down = file.address + file.frame, 0, 1, 1
+    if byte_at(frame + 1) > 0xC7 or file.frame + 10 + 3 * count > file.size:  # Arithmetic coding has no such bound.
+        return False
+    for c in range(count):
+        factors = byte_at(frame + 11 + 3 * c)
+        blocks += (factors >> 4) * (factors & 15)
+        across, down = max(across, factors >> 4), max(down, factors & 15)
+    bits = 1 if byte_at(frame + 1) == _PROGRESSIVE_FRAME else 2
+    return file.height * file.width * blocks * bits // (64 * across * down) > 8 * length
+
+
+@helper
 def _parse(file: Any, most_pixels: int) -> int:
     data, size = file.address, file.size
     if size < 3 or _word(data) != 0xFFD8 or byte_at(data + 2) != 0xFF:
@@ -208,8 +270,12 @@ def _parse(file: Any, most_pixels: int) -> int:
         return _NOT_8_BITS
     if file.height * file.width > most_pixels:
         return _TOO_LARGE
+    if not file.allow_truncated and _is_too_short(file, count, file.end - at):
+        return _TOO_SHORT
     file.components, file.channels, kind = count, file.mode or count, byte_at(data + frame + 1)
     if is_tidy and has_tables and file.end and count < 4 and kind <= 0xC2 and byte_at(data + frame + 10) != 0x52:  # "R"
+        if _has_stray_marker(file, at, kind == _PROGRESSIVE_FRAME):
+            return _JPEG
         is_checked = is_understood and _check_scan(file, at)
         file.coding = _PROGRESSIVE if kind == _PROGRESSIVE_FRAME else _CHECKED if is_checked else _SEQUENTIAL
     return _JPEG

@@ -1,6 +1,7 @@
 """Between PIL images and arrays."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageMode
@@ -8,7 +9,15 @@ from PIL import Image, ImageMode
 # Our names for the 16-bit PNGs that Pillow holds in 8 bits, by its name for how they are stored.
 DEEP_MODES = {"LA;16B": "LA;16", "RGB;16B": "RGB;16", "RGBA;16B": "RGBA;16"}
 # And for a file that is read as a mask.
-MASK_MODES = {"MASK": np.uint8, "MASK;16": np.uint16, "MASK;I": np.int32, "MASK;F": np.float32}
+_DTYPES = [np.dtype(code) for code in ["u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]]
+MASK_MODES = {f"MASK;{dtype}": dtype for dtype in _DTYPES}
+_GRAY_MODES = {"uint16": "I;16", "int32": "I", "float32": "F"}
+
+
+def mode_for(bands: int, dtype: Any, is_gray: bool = True) -> str:
+    """A name for stored samples that are not what the picture looks like in 8 bits, such as "3xuint16"."""
+    name = np.dtype(dtype).name
+    return _GRAY_MODES[name] if is_gray and bands == 1 and name in _GRAY_MODES else f"{bands}x{name}"
 
 
 @cache
@@ -16,6 +25,9 @@ def describe_mode(mode: str) -> tuple[int, np.dtype]:
     """The channels and dtype of a Pillow mode."""
     if mode in MASK_MODES:
         return 1, np.dtype(MASK_MODES[mode])
+    if mode[0].isdigit() and mode != "1":
+        bands, _, name = mode.partition("x")
+        return int(bands), np.dtype(name)
     if mode in DEEP_MODES.values():
         return mode.index(";"), np.dtype(np.uint16)
     description = ImageMode.getmode(mode)

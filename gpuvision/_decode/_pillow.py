@@ -1,7 +1,12 @@
-"""Pillow, which reads the headers of all formats but JPEG, and decodes all that no other decoder takes."""
+"""Pillow, which reads the headers of all formats but JPEG, and decodes all that no other decoder takes.
 
+Where it would change a file's stored samples, another reader gives them.
+"""
+
+import contextlib
 import io
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -10,13 +15,17 @@ from PIL import Image, JpegImagePlugin
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ..interop._host_memory import address_of_bytes
+from . import _deep, _tiff
 from ._header import Header
 from ._impostors import what_it_is
 from ._parse import read_orientation
-from ._pil_images import DEEP_MODES, MASK_MODES, pixels_of
+from ._pil_images import DEEP_MODES, MASK_MODES, describe_mode, pixels_of
+from ._png import without_metadata
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
+# What undoes each EXIF orientation.
+_UNDO = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 2, 6, 4)), strict=True))
 
 
 @cache
@@ -42,17 +51,55 @@ def _damaged(error: Exception) -> DecodeError:
     return DecodeError(f"the file is damaged or cut short ({error}); replace or remove it")
 
 
+def _tolerating_metadata(read: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(read)
+    def again_without(data: bytes, *arguments: Any) -> Any:
+        try:
+            return read(data, *arguments)
+        except DecodeError:
+            if len(bare := without_metadata(data)) == len(data):
+                raise
+        return read(bare, *arguments)
+
+    return again_without
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, DecodeError, ImportError):
+        raise
+    except Exception as error:
+        raise _damaged(error) from error
+
+
+@_tolerating_metadata
 def read_header(data: bytes) -> Header:
+    with _as_damage():
+        header = _read_tiff_header(data) if _tiff.is_tiff(data) else _read_other_header(data)
+    if min(header.height, header.width) < 1:
+        raise DecodeError("its header has no valid size; the file is damaged")
+    return header
+
+
+def _read_tiff_header(data: bytes) -> Header:
+    header = _tiff.header_of(layout := _tiff.layout_of(data))
+    return header._replace(mode=_open(data).mode) if _is_pillows(data, layout) else header
+
+
+def _is_pillows(data: bytes, layout: _tiff.Layout) -> bool:
+    return layout.is_plain and not data.startswith(b"MM\0+")
+
+
+def _read_other_header(data: bytes) -> Header:
     image = _open(data)
     exif = image.info.get("exif")
-    # Pillow turns a TIFF upright by itself.
-    tiff = bytes(exif).removeprefix(b"Exif\0\0") if isinstance(exif, bytes) and image.format != "TIFF" else b""
+    tiff = bytes(exif).removeprefix(b"Exif\0\0") if isinstance(exif, bytes) else b""
     orientation = read_orientation(address_of_bytes(tiff), len(tiff)) if tiff else 1
-    mode = "I;16" if image.format == "PPM" and image.mode == "I" else image.mode
+    mode = _deep.stored_mode(image, data) or image.mode
     if image.format == "PNG" and image.tile:
         mode = DEEP_MODES.get(image.tile[0][3], mode)
-    if min(image.size) < 1:
-        raise DecodeError("its header has no valid size; the file is damaged")
     return Header(str(image.format), image.height, image.width, mode, orientation, False)
 
 
@@ -68,6 +115,7 @@ def _loaded(image: Any, allow_truncated: bool, raw_mode: str | None = None) -> I
     return image
 
 
+@_tolerating_metadata
 def decode(
     data: bytes, header: Header, mode: str, box: tuple[int, int, int, int], allow_truncated: bool = False
 ) -> np.ndarray:
@@ -77,25 +125,51 @@ def decode(
         return _classes(data, header, allow_truncated)[top:bottom, left:right]
     if allow_truncated and header.format == "JPEG":
         data += b"\xff\xd9"  # libjpeg then finishes with what it has.
-    try:
-        if ";16" in header.mode:
-            return _from_16_bits(data, header.mode, mode, allow_truncated)[top:bottom, left:right]
+    with _as_damage():
+        if (whole := _by_another_reader(data, header, mode)) is not None:
+            return whole[top:bottom, left:right]
         image = _open(data)
+        if (
+            header.mode in DEEP_MODES.values()
+            or image.mode.startswith("I;16")
+            or (image.format, image.mode) == ("PPM", "I")
+        ):
+            return _from_16_bits(data, header, mode, allow_truncated)[top:bottom, left:right]
         depth = _widening(image)
-        image = _loaded(image, allow_truncated)
-        if image.size != (header.width, header.height):
-            raise ValueError("its size differs from its header's")
+        image = _as_stored(_loaded(image, allow_truncated), header)
         if box != (0, 0, *image.size):
             image = image._new(image.im.crop(box))
+        if mode == header.mode and mode[0].isdigit():
+            return pixels_of(image).astype(describe_mode(mode)[1])
         if depth > 1 and "transparency" in image.info:  # Pillow widens the values, but not the clear one.
             image.info["transparency"] *= depth
         if "transparency" in image.info and mode != image.mode and image.mode in ("P", "RGB"):
             image = image.convert("RGBA")
         return pixels_of(image if image.mode == mode else image.convert(mode))
-    except (MemoryError, DecodeError):
-        raise
-    except Exception as error:
-        raise _damaged(error) from error
+
+
+def _by_another_reader(data: bytes, header: Header, mode: str) -> np.ndarray | None:
+    """The whole image, if Pillow would get it wrong."""
+    wants_stored = mode == header.mode
+    if header.format in _deep.FORMATS and wants_stored and _deep.stored_mode(image := _open(data), data):
+        return _deep.stored_samples(image, data, header)
+    if header.format != "TIFF" or _is_pillows(data, layout := _tiff.layout_of(data)):
+        return None
+    if not _tiff.has_tifffile() and layout.suits_pillow(wants_stored):
+        return None
+    pixels, shown = _tiff.read(data, layout, wants_stored)
+    if shown is None:
+        return pixels
+    image = Image.frombytes(shown, (header.width, header.height), pixels.tobytes())
+    return pixels_of(image.convert(shown.upper()).convert(mode))
+
+
+def _as_stored(image: Image.Image, header: Header) -> Image.Image:
+    if header.format == "TIFF" and header.orientation > 1:  # Pillow has turned it upright.
+        image = image.transpose(_UNDO[header.orientation])
+    if image.size != (header.width, header.height):
+        raise ValueError("its size differs from its header's")
+    return image
 
 
 def _widening(image: Any) -> int:
@@ -114,14 +188,15 @@ def _classes(data: bytes, header: Header, allow_truncated: bool) -> np.ndarray:
     return pixels[..., :1] // factor if factor > 1 else pixels[..., :1]
 
 
-def _from_16_bits(data: bytes, stored: str, mode: str, allow_truncated: bool) -> np.ndarray:
+def _from_16_bits(data: bytes, header: Header, mode: str, allow_truncated: bool) -> np.ndarray:
     """Whole, in `mode`. Any mode but the stored one has the high bytes, where Pillow would clip."""
 
     def read(raw_mode: str | None = None) -> np.ndarray:
-        return np.asarray(_loaded(_open(data), allow_truncated, raw_mode)).astype(np.uint16)
+        return np.asarray(_as_stored(_loaded(_open(data), allow_truncated, raw_mode), header)).astype(np.uint16)
 
+    stored = header.mode
     clear = _open(data).info.get("transparency") if mode.endswith("A") else None
-    if stored.startswith("I"):
+    if stored not in DEEP_MODES.values():
         deep = read()[..., None]
     elif stored == "LA;16":
         deep = (pairs := read("RGBA"))[..., ::2] << 8 | pairs[..., 1::2]
@@ -138,17 +213,13 @@ def _from_16_bits(data: bytes, stored: str, mode: str, allow_truncated: bool) ->
 def later_frames(data: bytes) -> list[np.ndarray]:
     """An animation's frames after the first, in RGB."""
     image = _open(data)
-    try:
+    with _as_damage():
         count = image.n_frames
         if count * image.height * image.width > LIMITS["image_pixels"]:
             raise DecodeError(
                 f"its {count} frames have {image.height}x{image.width} pixels each, {past_limit('image_pixels')}"
             )
         return [image.seek(k) or pixels_of(image.convert("RGBA"))[..., :3] for k in range(1, count)]
-    except (MemoryError, DecodeError):
-        raise
-    except Exception as error:
-        raise _damaged(error) from error
 
 
 def decode_smaller(data: bytes, header: Header, factor: int, rows: int) -> np.ndarray:

@@ -28,8 +28,8 @@ def _has_room(request: Any, counters: int, capacity: int) -> bool:
 @helper
 def _read(request: Any, descriptor: int, counters: int, buffer: int, capacity: int) -> int:
     if request.offset == WHOLE_FILE and request.place < 0:
-        request.size = lseek(descriptor, 0, _SEEK_END)
-        if not 0 < request.size <= _MOST_BYTES:  # Pipes and devices have none.
+        request.size, most = lseek(descriptor, 0, _SEEK_END), min(request.size, _MOST_BYTES)
+        if not 0 < request.size <= most:  # Pipes and devices have none.
             return FAILED
     if not _has_room(request, counters, capacity):
         return WAITING

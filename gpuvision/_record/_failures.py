@@ -21,18 +21,18 @@ class Failures:
 
     Args:
         names: what errors call each row.
-        skipped: the errors of transforms and decoders that only cost their sample. With any, so does a failed read.
+        skips: whether an error of a transform or a decoder only costs its sample. If given, so does a failed read.
         stand_ins: fills a bad row if the batch `keeps_size`, and else only if no row at all is left.
     """
 
     def __init__(
         self,
         names: Sequence[int] | np.ndarray = (),
-        skipped: tuple[type[Exception], ...] = (),
+        skips: Callable[[Exception], bool] | None = None,
         stand_ins: StandIns | None = None,
         keeps_size: bool = False,
     ) -> None:
-        self.names, self._skipped = np.array(names, np.int64), skipped
+        self.names, self._skips = np.array(names, np.int64), skips
         self._stand_ins, self._keeps_size = stand_ins, keeps_size
         self.counts = np.zeros(len(self.names), np.int64)  # of the samples that have failed in each row
         self.is_filled = np.ones(len(self.names), bool)
@@ -47,7 +47,7 @@ class Failures:
         """Put the sample's name on `error`, and raise it unless it only costs that sample."""
         if name is not None:
             name_sample(error, name, path)
-        if not isinstance(error, self._skipped) or isinstance(error, MemoryError):
+        if self._skips is None or not self._skips(error) or isinstance(error, MemoryError):
             raise error
 
     def without_unread(self, given: Given, rows: np.ndarray) -> tuple[Given, np.ndarray]:
@@ -58,7 +58,7 @@ class Failures:
         for row, error in failed.items():
             if vars(error).get("index") is None:
                 name_sample(error, int(self.names[row]))
-            if not self._skipped:
+            if self._skips is None:
                 raise error
         good = np.delete(np.arange(len(rows)), list(given.errors))
         given, rows, (others, other_rows) = given.take(good), rows[good], self.settle(failed)

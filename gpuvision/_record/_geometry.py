@@ -28,9 +28,12 @@ def whole_number(value: Any, name: str) -> int:
     return number
 
 
-def checked_size(height: int, width: int) -> None:
+def check_sides(height: int, width: int) -> None:
     if not always((height > 0) & (width > 0) & (height <= MAX_SIDE) & (width <= MAX_SIDE)):
         raise ValueError(f"the result would be {height}x{width} pixels; each side must be between 1 and {MAX_SIDE}")
+
+
+def check_pixels(height: int, width: int) -> None:
     if ever(height * width > LIMITS["output_pixels"]):
         raise ValueError(f"the result would be {height}x{width} pixels, {past_limit('output_pixels')}")
 

@@ -11,7 +11,7 @@ from .._plan._steps import Pad
 from ..interop._dtypes import BOOL
 from ..raw_kernels._table import Border
 from ._call import Call
-from ._geometry import checked_size
+from ._geometry import check_sides
 from ._pending import Kind, Pending, kind_of
 from ._rules import ever
 from ._sample import Sample
@@ -99,7 +99,7 @@ def check_limits(samples: Sequence[Sample], padded: Padded, call: Call) -> None:
 def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
     height, width = padded.size or (max(image.height for image in images), max(image.width for image in images))
     size = height + -height % padded.multiple, width + -width % padded.multiple
-    checked_size(*size)
+    check_sides(*size)
     return size
 
 

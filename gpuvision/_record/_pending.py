@@ -21,6 +21,7 @@ from ..raw_kernels._table import Border
 from ..tv_tensors import Image, Mask, TVTensor, Video
 from ..tv_tensors._targets import unread_file
 from ..tv_tensors._wrappers import loaded_torch_classes
+from ._geometry import check_pixels
 
 NUMPY = framework_named("numpy")
 
@@ -92,7 +93,9 @@ class Pending:
         return lift(array, "HWC").but(form=_DECODED)
 
     def moved(self, step: Step, height: int, width: int) -> Pending:
-        """After a step that changes the geometry."""
+        """After a step that changes the geometry. Every such result passes here, so here its size is checked."""
+        if height is not self.height or width is not self.width:
+            check_pixels(height, width)
         steps = (*self.steps, step)
         return Pending(self.source, steps, height, width, self.channels, self.dtype, self.form, self.device)
 
@@ -112,6 +115,7 @@ class Pending:
     @staticmethod
     def canvas(height: int, width: int, channels: int, dtype: np.dtype, fill: tuple[float, ...] = (0,)) -> Pending:
         """A flat image that takes no memory."""
+        check_pixels(height, width)
         step = Pad(0, 0, height, width, int(Border.CONSTANT), fill, channels, dtype)
         return Pending(Blank(channels, dtype), (step,), height, width, channels, dtype, _DECODED)
 

@@ -1,21 +1,38 @@
-"""`gpuvision check`: decode every picture in a folder, and list the unreadable and the odd."""
+"""`gpuvision check`: read a whole data set, and list the unreadable and the odd."""
 
 import argparse
+import itertools
 import json
 import os
 import warnings
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from .._errors import DecodeError
-from .._internal import Header, ImageReadMode, decode_with_pillow, read_bytes, read_file
+from .._folders import find_files, has_image_name
+from .._internal import EncodedImage, Header, ImageReadMode, bytes_of, decode_with_pillow, flatten, read_file
 from .._threads import for_each
-from ._arguments import pictures_in, printable
+from ..data import TFRecord
+from ..data._folders import class_folders
+from ..data._remote import Remote
+from ..tv_tensors import Mask
+from ._arguments import printable
+from ._data_checks import open_coco, reader_for, readings
 
-_EXTENSIONS = {"JPEG": "jpg jpeg jpe jfif", "TIFF": "tif tiff", "PPM": "ppm pgm", "JPEG2000": "jp2"}
+_EXTENSIONS = {
+    "JPEG": "jpg jpeg jpe jfif",
+    "TIFF": "tif tiff",
+    "PPM": "ppm pgm pbm pnm",
+    "JPEG2000": "jp2 j2k j2c jpx jpf",
+    "PNG": "png apng",
+    "HEIF": "heic heif",
+}
 _FEWEST_PIXELS, _MOST_PIXELS, _LONGEST_STRIP = 16, 50_000_000, 20
+_AT_ONCE = 256
 
 
 class Finding(NamedTuple):
@@ -25,8 +42,14 @@ class Finding(NamedTuple):
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("check", help="decode every picture in a folder, and list the unreadable and the odd")
-    parser.add_argument("folder", type=Path, help="subfolders are searched too")
+    parser = commands.add_parser("check", help="read a whole data set, and list the unreadable and the odd")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="path",
+        help="a folder of images or shards; a COCO annotation file; or a tar, TFRecord or Parquet file",
+    )
+    parser.add_argument("--images", help="the folder of an annotation file's images; by default, the file's own folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     parser.set_defaults(run=_run)
 
@@ -35,10 +58,11 @@ def _oddities(path: str, header: Header) -> list[str]:
     format, height, width, mode, orientation = header[:5]
     extension = os.path.splitext(path)[1][1:].lower()
     tests = {
-        f"it is {format}, though named .{extension}": extension not in _EXTENSIONS.get(format, format.lower()).split(),
+        f"it is {format}, though named .{extension}": has_image_name(path)
+        and extension not in _EXTENSIONS.get(format, format.lower()).split(),
         f"EXIF turns or mirrors it (orientation {orientation}), so its labels may not fit": orientation > 1,
         "it is CMYK, and is converted with no colour profile": mode == "CMYK",
-        "it has 16 bits, of which RGB keeps the high 8": ";16" in mode,
+        "it has 16 bits, of which RGB keeps the high 8": ";16" in mode or mode.endswith("uint16"),
         "it has alpha, which RGB drops": mode.partition(";")[0] in ("LA", "RGBA", "PA"),
         f"it is only {height}x{width}": min(height, width) < _FEWEST_PIXELS,
         f"it is a strip of {height}x{width}": max(height, width) > _LONGEST_STRIP * min(height, width),
@@ -47,38 +71,85 @@ def _oddities(path: str, header: Header) -> list[str]:
     return [reason for reason, holds in tests.items() if holds]
 
 
-def _examine(path: str) -> Finding | None:
+def _examine_file(image: EncodedImage) -> Finding | None:
+    file = read_file(data := bytes_of(image), image.path, image.mode)
+    decode_with_pillow(data, file.header, file.mode, (0, 0, 1, 1))  # It decodes all.
+    reasons = _oddities(image.path or "", file.header) if image.mode is ImageReadMode.RGB else []
+    return Finding(image.path or "", "odd", "; ".join(reasons)) if reasons else None
+
+
+def _examine(read: Callable[[], Any], path: str) -> list[Finding]:
+    """`read` gives an item of the data set at `path`."""
     try:
-        header = read_file(data := read_bytes(path), path, ImageReadMode.RGB).header
-        decode_with_pillow(data, header, "RGB", (0, 0, 1, 1))  # It decodes all, and is stricter than nvImageCodec.
+        leaves = flatten(read())[0]
+        for leaf in leaves:
+            if isinstance(leaf, Mask):
+                np.asarray(leaf)
+        return list(filter(None, (_examine_file(leaf) for leaf in leaves if isinstance(leaf, EncodedImage))))
     except DecodeError as error:
-        return Finding(path, "unreadable", error.cause)
-    except MemoryError:
-        return Finding(path, "unreadable", "there is not enough memory to decode it")
-    reasons = _oddities(path, header)
-    return Finding(path, "odd", "; ".join(reasons)) if reasons else None
+        return [Finding(error.path or path, "unreadable", error.cause)]
+    except (OSError, ValueError, MemoryError, ImportError) as error:
+        return [Finding(path, "unreadable", str(error) or "there is not enough memory to decode it")]
+
+
+def _files_in(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        if not os.path.isfile(path) and "://" not in path:
+            raise ValueError(f"{path!r} is not a folder or a file")
+        return [path]
+    if not (found := find_files(path, lambda file: has_image_name(file) or reader_for(file) is not None)):
+        raise ValueError(f"found no images or shards in {path!r}")
+    return found
+
+
+def _readings(paths: list[str], images: str | None) -> Iterator[tuple[Callable[[], Any], str]]:
+    for path in paths:
+        try:
+            if has_image_name(path):
+                yield partial(EncodedImage, path), path
+                continue
+            source = open_coco(path, images) if path.lower().endswith(".json") else (reader_for(path) or TFRecord)(path)
+            yield from zip(readings(source), itertools.repeat(path))
+        except (OSError, ValueError) as error:
+            yield partial(_raise, error), path
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _dangling_links(folder: str) -> list[Finding]:
+    """Those that `ImageFolder` refuses."""
+    try:
+        class_folders(folder, Remote())
+    except FileNotFoundError as error:
+        return [Finding(folder, "unreadable", str(error))]
+    return []
 
 
 def _run(options: argparse.Namespace) -> int:
-    paths = pictures_in(options.folder)
-    findings: list[Finding] = []
-    with tqdm(total=len(paths), unit=" files", leave=False, disable=None) as bar, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's, about metadata
-
-        def work(path: str) -> None:
-            findings.extend(filter(None, [_examine(path)]))
-            bar.update()
-
-        for_each(work, paths)
+    paths = [file for path in options.paths for file in _files_in(path)]
+    findings = [finding for path in filter(os.path.isdir, options.paths) for finding in _dangling_links(path)]
+    are_images, count = all(map(has_image_name, paths)), 0
+    waiting, noun = _readings(paths, options.images), "files" if are_images else "samples"
+    bar = tqdm(total=len(paths) if are_images else None, unit=f" {noun}", leave=False, disable=None)
+    with bar, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", module="PIL|pycocotools")  # about metadata
+        while some := list(itertools.islice(waiting, _AT_ONCE)):
+            for_each(lambda reading: findings.extend(_examine(*reading)), some)
+            count += len(some)
+            bar.update(len(some))
+    findings += [Finding(options.paths[0], "odd", text) for text in {str(each.message) for each in warned}]
     findings.sort(key=lambda finding: (finding.status, finding.path))
     unreadable = sum(finding.status == "unreadable" for finding in findings)
     if options.json:
         lists = {
             s: [{"path": f.path, "reason": f.reason} for f in findings if f.status == s] for s in ("unreadable", "odd")
         }
-        print(json.dumps({"checked": len(paths), **lists}, indent=2).replace("\x7f", "\\u007f"))
+        print(json.dumps({"checked": count, **lists}, indent=2).replace("\x7f", "\\u007f"))
     else:
         for path, status, reason in findings:
             print(printable(f"{status:<10}  {path}: {reason}"))
-        print(f"{len(paths):,} files: {unreadable:,} unreadable, {len(findings) - unreadable:,} odd")
+        print(f"{count:,} {noun}: {unreadable:,} unreadable, {len(findings) - unreadable:,} odd")
     return int(unreadable > 0)

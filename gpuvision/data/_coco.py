@@ -1,9 +1,10 @@
 """Images with annotations in COCO's JSON format."""
 
+import difflib
 import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import numpy as np
 from .._errors import DecodeError
 from .._internal import EncodedImage, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
+from ._coco_objects import box_of, count_keypoints, given, keypoints_of, mask_of, mask_tools
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
 _KEYS = ("image_id", "boxes", "masks", *_PER_OBJECT)
+_OPTIONAL = {"masks": "segmentation", "keypoints": "keypoints"}
 
 
 class Coco:
@@ -34,6 +37,8 @@ class Coco:
 
     __module__ = "gpuvision.data"
 
+    _named_keypoints: Mapping[str, int] = {}  # of each category. The first release's pickles have none.
+
     def __init__(
         self,
         root: str | os.PathLike[str],
@@ -50,11 +55,11 @@ class Coco:
         if not os.path.isdir(self.root):
             raise FileNotFoundError(f"{self.root!r} is not a folder; give the folder of images, then the JSON file")
         if "masks" in self.target_keys:
-            _mask_tools()
+            mask_tools()
         try:
             with open(annotations, "rb") as file:
                 self._index(json.load(file), crowds)  # From bytes, it takes a BOM and UTF-16.
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"{os.fsdecode(annotations)!r} is not a sound COCO annotation file: {cause}") from error
 
@@ -62,7 +67,7 @@ class Coco:
         if not isinstance(content, dict):
             raise ValueError("it holds a list, as a file of results does")
         self._images = content["images"]
-        self.ids = [image["id"] for image in self._images]
+        self.ids = [_checked_id(image["id"], "an image's id") for image in self._images]
         self._names = [
             (image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])).replace("\\", "/")
             for image in self._images
@@ -70,19 +75,71 @@ class Coco:
         self._objects: dict[str, list[Any]] = {str(name): [] for name in self.ids}
         if len(self._objects) < len(self.ids):
             raise ValueError("two images have the same id, so their objects cannot be told apart")
-        annotations, categories = content.get("annotations") or [], content.get("categories") or []
-        names = {str(each["id"]): each.get("name", str(each["id"])) for each in categories}
-        names |= {key: key for key in sorted({str(each["category_id"]) for each in annotations} - names.keys())}
-        are_numbers = all(key.removeprefix("-").isdecimal() for key in names)
+        annotations, categories = _annotations_in(content), content.get("categories") or []
+        self._index_categories(categories, annotations)
+        strays = set()
+        for each in annotations:
+            name = each["image_id"]
+            own = self._objects.get(str(name if type(name) is int else _checked_id(name, "an annotation's image_id")))
+            if own is None:  # A subset often keeps all the annotations.
+                strays.add(_as_id(name))
+            elif not _is_crowd(each) or crowds:
+                own.append(each)
+        self._check_strays(strays, {str(_as_id(each["image_id"])) for each in annotations} if strays else set())
+        self._optional_keys = [k for k, field in _OPTIONAL.items() if any(given(e, field) for e in annotations[:1000])]
+        self._keypoints = 0
+        if {"keypoints", "visibility"} & set(self.target_keys):
+            if annotations and not any("keypoints" in each for each in annotations):
+                raise ValueError("no annotation has 'keypoints'; leave them out of target_keys")
+            self._keypoints = max((count_keypoints(each, self._named_for(each)) for each in annotations), default=0)
+        for each in () if "masks" in self.target_keys else annotations:
+            if type(box := each.get("bbox")) is list and box:
+                each.pop("segmentation", None)  # It is most of the file's memory.
+
+    def _index_categories(self, categories: list[Any], annotations: list[Any]) -> None:
+        listed = {str(_checked_id(each["id"], "a category's id")): each for each in categories}
+        if len(listed) < len(categories) and any(
+            listed[str(_as_id(c["id"]))].get("name") != c.get("name") for c in categories
+        ):
+            raise ValueError("two categories have the same id, so their objects cannot be told apart")
+        ids = (each["category_id"] for each in annotations)
+        used = {
+            str(name)
+            for name in map(_as_id, {name for name in ids if type(name) in (int, float, str)})
+            if name is not None
+        }
+        if len(set(map(_is_number, listed))) > 1:
+            odd = next(key for key in listed if not _is_number(key))
+            raise ValueError(f"the category id {odd!r} is not a number, as others are; give it one")
+        are_numbers = any(map(_is_number, listed or used))
+        # An id of the other kind is one image's error, and must not renumber the rest.
+        unlisted = sorted(key for key in used - listed.keys() if _is_number(key) == are_numbers)
+        names = {key: each.get("name", key) for key, each in listed.items()} | {key: key for key in unlisted}
         self._labels = {key: int(key) if are_numbers else k for k, key in enumerate(names, 1)}
         self.categories = {self._labels[key]: name for key, name in names.items()}
-        self._keypoints = max((len(each.get("keypoints") or ()) // 3 for each in annotations), default=0)
-        for each in annotations:
-            own = self._objects.get(str(each["image_id"]))  # A subset often keeps all the annotations.
-            if own is not None and (crowds or not int(each.get("iscrowd") or 0)):
-                if "masks" not in self.target_keys and each.get("bbox"):
-                    each.pop("segmentation", None)  # It is most of the file's memory.
-                own.append(each)
+        self._named_keypoints = {key: len(given(each, "keypoints") or ()) for key, each in listed.items()}
+
+    def _check_strays(self, strays: set[Any], named: set[str]) -> None:
+        """`strays` are the image ids that annotations have and images do not, and `named` all that annotations have."""
+        if not strays or not self.ids:
+            return
+        spellings = {_as_number(name): name for name in self.ids}
+        for name in strays:
+            if (number := _as_number(name)) is not None and number in spellings:
+                raise ValueError(f"an annotation has the image_id {name!r}, and an image the id {spellings[number]!r}")
+        if named.isdisjoint(self._objects):
+            raise ValueError(
+                f"no annotation matches an image: they have image ids such as {min(strays, key=str)!r}, and the images "
+                f"such as {self.ids[0]!r}"
+            )
+
+    def _named_for(self, annotation: Any) -> int:
+        return self._named_keypoints.get(str(_as_id(annotation["category_id"])), 0)
+
+    def _label_of(self, annotation: Any) -> int:
+        if (name := _as_id(annotation["category_id"])) is None or str(name) not in self._labels:
+            raise ValueError(f"has {annotation['category_id']!r} for a category_id, unlike the others")
+        return self._labels[str(name)]
 
     @staticmethod
     def per_object(sample: Any) -> tuple[Any, ...]:
@@ -104,13 +161,15 @@ class Coco:
             }
         except DecodeError:
             raise
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             raise DecodeError(f"its annotations do not fit: {error}", path) from error
 
     def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
         displayed, header = (image.height, image.width), header_of(image)
         stored, choice = (header.height, header.width), self.apply_exif_orientation
-        stated = (int(entry["height"]), int(entry["width"])) if entry.get("height") and entry.get("width") else None
+        stated = (
+            (int(entry["height"]), int(entry["width"])) if given(entry, "height") and given(entry, "width") else None
+        )
         if choice is None and header.orientation > 1 and (stated is None or stored == displayed):
             warnings.warn(
                 f"EXIF turns {image.path!r}, and its size does not tell whether the annotations are turned too. They "
@@ -126,64 +185,84 @@ class Coco:
 
     def _column(self, key: str, objects: list[Any], size: tuple[int, int]) -> Any:
         if key == "labels":
-            return np.array([self._labels[str(each["category_id"])] for each in objects], np.int64)
+            return np.array(_each(self._label_of, objects), np.int64)
         if key == "iscrowd":
-            return np.array([int(each.get("iscrowd") or 0) for each in objects], np.int64)
+            return np.array(_each(_is_crowd, objects), np.int64)
         if key == "area":
-            return np.array([each.get("area") or np.prod(_box(each)[2:]) for each in objects], np.float32)
+            return np.array(_each(lambda each: _area_of(each, size), objects), np.float32)
         if key == "masks":
             masks = np.empty((len(objects), *size), np.uint8)
-            for mask, each in zip(masks, objects, strict=True):
-                mask[...] = _mask(each, size)
+            rows = iter(masks)
+            _each(lambda each: np.copyto(next(rows), mask_of(each, size)), objects)
             return Mask(masks)
         if key == "boxes":
-            boxes = np.array([_box(each) for each in objects], np.float32).reshape(len(objects), 4)
+            boxes = np.array(_each(lambda each: box_of(each, size), objects), np.float32).reshape(len(objects), 4)
             boxes[:, 2:] += boxes[:, :2]
             ends = boxes.clip(0, np.float32(size[::-1] * 2))  # type: ignore[arg-type]
             return BoundingBoxes(ends, format="XYXY", canvas_size=size)
         points = np.zeros((len(objects), self._keypoints, 3), np.float32)
-        for row, each in zip(points, objects, strict=True):
-            given = np.reshape(each.get("keypoints") or (), (-1, 3))
-            row[: len(given)] = given
+        for row, own in zip(
+            points, _each(lambda each: keypoints_of(each, self._named_for(each)), objects), strict=True
+        ):
+            row[: len(own)] = own
         return KeyPoints(points[..., :2].copy(), canvas_size=size) if key == "keypoints" else points[..., 2].astype(int)
 
     def __repr__(self) -> str:
         return f"Coco({self.root!r}, {len(self)} images)"
 
 
-def _box(annotation: dict[str, Any]) -> list[float]:
-    """Left, top, width and height."""
-    box, outlines = annotation.get("bbox"), annotation.get("segmentation")
-    if not box and isinstance(outlines, list) and any(outlines):
-        points = np.concatenate([np.reshape(outline, (-1, 2)) for outline in outlines])
-        return [*points.min(0), *np.ptp(points, 0)]
-    if not box or len(box) != 4:
-        raise ValueError(f"annotation {annotation.get('id')} has {box!r} for a bbox, and not four numbers")
-    return list(map(float, box))
-
-
-def _mask(annotation: dict[str, Any], size: tuple[int, int]) -> Any:
-    tools, given = _mask_tools(), annotation.get("segmentation")
-    if not given:
-        raise ValueError(f"annotation {annotation.get('id')} has no segmentation; leave 'masks' out of target_keys")
-    if isinstance(given, dict):
-        if tuple(given.get("size", ())) != size:
-            raise ValueError(f"annotation {annotation.get('id')} has a mask of {given.get('size')} on a {size} image")
-        runs = tools.frPyObjects(given, *size) if isinstance(given["counts"], list) else given
-        if isinstance(given["counts"], list) and sum(given["counts"]) != size[0] * size[1]:
-            raise ValueError(f"the runs of annotation {annotation.get('id')} do not add up to the image")
-    else:
-        # pycocotools would take two points for a box.
-        outlines = [outline for outline in (given if isinstance(given[0], list) else [given]) if len(outline) >= 6]
-        if not outlines:
-            return 0
-        runs = tools.merge(tools.frPyObjects(outlines, *size))
-    return tools.decode(runs)
-
-
-def _mask_tools() -> Any:
+def _each(value_of: Callable[[Any], Any], objects: list[Any]) -> list[Any]:
+    values: list[Any] = []
     try:
-        from pycocotools import mask
-    except ImportError as error:
-        raise ImportError("COCO's masks need pycocotools; install gpuvision's coco extra") from error
-    return mask
+        values += map(value_of, objects)
+    except ValueError as error:
+        raise ValueError(
+            f"annotation {objects[len(values)].get('id', f'{len(values)} of this image')} {error}"
+        ) from None
+    return values
+
+
+def _as_id(value: Any) -> int | str | None:
+    """pandas writes 1 as 1.0. None if it is no id, or a float so large that it has lost digits."""
+    if type(value) is float:
+        return int(value) if value.is_integer() and abs(value) < 2**53 else None
+    if type(value) is str and value.endswith(".0") and _is_number(value[:-2]):
+        return value[:-2]
+    return value if type(value) in (int, str) else None
+
+
+def _checked_id(value: Any, name: str) -> int | str:
+    if (found := _as_id(value)) is None:
+        raise ValueError(f"{name} is {value!r}, and not a whole number or a string")
+    return found
+
+
+def _is_number(text: str) -> bool:
+    return text.removeprefix("-").isdecimal()
+
+
+def _as_number(name: int | str) -> int | None:
+    return int(name) if _is_number(str(name).strip()) else None
+
+
+def _is_crowd(annotation: Any) -> int:
+    return int(given(annotation, "iscrowd") or 0)
+
+
+def _area_of(annotation: Any, size: tuple[int, int]) -> float:
+    area = given(annotation, "area")
+    if area is not None and not 0 <= float(area) < 1e30:
+        raise ValueError(f"has the area {area}")
+    return float(np.prod(box_of(annotation, size)[2:]) if area is None else area)
+
+
+def _annotations_in(content: dict[str, Any]) -> list[Any]:
+    """A test set has none."""
+    if not content.get("annotations"):
+        for key, value in content.items():
+            has_objects = isinstance(value, list) and value and isinstance(value[0], dict) and "image_id" in value[0]
+            if has_objects or (value and difflib.get_close_matches(key.lower(), ["annotations"], cutoff=0.8)):
+                raise ValueError(f"its objects are under {key!r}; rename that to 'annotations'")
+        if any(image.keys() & {"annotations", "objects", "bbox"} for image in content["images"]):
+            raise ValueError("its objects are inside its images; move them to a list of 'annotations'")
+    return content.get("annotations") or []

@@ -24,7 +24,7 @@ def files_under(
     return list(filter(wanted, remote.find_files(folder))) if is_url(folder) else find_files(folder, wanted, parent)
 
 
-def _class_folders(root: str, remote: Remote) -> dict[str, str]:
+def class_folders(root: str, remote: Remote) -> dict[str, str]:
     if is_url(root):
         return {base_name(url): url for url in remote.list_folder(root)[0]}
     with os.scandir(root) as listing:
@@ -70,7 +70,7 @@ class ImageFolder:
         self.root, self.extensions = root_of(root), None if is_valid_file else EXTENSIONS
         self.transform, self.target_transform, self.loader = transform, target_transform, loader
         self._remote = remote = Remote(storage_options, retries)
-        folders = _class_folders(self.root, remote)
+        folders = class_folders(self.root, remote)
         self.classes = sorted(folders)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
 

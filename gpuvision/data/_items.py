@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import DecodeError
 from .._folders import has_image_name
 from .._internal import (
     EncodedBatch,
@@ -104,6 +105,8 @@ class Items(NamedTuple):
         is_mask = isinstance(convert, type) and issubclass(convert, Mask)
         if not is_mask and convert is not EncodedImage:
             return convert(value)
+        if value is None:
+            raise DecodeError("an image or a mask of this row is null; remove the row")
         if type(value) is list and value and all(isinstance(v, FILE | EncodedImage) or is_pil(v) for v in value):
             return [self._convert(each, convert) for each in value]
         value = image_at(value, self.remote) if isinstance(value, FILE) else value
@@ -122,6 +125,9 @@ class Items(NamedTuple):
 
     def _row_with_images(self, row: dict[Any, Any]) -> dict[Any, Any]:
         row = {key: self._as_images(value) for key, value in row.items()}
+        nulls = [key for key, value in row.items() if value is None and is_image_key(key)]
+        if nulls and self.finds_paths and not _has_image(row, 3):
+            raise DecodeError(f"the row's {nulls[0]!r} is null; remove the row")
         free = {key: value for key, value in row.items() if key not in (self.columns or ())}
         if self.finds_paths and (files := [key for key, value in free.items() if isinstance(value, FILE)]):
             row |= {key: image_at(row[key], self.remote) for key in _image_keys(row, files)}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._devices import CURRENT_GPU, may_choose_gpu, resolve_device
+from .._errors import extend_message
 from .._internal import HOST, Driver, Given, Gpu, Reader, Started, call_for, done
 from .._threads import get_num_threads
 from ._ahead import Background
@@ -24,6 +25,7 @@ from ._side_stream import SideStream
 Run = Generator[tuple[Step, Any], None, None]
 
 _STEPS_AHEAD = 4  # that a stream is read, beyond those that are prefetched
+_MOST_REFUSALS = 100
 
 
 class Runner:
@@ -71,8 +73,10 @@ class Runner:
         return self._deliver(ahead, side, is_stream)
 
     def _deliver(self, ahead: Prefetcher, side: SideStream | None, is_stream: bool) -> Run:
+        barren = _Barren()
         with contextlib.closing(ahead):
             for step, ((batch, skipped), ready) in ahead:
+                barren.note(step, batch is not None, skipped)
                 for error in skipped:
                     path = getattr(error, "path", None)
                     # A stream's sample has another index in each epoch.
@@ -93,6 +97,26 @@ class Runner:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _running=weakref.WeakSet())
+
+
+class _Barren:
+    """It raises if skipping leaves nothing: the fault is then the transform's, or the whole data set's."""
+
+    def __init__(self) -> None:
+        self._errors: list[Exception] | None = None  # of this epoch, while it has had no batch
+
+    def note(self, step: Step, has_batch: bool, skipped: list[Exception]) -> None:
+        if not step.number and self._errors:
+            raise RuntimeError("every sample of an epoch was bad, so there is nothing to repeat") from self._errors[0]
+        self._errors = None if has_batch else self._errors if step.number else []
+        if self._errors is not None and skipped:
+            self._errors += [error for error in skipped if not isinstance(error, OSError)] or skipped[
+                : not self._errors
+            ]
+            refusals = [error for error in self._errors if not isinstance(error, OSError)]
+            if refusals and (step.is_last or len(refusals) >= _MOST_REFUSALS):
+                extend_message(refusals[0], "it is not skipped, since no sample at all got through")
+                raise refusals[0]
 
 
 def _thread_for(gpu: Gpu | None, side: SideStream | None) -> contextlib.AbstractContextManager[None]:

@@ -143,7 +143,7 @@ def _as_it_is_stored(image: EncodedImage, extension: str) -> Any:
     mode = header_of(image).mode
     if mode in ("P", "1") or (is_mask_name(extension) and not mode.startswith("RGB")):
         return Mask(image)
-    is_data = ";" in mode or mode in ("I", "F") or "depth" in extension
+    is_data = ";" in mode or "int" in mode or "float" in mode or mode in ("I", "F") or "depth" in extension
     return EncodedImage(image, "UNCHANGED") if is_data else image
 
 

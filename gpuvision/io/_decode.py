@@ -20,6 +20,8 @@ from .._record._given import Given
 from .._record._pending import Pending, lift
 from .._record._sample import Sample
 from ..interop._framework import framework_named
+from ..tv_tensors import Mask
+from ..tv_tensors._targets import unread_file
 
 
 def configure_decoder(
@@ -58,20 +60,24 @@ def decode(
     data: Any,
     *,
     roi: Sequence[Any] | None = None,
-    mode: str | ImageReadMode = "RGB",
-    apply_exif_orientation: bool = True,
+    mode: str | ImageReadMode | None = None,
+    apply_exif_orientation: bool | None = None,
     device: Any = "cpu",
     to: str | None = None,
-    allow_truncated: bool = False,
+    allow_truncated: bool | None = None,
     **decoder_options: Any,
 ) -> Any:
     """Decode a path or a file's bytes into an array, or a list of them into a list.
 
     Args:
+        data: a path, bytes or an `EncodedImage`, or a list of them.
+        mode: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored samples. By default it is "RGB".
+        apply_exif_orientation: whether to turn the image upright, as it does by default.
         roi: the (top, left, height, width) to decode, in displayed pixels; for a list, one for all or one for each.
         device: "cpu" or a GPU. On a GPU a list is decoded as one batch.
         to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
-        allow_truncated: whether a file that is cut short gives what is there, and not an error.
+        allow_truncated: whether a file that is cut short gives what is there, and not an error. An `EncodedImage`
+            keeps its own setting of this, the mode and the orientation, unless you give them.
         decoder_options: those of `configure_decoder`, for this call only.
     """
     count = len(data) if isinstance(data, list | tuple) else 1
@@ -100,11 +106,11 @@ def decode_random_crop(
     seed: int | None = None,
     epoch: int = 0,
     indices: Sequence[int] | None = None,
-    mode: str | ImageReadMode = "RGB",
-    apply_exif_orientation: bool = True,
+    mode: str | ImageReadMode | None = None,
+    apply_exif_orientation: bool | None = None,
     device: Any = "cpu",
     to: str | None = None,
-    allow_truncated: bool = False,
+    allow_truncated: bool | None = None,
     **decoder_options: Any,
 ) -> Any:
     """Decode only a random window of each image, like DALI's `decoders.image_random_crop`.
@@ -130,14 +136,16 @@ def decode_random_crop(
 def decode_windows(
     data: Any,
     window: Callable[[Pending, int], Crop | None],
-    mode: str | ImageReadMode,
-    apply_exif_orientation: bool,
+    mode: str | ImageReadMode | None,
+    apply_exif_orientation: bool | None,
     device: Any,
     to: str | None,
     decoder_options: dict[str, Any],
-    allow_truncated: bool = False,
+    allow_truncated: bool | None = None,
 ) -> Any:
-    parse_mode(mode)
+    options = {"mode": mode, "apply_exif_orientation": apply_exif_orientation, "allow_truncated": allow_truncated}
+    options = {name: value for name, value in options.items() if value is not None}
+    parse_mode(options.get("mode", "RGB"))
     parse_device(device)
     call = Call(device)
     call.to = None if to is None else framework_named(to)
@@ -149,10 +157,7 @@ def decode_windows(
     encoded = []
     for sample, item in zip(samples, data if is_list else [data], strict=True):
         try:
-            is_ready = isinstance(item, EncodedImage)
-            encoded.append(
-                item if is_ready else EncodedImage(item, mode, apply_exif_orientation, allow_truncated=allow_truncated)
-            )
+            encoded.append(_with_options(item, options))
         except Exception as error:
             call.fail(sample, error)
         sample.path = encoded[-1].path
@@ -183,3 +188,13 @@ def _checked_window(roi: Any, image: Pending) -> Crop | None:
             "it is (top, left, height, width) in displayed pixels"
         )
     return crop
+
+
+def _with_options(item: Any, options: dict[str, Any]) -> EncodedImage:
+    """An `EncodedImage` keeps those of its own that are not given. A mask's file is read as it is stored."""
+    if isinstance(item, Mask) and (file := unread_file(item)) is not None:
+        item, options = file, {"mode": "UNCHANGED", **options}
+    if not isinstance(item, EncodedImage):
+        return EncodedImage(item, **options)
+    own = {name: getattr(item, name) for name in ("mode", "apply_exif_orientation", "allow_truncated")}
+    return EncodedImage(item, **own | options) if options else item

@@ -17,7 +17,7 @@ from .._record._pending import Pending
 from .._record._sample import Sample
 from ..interop import convert
 from ..interop._framework import framework_named
-from ._decode import decode, decode_windows
+from ._decode import decode_windows
 
 
 def read_file(path: str | os.PathLike[str], *, to: str = "torch") -> Any:
@@ -34,7 +34,7 @@ def decode_image(
     to: str = "torch",
 ) -> Any:
     """Decode a path, or a file's bytes, into a CHW tensor. With another `to`, the layout is that framework's."""
-    return decode(input, mode=mode, apply_exif_orientation=apply_exif_orientation, device=device, to=to)
+    return _decode_only(None, input, mode, apply_exif_orientation, device, to)
 
 
 def read_image(
@@ -85,7 +85,7 @@ def decode_webp(
 def decode_avif(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
-    """Decode an AVIF into a CHW tensor of 8 bits."""
+    """Decode an AVIF into a CHW tensor. UNCHANGED gives 10 or 12 bits as uint16, which needs the tiff extra."""
     return _decode_only("AVIF", input, mode, False, device, to)
 
 
@@ -110,10 +110,18 @@ def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
     return collate(frames, call, None, stacked=True)
 
 
-def _decode_only(format: str, data: Any, mode: Any, apply_exif_orientation: bool, device: Any, to: str) -> Any:
+def _decode_only(format: str | None, data: Any, mode: Any, apply_exif_orientation: Any, device: Any, to: str) -> Any:
     def check(image: Pending, position: int) -> None:
         source = image.source
-        if isinstance(source, FileSource) and source.file.header.format != format:
+        if format and isinstance(source, FileSource) and source.file.header.format != format:
             raise DecodeError(f"it is {source.file.header.format}, not {format}; use decode_image", source.path)
 
+    if any(isinstance(each, EncodedImage) for each in (data if isinstance(data, list | tuple) else [data])):
+        # The defaults leave such an image's own options alone.
+        mode, apply_exif_orientation = None if mode is ImageReadMode.UNCHANGED else mode, apply_exif_orientation or None
+        data = [_with_defaults(each) for each in data] if isinstance(data, list | tuple) else data
     return decode_windows(data, check, mode, apply_exif_orientation, device, to, {})
+
+
+def _with_defaults(file: Any) -> EncodedImage:
+    return file if isinstance(file, EncodedImage) else EncodedImage(file, "UNCHANGED", False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._finite import check_finite
 from ._arrays import library_of
 from ._boxes import columns_of, from_ends, to_ends
 from ._iou import box_iou
@@ -19,6 +20,7 @@ def match_anchors(boxes: Any, anchors: Any, criteria: float = 0.5, *, counts: An
     """
     xp, boxes, anchors, counts = library_of(boxes, anchors, counts)
     expect_shape("anchors", tuple(anchors.shape), ("A", 4), "boxes", boxes.shape)
+    check_finite("criteria", criteria)
     if not 0 <= criteria <= 1:
         raise ValueError(f"criteria is an IoU from 0 to 1, got {criteria}")
     ious = xp.constant(box_iou(boxes, anchors))
@@ -41,6 +43,8 @@ def _prepared(values: Any, anchors: Any, means: Four, stds: Four) -> tuple[Any, 
     expect_shape(
         "anchors", tuple(anchors.shape), tuple(values.shape)[-max(len(anchors.shape), 1) :], "boxes", values.shape
     )
+    check_finite("means", means)
+    check_finite("stds", stds)
     if len(means) != 4 or len(stds) != 4 or 0 in stds:
         raise ValueError(f"means and stds must be four numbers each, and no std 0; got {means} and {stds}")
     return xp, columns_of(values), from_ends(columns_of(anchors, name="anchors"), "cxcywh")
@@ -84,6 +88,7 @@ def box_encoder(
     and the anchor's own where there is none. `scale` cancels out, as it does in DALI.
     """
     xp, boxes, labels, anchors = library_of(boxes, labels, anchors)
+    check_finite("scale", scale)
     expect_shape("labels", tuple(labels.shape), boxes.shape[:-1], "boxes", boxes.shape)
     (boxes, anchors), matches = xp.reals(boxes, anchors), match_anchors(boxes, anchors, criteria, counts=counts)
     matched, rows, nothing = matches >= 0, xp.clip(matches, 0, None), xp.zeros_like(matches)

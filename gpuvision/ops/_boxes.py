@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .._finite import check_finite
 from ._arrays import library_of
 from ._primitive import expect_shape
 
@@ -85,12 +86,14 @@ def box_area(boxes: Any, fmt: str = "xyxy") -> Any:
 def clip_boxes_to_image(boxes: Any, size: tuple[int, int]) -> Any:
     """Bring XYXY boxes within an image whose (height, width) is `size`."""
     xp, boxes = library_of(boxes)
+    check_finite("size", size)
     return xp.stack([xp.clip(column, 0, size[1 - k % 2]) for k, column in enumerate(columns_of(boxes))], -1)
 
 
 def remove_small_boxes(boxes: Any, min_size: float) -> Any:
     """The indices of the (N, 4) XYXY boxes whose sides are both at least `min_size`."""
     xp, boxes = library_of(boxes)
+    check_finite("min_size", min_size)
     expect_shape("boxes", tuple(boxes.shape), ("N", 4))
     left, top, right, bottom = columns_of(boxes if xp.is_float(boxes) else xp.cast(boxes, "float32"))
     return xp.nonzero((right - left >= min_size) & (bottom - top >= min_size))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._finite import check_finite
 from ._arrays import library_of
 from ._boxes import ROTATED, box_convert, columns_of, parse_fmt, to_ends
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
@@ -24,6 +25,7 @@ class _Pairs(NamedTuple):
         return [xp.clip(xp.maximum(p[k + 2], q[k + 2]) - xp.minimum(p[k], q[k]), 0, None) for k in range(2)]
 
     def distance_iou(self, eps: float) -> Any:
+        check_finite("eps", eps)
         p, q, (width, height) = self.first, self.second, self.hull()
         across, down = [(p[k] + p[k + 2]) / 2 - (q[k] + q[k + 2]) / 2 for k in range(2)]
         return self.iou - (across**2 + down**2) / (width**2 + height**2 + eps)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._finite import check_finite
+from .._limits import LIMITS, past_limit
 from ._arrays import library_of
 from ._boxes import box_convert
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
@@ -104,6 +106,9 @@ def nms_padded(
 
     Returns the first `max_output` indices of each image, padded with -1, and the number of real ones.
     """
+    check_finite("max_output", max_output)
+    if max_output > LIMITS["max_output"]:
+        raise ValueError(f"max_output is {max_output:,}, {past_limit('max_output')}")
     if max_output < 0 or max_output != int(max_output):
         raise ValueError(f"max_output must be a whole number and not negative, got {max_output}")
     least = () if score_threshold is None else (float(score_threshold),)
@@ -128,6 +133,8 @@ def soft_nms(
 
     Returns the kept indices and their lowered scores, best first.
     """
+    check_finite("sigma", sigma)
+    check_finite("iou_threshold", iou_threshold)
     if method not in ("gaussian", "linear") or not sigma > 0:
         raise ValueError(f"method must be 'gaussian' or 'linear' and sigma positive, got {method!r} and {sigma}")
     settings = (0.0, float(sigma)) if method == "gaussian" else (float(iou_threshold), 0.0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._finite import check_finite
 from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
 from ._arrays import library_of
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
@@ -81,6 +82,7 @@ def _pool(
     least_areas: Sequence[float] = (0.0,),
 ) -> Any:
     if not all(0 < scale < math.inf for scale in scales) or samples > _MOST_SAMPLES:
+        check_finite("spatial_scale", scales)
         raise ValueError(
             f"a scale must be positive, and sampling_ratio at most {_MOST_SAMPLES}; got {scales} and {samples}"
         )

@@ -127,11 +127,18 @@ def _greedy_rotated(boxes: Any, labels: Any, order: Any, threshold: Any, kept: A
     return total
 
 
+_PAIRS_AT_A_TIME = 1 << 23
+
+
 @kernel
-def soft(boxes: Any, labels: Any, threshold: Any, sigma: Any, least: Any, scores: Any, indices: Any) -> int:
-    """The boxes still in play follow the kept ones in `scores` and `indices`, in their first order."""
-    total, end = 0, len(scores)
-    while True:
+def soft(
+    boxes: Any, labels: Any, threshold: Any, sigma: Any, least: Any, scores: Any, indices: Any, total: int, end: int
+) -> tuple[int, int]:
+    """The boxes in play, up to `end`, follow the `total` kept ones in `scores` and `indices`, in their first order.
+
+    It returns both numbers after a while, so that Ctrl-C is heard. They are equal once it has finished.
+    """
+    for _ in range(_PAIRS_AT_A_TIME // max(end - total, 1) + 1):
         best, live, winner = -1, total, indices[max(total - 1, 0)] if end else 0
         for k in range(total, end):
             score, index = scores[k], indices[k]
@@ -144,9 +151,10 @@ def soft(boxes: Any, labels: Any, threshold: Any, sigma: Any, least: Any, scores
                 best = live if best < 0 or score > scores[best] else best
                 live += 1
         if best < 0:
-            return total
+            return total, total
         score, index = scores[best], indices[best]
         for k in range(best, total, -1):
             scores[k], indices[k] = scores[k - 1], indices[k - 1]
         scores[total], indices[total] = score, index
         total, end = total + 1, live
+    return total, end

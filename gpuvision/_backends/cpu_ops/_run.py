@@ -51,7 +51,14 @@ class CpuOps:
     def soft_nms(self, boxes: Any, scores: Any, labels: Any, settings: Sequence[float], results: Sequence[Any]) -> None:
         (kept, kept_scores, total), labels = results, _NO_LABELS if labels is None else _fixed(labels)
         kept[...], kept_scores[...] = np.arange(len(kept)), scores
-        total[...] = _nms.soft(_fixed(boxes), labels, *map(scores.dtype.type, settings), kept_scores, kept)
+        arguments, done, end = (
+            (_fixed(boxes), labels, *map(scores.dtype.type, settings), kept_scores, kept),
+            0,
+            len(kept),
+        )
+        while done < end:
+            done, end = _nms.soft(*arguments, done, end)
+        total[...] = done
 
     def rotated_ious(self, first: Any, second: Any, ious: Any) -> None:
         first, second = _fixed(first), _fixed(second)

@@ -120,7 +120,7 @@ class RandomErasing(_RandomApplyTransform):
             raise ValueError(f"the only string that value can be is 'random', got {value!r}")
         for name, bounds in (("scale", scale), ("ratio", ratio)):
             if sequence_of(bounds, name, 2)[0] > bounds[1]:
-                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=2)
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=3)
         if min(scale) < 0 or max(scale) > 1 or min(ratio) <= 0:
             raise ValueError(f"scale must be within 0 to 1 and ratio positive, got {scale} and {ratio}")
         self.scale = scale

@@ -96,7 +96,7 @@ class RandomResizedCrop(Transform):
             if not isinstance(bounds, Sequence) or len(bounds) != 2:
                 raise TypeError(f"{name} must be (low, high), got {bounds!r}")
             if bounds[0] > bounds[1]:
-                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=2)
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=3)
         if not (min(scale) >= 0 and min(ratio) > 0):
             raise ValueError(f"scale and ratio must be positive, got {scale} and {ratio}")
         filter_for(interpolation, True)

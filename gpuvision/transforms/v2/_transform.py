@@ -12,6 +12,7 @@ import numpy as np
 from ..._decode._encoded import EncodedBatch
 from ..._devices import merge_devices, parse_device
 from ..._engines import steps_for_cvcuda
+from ..._finite import finite_arguments
 from ..._random import Stream, current, derive, rng, sample_keys, sample_streams
 from ..._record._batch import FEWEST_TOGETHER, Batch
 from ..._record._call import Call
@@ -78,6 +79,8 @@ class Transform:
         cls._draws_nothing = is_ours and vars(cls).get("_draws_nothing", cls.make_params is Transform.make_params)
         cls._chooses_leaves = cls._transformed_types is not Transform._transformed_types
         if is_ours:
+            if "__init__" in vars(cls):
+                cls.__init__ = finite_arguments(cls.__init__)  # type: ignore[method-assign]
             return
         # Behaviour can also come from a mixin, so look at who defines each hook.
         owners = {hook: next(base for base in cls.__mro__ if hook in vars(base)) for hook in (*_HOOKS, "fusable")}
@@ -185,7 +188,7 @@ class Transform:
                 given = Given.from_columns(samples)
         else:
             given = Given([samples_of(samples, self._input_layout)])
-        call.failures = Failures(np.arange(len(given)), (Exception,) if on_error == "skip" else ())
+        call.failures = Failures(np.arange(len(given)), (lambda _: True) if on_error == "skip" else None)
         keys = sample_keys(len(given), seed, epoch, indices)
         recorded, replace = self._record_given(given, keys, call)
         batch = start_batch(recorded, call, layout, collate, replace).finish()

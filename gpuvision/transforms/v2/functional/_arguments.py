@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._finite import check_finite
 from ...._record._geometry import whole_number
 from ....interop._dtypes import BOOL, FLOATS
 from ....raw_kernels._table import Border
@@ -74,7 +75,8 @@ def numbers_in(values: Any, name: str) -> tuple[Any, ...]:
     if hasattr(values, "shape"):
         if math.prod(values.shape[1:]) != 1:
             raise ValueError(f"{name} must have one number per channel, got shape {tuple(values.shape)}")
-        return tuple(np.ravel(values.tolist() if hasattr(values, "tolist") else values).tolist())
+        check_finite(name, found := tuple(np.ravel(values.tolist() if hasattr(values, "tolist") else values).tolist()))
+        return found
     if isinstance(values, int | float):
         return (values,)
     try:

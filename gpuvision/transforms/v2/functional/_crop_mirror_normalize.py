@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._devices import merge_devices
+from ...._finite import finite_arguments
 from ...._plan._program import instruction, quantize
 from ...._plan._steps import Pointwise
 from ...._record._call import Call
@@ -128,6 +129,7 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
 
 
+@finite_arguments
 def crop_mirror_normalize(
     images: Any,
     *,

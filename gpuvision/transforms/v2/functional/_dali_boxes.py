@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._finite import finite_arguments
 from ...._random import Stream, derive, rng
 from ...._record._targets import Home, host_array, take
 from ....interop._dtypes import FLOAT32
@@ -89,6 +90,7 @@ def _draw_window(stream: Stream, scaling: Any, aspect_ratio: Any, crop: Any, ima
     return anchor, shape, np.r_[anchor, anchor + shape]
 
 
+@finite_arguments
 def random_bbox_crop(
     boxes: Any,
     labels: Any = None,
@@ -176,7 +178,7 @@ def random_bbox_crop(
         if total_num_attempts <= 0:
             raise ValueError(f"no window of {_MOST_ATTEMPTS} would do; lower the thresholds, or set total_num_attempts")
         if not quiet:
-            warnings.warn(f"no window of {total_num_attempts} would do, so the best is taken", stacklevel=2)
+            warnings.warn(f"no window of {total_num_attempts} would do, so the best is taken", stacklevel=3)
 
     _, anchor, shape, window, keep = best
     kept, indices = seen_from(ends[keep], window), np.flatnonzero(keep).astype(np.int32)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, cast
 
 from ...._devices import merge_devices
+from ...._finite import check_arguments
 from ...._random import Stream
 from ...._record._call import Call
 from ...._record._force import finish, force
@@ -33,10 +34,12 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
 
     `record` declares `device` for the signature's sake; it is applied here.
     """
-    first_name = next(iter(inspect.signature(record).parameters))
+    first_name, *names = inspect.signature(record).parameters
 
     @functools.wraps(record)
     def run(inpt: Any = None, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        if args or kwargs:
+            check_arguments(names, args, kwargs)
         if type(inpt) is Pending:
             image = inpt
         else:

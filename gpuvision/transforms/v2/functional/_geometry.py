@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...._plan._steps import Crop, Flip, Pad
-from ...._record._geometry import centred, checked_size, whole_number
+from ...._record._geometry import centred, check_sides, whole_number
 from ...._record._pending import Pending
 from ...._record._rules import always, ever, larger, rule, smaller
 from ....raw_kernels._table import Border
@@ -32,7 +32,7 @@ def record_crop(image: Pending, top: int, left: int, height: int, width: int, fi
     if not type(top) is type(left) is type(height) is type(width) is int:
         top, left, height, width = (_coordinate(value, image) for value in (top, left, height, width))
     if not always(_is_inside(top, left, height, width, image.height, image.width)):
-        checked_size(height, width)
+        check_sides(height, width)
         (above, below, top), (before, after, left) = (
             _overhang(top, height, image.height),
             _overhang(left, width, image.width),
@@ -96,7 +96,7 @@ def pad(
     left, top, right, bottom = parse_padding(padding)
     border, is_pil = parse_border(padding_mode), inpt.form.pil_mode is not None
     height, width = top + inpt.height + bottom, left + inpt.width + right
-    checked_size(height, width)
+    check_sides(height, width)
     if border != _CONSTANT and not is_pil and isinstance(fill, Sequence) and len(fill) > 1:
         raise ValueError(f"a fill per channel needs padding_mode='constant', got {padding_mode!r}")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...._random import current
 from ...._record._force import computed
-from ...._record._geometry import checked_size
+from ...._record._geometry import check_sides
 from ...._record._pending import Form, Pending
 from ...._record._rules import alone, always, as_int, is_column
 from ...._record._targets import HostBoxes, HostPoints, host_array, per_row, take
@@ -27,7 +27,7 @@ def _is_rotated(target: Any) -> bool:
 
 
 def _shifted(target: Any, x: float, y: float, canvas_size: tuple[int, int]) -> Any:
-    checked_size(*canvas_size)
+    check_sides(*canvas_size)
     columns = target.data.shape[-1]
     places = columns if type(target) is HostPoints or target.format in (XYXY, XYXYXYXY) else 2
     shift = target.per_row(*[x, y] * (places // 2), *[0] * (columns - places))

@@ -8,9 +8,9 @@ from typing import Any
 from ...._plan._program import instruction
 from ...._plan._steps import Pointwise, Resize
 from ...._random import current
-from ...._record._geometry import checked_size, keep_aspect, whole_number
+from ...._record._geometry import check_sides, keep_aspect, whole_number
 from ...._record._pending import Pending
-from ...._record._rules import always, ever, holds, is_column, larger, smaller
+from ...._record._rules import always, ever, holds, is_column
 from ....raw_kernels._table import Filter, Op
 from ._arguments import InterpolationMode, parse_interpolation
 from ._dispatch import functional
@@ -60,7 +60,7 @@ def resized_size(height: int, width: int, sides: Sequence[int], max_size: int | 
     if len(sides) == 2:
         return sides[0], sides[1]
     size = keep_aspect(height, width, sides[0] if sides else 0, max_size or 0)
-    checked_size(smaller(*size), larger(*size))
+    check_sides(*size)
     return size
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._finite import finite_arguments
 from ...._record._pending import Kind, kind_of, plain_array
 from ...._record._targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ....interop._gpu import HOST
@@ -107,6 +108,7 @@ def sound_points(points: HostPoints) -> np.ndarray:
     return np.asarray(inside.all(tuple(range(1, inside.ndim))))
 
 
+@finite_arguments
 def sanitize_bounding_boxes(
     bounding_boxes: Any,
     format: Format = None,

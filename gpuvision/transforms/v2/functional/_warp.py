@@ -7,7 +7,7 @@ from typing import Any
 from ...._plan._linked import Operand
 from ...._plan._program import brightest, quantize
 from ...._plan._spatial import Warp
-from ...._record._geometry import checked_size
+from ...._record._geometry import check_sides
 from ...._record._pending import Pending
 from ...._record._rules import always, as_int, ever, holds, rule, shared
 from ....interop._dtypes import FLOATS, UINT8
@@ -66,7 +66,7 @@ def record_warp(
             values = tuple(min(round(value), brightest(dtype)) for value in numbers_in(fill, "fill"))
         return record_crop(image, as_int(matrix[5]), as_int(matrix[2]), height, width, values)  # It needs no stage.
 
-    checked_size(height, width)
+    check_sides(height, width)
     if fill is not None and image.form.pil_mode is None:
         values = numbers_in(fill, "fill")
     middles = (width // 2 + 0.5, height // 2 + 0.5), (-(image.width // 2) - 0.5, -(image.height // 2) - 0.5)
