@@ -25,9 +25,11 @@ EXTENSIONS = (
     ".pnm",
     ".pbm",
     ".apng",
+    ".heic",
+    ".heif",
 )
-# They cannot be decoded, but they are images, and to pass over them would lose data without a word.
-_UNREADABLE = (".heic", ".heif", ".jxl")
+# It cannot be decoded, but it is an image, and to pass over it would lose data without a word.
+_UNREADABLE = (".jxl",)
 _LITTER = {
     *("__macosx", "__pycache__", "lost+found"),
     *("$recycle.bin", "system volume information"),  # Windows

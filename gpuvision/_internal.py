@@ -81,6 +81,7 @@ __all__ = [
     "call_for",
     "can_use",
     "check_collate",
+    "collate_for",
     "columns_of",
     "convert",
     "current_reader",
@@ -130,6 +131,10 @@ __all__ = [
 
 def call_for(chain: Transform, to: str | None, device: Any) -> Call:
     return chain._batch_call(to, device)
+
+
+def collate_for(chain: Transform, collate: Collate) -> Collate:
+    return chain._collate_for(collate)
 
 
 def record_given(chain: Transform, given: Given, keys: Any, call: Call) -> tuple[Batch, Replace]:

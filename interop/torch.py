@@ -119,6 +119,11 @@ class _Torch(Framework):
         return array
 
     def view(self, array: Any) -> View:
+        if torch._C._is_tracing():  # The trace would hold only the allocation of the result.
+            raise RuntimeError(
+                "torch.jit.trace cannot record gpuvision's transforms; run them before the traced model, "
+                "or trace transform.to_torchvision()"
+            )
         array = _readable(array)
         dtype, device = _numpy_dtype(array.dtype), self.device_of(array)
         size, strides = dtype.itemsize, array.stride()

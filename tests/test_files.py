@@ -145,7 +145,7 @@ def test_pil_inputs_of_every_common_mode(mode):
     assert v2.Compose([v2.RGB(), *chain]).batch([image]).shape == (1, 20, 20, 3)
 
 
-@pytest.mark.parametrize("name", [name for name in theirs.__all__ if name not in ("decode_heic", "ImageReadMode")])
+@pytest.mark.parametrize("name", [name for name in theirs.__all__ if name != "ImageReadMode"])
 def test_torchvisions_signatures(name):
     found, expected = (
         [

@@ -24,10 +24,6 @@ torch, theirs, jax, tf = map(require, ["torch", "torchvision.ops", "jax", "tenso
 
 @pytest.mark.parametrize("name", theirs.__all__)
 def test_names_and_signatures(name):
-    if name in ops._ONLY_IN_TORCHVISION.split():
-        with pytest.raises(ImportError, match=f"from torchvision.ops import {name}"):
-            exec(f"from gpuvision.ops import {name}")
-        return
     found, expected = (
         [(p.name, p.kind, p.default) for p in inspect.signature(getattr(m, name)).parameters.values()]
         for m in (ops, theirs)

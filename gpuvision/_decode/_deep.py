@@ -1,4 +1,4 @@
-"""The stored samples of Netpbm, JPEG 2000 and AVIF files, where Pillow would scale or narrow them."""
+"""The stored samples of Netpbm, JPEG 2000, AVIF and HEIC files, where Pillow would scale or narrow them."""
 
 import importlib
 import re
@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from . import _heif
 from ._header import Header
 from ._pil_images import describe_mode, mode_for
 
-FORMATS = ("PPM", "JPEG2000", "AVIF")
+FORMATS = ("PPM", "JPEG2000", "AVIF", "HEIF")
 
 
 def optional_reader(module: str, extra: str, kind: str) -> Any:
@@ -42,6 +43,8 @@ def stored_mode(image: Any, data: bytes) -> str | None:
         return mode_for(bands, f"{'i' if max(depths) > 127 else 'u'}{min(size, 4)}")
     if image.format == "AVIF" and (found := re.search(rb"av1C\x81.(.)", data[: 1 << 16], re.DOTALL)):
         return mode_for(bands, np.uint16) if found[1][0] & 0x40 else None
+    if image.format == "HEIF" and image.info["bit_depth"] > 8:
+        return mode_for(bands, np.uint16)
     return None
 
 
@@ -60,6 +63,8 @@ def stored_samples(image: Any, data: bytes, header: Header) -> np.ndarray:
         return values.astype(dtype).reshape(shape)
     if header.format == "JPEG2000" and header.mode == "I;16":  # Pillow only moves these to the high bits.
         return (np.asarray(image, dtype) >> 15 - _jpeg2000_depths(data)[0]).reshape(shape)
+    if header.format == "HEIF":
+        return _heif.deep_samples(data).reshape(shape)
     codecs = optional_reader("imagecodecs", "tiff", f"mode UNCHANGED of a {header.format} file that is not of 8 bits")
     samples = codecs.avif_decode(data, index=0) if header.format == "AVIF" else codecs.jpeg2k_decode(data)
     samples = np.atleast_3d(samples).astype(dtype, copy=False)

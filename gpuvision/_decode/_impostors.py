@@ -6,7 +6,6 @@ _AGAIN = "download the image again"
 _KINDS = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the image; run `git lfs pull`"),
     (rb"/annex/objects/", "a git-annex pointer, not the image; run `git annex get`"),
-    (rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", "a HEIC file, which gpuvision cannot decode; convert it to JPEG"),
     (rb"....ftyp|\x1aE\xdf\xa3", "a video; extract its frames"),
     (rb"\xff\x0a|....JXL ", "a JPEG XL file, which gpuvision cannot decode; convert it to JPEG or PNG"),
     (rb"(?i:(<\?xml.*?)?(<!doctype )?<?svg\b)", "an SVG drawing; render it to PNG"),

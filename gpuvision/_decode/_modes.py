@@ -12,6 +12,11 @@ class ImageReadMode(Enum):
     UNCHANGED, GRAY, GRAY_ALPHA, RGB, RGB_ALPHA = range(5)
     RGBA = RGB_ALPHA
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other).__name__ == "ImageReadMode" and self.name == getattr(other, "name", None))
+
+    __hash__ = Enum.__hash__
+
 
 PILLOW_MODES = {
     ImageReadMode.UNCHANGED: None,

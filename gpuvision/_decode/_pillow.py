@@ -15,7 +15,7 @@ from PIL import Image, JpegImagePlugin
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ..interop._host_memory import address_of_bytes
-from . import _deep, _tiff
+from . import _deep, _heif, _tiff
 from ._header import Header
 from ._impostors import what_it_is
 from ._parse import read_orientation
@@ -36,6 +36,9 @@ def formats() -> list[str]:
 
 def _open(data: bytes) -> Any:
     """Through each format's own class, since `Image.open` has a limit on pixels that only a global can lift."""
+    if _heif.is_heif(data):
+        with _as_damage():
+            return _heif.open_image(data)
     for name in ["JPEG"] if data.startswith(b"\xff\xd8") else formats():
         factory, accepts = (JpegImagePlugin.JpegImageFile, None) if name == "JPEG" else Image.OPEN[name]
         if accepts(data[:16]) is True if accepts else data.startswith(b"\xff\xd8"):

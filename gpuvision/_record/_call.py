@@ -30,6 +30,7 @@ class Call:
     unpacks = False  # whether the caller gave the sample as several arguments
     failures = Failures()  # This one only ever raises.
     keeps_samples = False  # whether the batch is the list of its samples, for the caller to collate
+    pads = False  # whether the batch is padded as it is collated
     fast_decode = False
     traces = False  # whether the caller wants the geometry
     decoder: DecoderOptions | None = None

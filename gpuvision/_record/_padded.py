@@ -62,6 +62,16 @@ class PaddedImages(NamedTuple):
     mask: Any
     sizes: Any
 
+    @property
+    def pixel_values(self) -> Any:
+        """`data`, by Hugging Face's name for it."""
+        return self.data
+
+    @property
+    def pixel_mask(self) -> Any:
+        """`mask`, by Hugging Face's name for it."""
+        return self.mask
+
 
 class PaddedRows(NamedTuple):
     """`data` is (N, rows, ...), and sample i has `counts[i]` of its own.

@@ -12,7 +12,7 @@ from .._decode._encoded import EncodedImage
 from .._limits import LIMITS, past_limit
 from .._random import Stream
 from ..interop._framework import framework_of
-from ..tv_tensors import Image, Mask, Video
+from ..tv_tensors import BoundingBoxes, Image, Mask, Video
 from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
 from ._targets import is_target, lower, size_of
 
@@ -73,6 +73,8 @@ def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool 
     if len(leaves) == 1:
         return arrays
     arrays = [i for i in arrays if _rank(leaves[i]) >= 2]
+    if Kind.TARGET in kinds:
+        arrays = [i for i in arrays if not _has_row_for_each_box(leaves[i], leaves)]
     for i in arrays:
         if _is_torch(leaves[i]):
             return [i]
@@ -82,6 +84,13 @@ def find_images(leaves: list[Any], earlier: dict[int, Pending], has_views: bool 
             "and the other arrays will pass through"
         )
     return arrays
+
+
+def _has_row_for_each_box(array: Any, leaves: list[Any]) -> bool:
+    """As one-hot labels do. A gray image has the size of the boxes' canvas."""
+    shape = tuple(getattr(array, "shape", ()))
+    boxes = [leaf for leaf in leaves if isinstance(leaf, BoundingBoxes)] if len(shape) == 2 else []
+    return any(shape[0] == each.shape[0] and shape != tuple(each.canvas_size) for each in boxes)
 
 
 def path_of(leaf: Any) -> str | None:

@@ -14,6 +14,7 @@ from .._internal import (
     Failures,
     Given,
     Home,
+    Padded,
     Started,
     call_for,
     flatten,
@@ -134,6 +135,8 @@ class Maker(NamedTuple):
     def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
         order, call = step.order, call_for(self.transform, self.to, device)
         call.fast_decode, cache, for_cache = self.fast_decode, self.cache, call_for(self.transform, self.to, device)
+
+        call.pads = isinstance(self.collate, Padded)
 
         def from_cache(given: Given) -> Given:
             return given if cache is None else _from_cache(cache, given, for_cache)

@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from .._devices import merge_devices, parse_device
-from .._internal import HOST, Collate, check_collate, device_of, parse_layout, starts_with_user_code, takes_four
+from .._internal import (
+    HOST,
+    Collate,
+    check_collate,
+    collate_for,
+    device_of,
+    parse_layout,
+    starts_with_user_code,
+    takes_four,
+)
 from .._random import global_seed
 from ..transforms import v2
 from ._batches import Maker
@@ -167,7 +176,7 @@ class Loader:
             global_seed() if seed is None else operator.index(seed),
             to if sharding is None else "jax",
             None if layout is None else parse_layout(layout),
-            collate,
+            collate_for(chain, collate),
             skips=on_error == "skip",
             keeps_size=bool(drop_last or pad_last or sharding is not None or steps_per_epoch),
             keeps_steps=self._schedule.equal_steps,

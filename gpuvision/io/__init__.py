@@ -2,11 +2,13 @@
 
 from .._decode._encoded import EncodedBatch, EncodedImage
 from .._decode._modes import ImageReadMode
+from . import image  # noqa: F401
 from ._decode import configure_decoder, decode, decode_random_crop
 from ._encode import encode_jpeg, encode_png, write_file, write_jpeg, write_png
 from ._torchvision import (
     decode_avif,
     decode_gif,
+    decode_heic,
     decode_image,
     decode_jpeg,
     decode_png,
@@ -23,6 +25,7 @@ __all__ = [
     "decode",
     "decode_avif",
     "decode_gif",
+    "decode_heic",
     "decode_image",
     "decode_jpeg",
     "decode_png",

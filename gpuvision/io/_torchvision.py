@@ -89,6 +89,16 @@ def decode_avif(
     return _decode_only("AVIF", input, mode, False, device, to)
 
 
+def decode_heic(
+    input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
+) -> Any:
+    """Decode a HEIC photo, upright, into a CHW tensor. It needs the heic extra.
+
+    UNCHANGED gives 10 or 12 bits as uint16.
+    """
+    return _decode_only("HEIF", input, mode, False, device, to)
+
+
 def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
     """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames."""
     from .._decode._pillow import later_frames

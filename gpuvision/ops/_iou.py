@@ -10,7 +10,7 @@ from ._boxes import ROTATED, box_convert, columns_of, parse_fmt, to_ends
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
 
-class _Pairs(NamedTuple):
+class Pairs(NamedTuple):
     """`first` and `second` are the left, top, right and bottom, shaped to broadcast against each other."""
 
     xp: Any
@@ -30,8 +30,17 @@ class _Pairs(NamedTuple):
         across, down = [(p[k] + p[k + 2]) / 2 - (q[k] + q[k + 2]) / 2 for k in range(2)]
         return self.iou - (across**2 + down**2) / (width**2 + height**2 + eps)
 
+    def generalized_iou(self, eps: float) -> Any:
+        width, height = self.hull()
+        return self.iou - (width * height - self.union) / (width * height + eps)
 
-def _pairs(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> _Pairs:
+    def complete_iou(self, eps: float) -> Any:
+        one, other = [self.xp.arctan((b[2] - b[0]) / (b[3] - b[1])) for b in (self.first, self.second)]
+        unlikeness = ((one - other) * (2 / math.pi)) ** 2
+        return self.distance_iou(eps) - self.xp.constant(unlikeness / (1 - self.iou + unlikeness + eps)) * unlikeness
+
+
+def _pairs(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> Pairs:
     xp, boxes1, boxes2 = library_of(boxes1, boxes2)
     boxes1, boxes2 = xp.reals(boxes1, boxes2)
     for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
@@ -40,10 +49,14 @@ def _pairs(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> _Pairs:
         if size != other and 1 not in (size, other):
             expect_shape("boxes2", tuple(boxes2.shape), (*boxes1.shape[:-2], "M", 4), "boxes1", boxes1.shape)
     p, q = to_ends(columns_of(boxes1[..., None, :]), fmt), to_ends(columns_of(boxes2[..., None, :, :]), fmt)
+    return pairs_of(xp, p, q)
+
+
+def pairs_of(xp: Any, p: list[Any], q: list[Any], eps: float = 0.0) -> Pairs:
     width, height = [xp.clip(xp.minimum(p[k + 2], q[k + 2]) - xp.maximum(p[k], q[k]), 0, None) for k in range(2)]
     shared = width * height
     union = (p[2] - p[0]) * (p[3] - p[1]) + (q[2] - q[0]) * (q[3] - q[1]) - shared
-    return _Pairs(xp, p, q, shared / union, union)
+    return Pairs(xp, p, q, shared / (union + eps if eps else union), union)
 
 
 def _rotated_results(shapes: Sequence[Shape], options: Options) -> list[tuple[Shape, bool]]:
@@ -75,9 +88,7 @@ def box_iou(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> Any:
 
 def generalized_box_iou(boxes1: Any, boxes2: Any) -> Any:
     """The IoU of XYXY boxes, less the share of the box around both that neither covers."""
-    pairs = _pairs(boxes1, boxes2)
-    width, height = pairs.hull()
-    return pairs.iou - (width * height - pairs.union) / (width * height)
+    return _pairs(boxes1, boxes2).generalized_iou(0.0)
 
 
 def distance_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
@@ -87,7 +98,4 @@ def distance_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
 
 def complete_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
     """`distance_box_iou`, less a term for the difference between their shapes."""
-    pairs = _pairs(boxes1, boxes2)
-    one, other = [pairs.xp.arctan((b[2] - b[0]) / (b[3] - b[1])) for b in (pairs.first, pairs.second)]
-    unlikeness = ((one - other) * (2 / math.pi)) ** 2
-    return pairs.distance_iou(eps) - pairs.xp.constant(unlikeness / (1 - pairs.iou + unlikeness + eps)) * unlikeness
+    return _pairs(boxes1, boxes2).complete_iou(eps)

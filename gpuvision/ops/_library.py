@@ -47,6 +47,14 @@ class Library:
         with array.device:
             return self.module.arange(array.shape[axis])
 
+    def softplus(self, array: Any) -> Any:
+        """log(1 + exp(x)), with no overflow, and with the right gradient at 0."""
+        return self.module.logaddexp(self.module.zeros_like(array), array)
+
+    def total(self, array: Any, as_mean: bool) -> Any:
+        """The sum or the mean of all its elements, which is 0 if it has none."""
+        return array.mean() if as_mean and 0 not in array.shape else array.sum()
+
     def nonzero(self, array: Any) -> Any:
         return self.module.flatnonzero(array)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._finite import check_finite
 from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
 from ._arrays import library_of
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
@@ -82,9 +81,9 @@ def _pool(
     least_areas: Sequence[float] = (0.0,),
 ) -> Any:
     if not all(0 < scale < math.inf for scale in scales) or samples > _MOST_SAMPLES:
-        check_finite("spatial_scale", scales)
         raise ValueError(
-            f"a scale must be positive, and sampling_ratio at most {_MOST_SAMPLES}; got {scales} and {samples}"
+            f"spatial_scale must be positive and finite, and sampling_ratio at most {_MOST_SAMPLES}; "
+            f"got {scales} and {samples}"
         )
     is_list = isinstance(boxes, (list, tuple))
     xp, *arrays = library_of(*maps, *(boxes if is_list else [boxes]))

@@ -31,7 +31,10 @@ class _TensorFlow(Library):
     amax, any, concatenate = map(staticmethod, (tf.reduce_max, tf.reduce_any, tf.concat))
     arctan, arctan2, log = map(staticmethod, (tf.atan, tf.atan2, tf.math.log))
     cast, copy, constant = map(staticmethod, (tf.cast, tf.identity, tf.stop_gradient))
-    from_numpy = staticmethod(tf.convert_to_tensor)
+    from_numpy, softplus = map(staticmethod, (tf.convert_to_tensor, tf.math.softplus))
+
+    def total(self, array: Any, as_mean: bool) -> Any:
+        return tf.reduce_sum(array) / (tf.cast(tf.maximum(tf.size(array), 1), array.dtype) if as_mean else 1)
 
     def cast_like(self, array: Any, like: Any) -> Any:
         return tf.cast(array, like.dtype)

@@ -51,7 +51,7 @@ def _draw_box(stream: Stream, height: int, width: int, shortest: int, longest: i
     return stream.integers(height - rows + 1), stream.integers(width - columns + 1), rows, columns
 
 
-class _RandomSizeCrop(v2.Transform):
+class _RandomSizeCrop(v2.Transform, saved_as="RandomSizeCrop"):
     """A crop whose sides are each drawn from `shortest` to `longest`, as far as the image allows."""
 
     fusable = True

@@ -13,7 +13,7 @@ from .._record._sample import Sample, samples_of
 from .._record._targets import host_array, lower, take
 from ..transforms import v2
 from ..transforms.v2 import functional as F
-from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter
+from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter, stated_getter
 from ..transforms.v2._ranges import ordered, probability
 from ..transforms.v2.functional import _box_formats as formats
 from ..transforms.v2.functional._arguments import parse_size
@@ -144,15 +144,18 @@ def random_crop_resize(
     return v2.Identity().batch(pending, seed=0, layout="HWC", device=device), boxes, kept
 
 
-class _ScaleAndCrop(v2.Transform):
+class _ScaleAndCrop(v2.Transform, saved_as="EfficientDetCrop"):
     fusable = True
     _edits_labels = True
     _takes_columns = False
 
     def __init__(self, size: tuple[int, int], scaling: Scaling, labels_getter: LabelsGetter) -> None:
         super().__init__()
-        self.size, self.scaling = size, None if scaling is None else ordered(scaling, "scaling", 0)
+        self.size, self.scaling = parse_size(size), None if scaling is None else ordered(scaling, "scaling", 0)
         self._labels_getter = parse_labels_getter(labels_getter)
+
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"labels_getter": stated_getter(self._labels_getter)}
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         size, boxes = v2.query_size(flat_inputs), lower(v2.get_bounding_boxes(flat_inputs))
@@ -167,7 +170,7 @@ class _ScaleAndCrop(v2.Transform):
         drop_objects(sample, params["keep"], self._labels_getter, v2.get_bounding_boxes(sample.leaves))
 
 
-class _GridMask(v2.GridMask):
+class _GridMask(v2.GridMask, saved_as="EfficientDetGridMask"):
     _takes_columns = False
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:

@@ -16,11 +16,14 @@ from ._colour import (
     RandomPosterize,
     RandomSolarize,
 )
+from ._config import from_config, register_transform
 from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrder
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
 from ._crop_mirror_normalize import CropMirrorNormalize
 from ._detection import FixedSizeCrop, Letterbox, RandomIoUCrop
+from ._from_timm import from_timm
 from ._from_torchvision import from_torchvision
+from ._from_transformers import from_transformers
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
 from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
@@ -122,7 +125,10 @@ __all__ = [
     "TrivialAugmentWide",
     "UniformTemporalSubsample",
     "check_type",
+    "from_config",
+    "from_timm",
     "from_torchvision",
+    "from_transformers",
     "functional",
     "get_bounding_boxes",
     "get_keypoints",
@@ -130,5 +136,6 @@ __all__ = [
     "has_any",
     "query_chw",
     "query_size",
+    "register_transform",
     "tf_map",
 ]

@@ -128,6 +128,9 @@ class RandomErasing(_RandomApplyTransform):
         self.value = None if isinstance(value, str) else [float(number) for number in numbers_in(value, "value")]
         self.inplace = inplace
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"value": "random" if self.value is None else self.value}
+
     @staticmethod
     def get_params(img: Any, scale: Any, ratio: Any, value: Sequence[float] | None = None) -> tuple[Any, ...]:
         """Draw (i, j, h, w, v), to give to `erase` yourself. A `value` of None is noise."""

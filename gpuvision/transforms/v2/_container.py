@@ -85,6 +85,14 @@ class Compose(_Container):
         super().__init__(transforms, device, engine)
         self.batch_size = batch_size
 
+    @property
+    def _batch_padding(self) -> Any:  # type: ignore[override]
+        paddings = [getattr(step, "_batch_padding", None) for step in self.transforms]
+        return next(filter(None, reversed(paddings)), None)
+
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"engine": self._engine}
+
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         if self.batch_size is not None:
             samples = [sample for sample in samples if sample.error is None and not self._ran_as_batch(sample, call)]

@@ -98,6 +98,9 @@ class CropMirrorNormalize(Transform):
         entries = image.entries()
         return stack_now([record(entry, i, len(entries)) for i, entry in enumerate(entries)], call)
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | self._arguments()
+
     def _arguments(self) -> dict[str, Any]:
         settings = {name: value for name, value in vars(self._settings).items() if not name.startswith("_")}
         return {**settings, **self._each.values}

@@ -52,6 +52,9 @@ class RandomIoUCrop(Transform):
             raise ValueError(f"it needs an option and a trial, got {sampler_options} and {trials}")
         self.trials = trials
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"sampler_options": self.options}
+
     def check_inputs(self, flat_inputs: list[Any]) -> None:
         if not (
             has_any(flat_inputs, BoundingBoxes)

@@ -7,6 +7,8 @@ from typing import Any
 from ._container import Compose
 from ._conversion import PILToTensor, ToPureTensor
 from ._geometry import CenterCrop, Resize
+from ._on_images import OnImages
+from ._timm_steps import NoEquivalent, convert_timm_step, is_timms
 from ._transform import Transform
 from ._values import Normalize, ToDtype
 
@@ -16,7 +18,8 @@ _PRESETS = "torchvision.transforms._presets"
 def from_torchvision(transform: Any) -> Transform:
     """Our equivalent of a torchvision transform (v1 or v2), or of a preset such as `weights.transforms()`.
 
-    A step that has no equivalent, such as your own subclass, is kept as it is and runs unfused.
+    timm's steps are converted too. A step that has no equivalent, such as your own subclass, is kept as it is and runs
+    unfused.
     """
     converted = _convert(transform)
     return converted if isinstance(converted, Transform) else Compose([converted])
@@ -26,6 +29,11 @@ def _convert(step: Any) -> Any:
     cls = type(step)
     if cls.__module__ == _PRESETS:
         return _convert_preset(step)
+    if is_timms(step):
+        try:
+            return convert_timm_step(step)
+        except NoEquivalent:
+            return OnImages(step, pil=cls.__name__ != "Patchify")
     if cls.__module__.startswith("torch.nn.") and cls.__name__ == "Sequential" and len(step):
         return Compose([_convert(inner) for inner in step])
     ours = getattr(sys.modules[__package__], cls.__name__, None)

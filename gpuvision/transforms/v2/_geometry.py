@@ -158,6 +158,11 @@ class RandomHorizontalFlip(_RandomApplyTransform):
             return self._call_kernel(F.horizontal_flip, inpt)
         return self._call_kernel(F.horizontal_flip, inpt, flip_index=self.flip_index)
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {
+            "visibility_getter": self._visibility_getter if self._edits_labels else None
+        }
+
     @property
     def _takes_columns(self) -> bool:  # type: ignore[override]
         return not self._edits_labels

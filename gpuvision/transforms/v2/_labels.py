@@ -27,6 +27,11 @@ def parse_labels_getter(labels_getter: LabelsGetter) -> Callable[[Any], Any]:
     return _usual_labels
 
 
+def stated_getter(getter: Callable[[Any], Any]) -> LabelsGetter:
+    """The argument that was parsed into `getter`."""
+    return None if getter is _no_labels else "default" if getter is _usual_labels else getter
+
+
 def _no_labels(sample: Any) -> None:
     return None
 

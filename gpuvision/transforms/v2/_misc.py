@@ -55,6 +55,9 @@ class Lambda(Transform):
         self.lambd = lambd
         self.types, self._has_types = types or (object,), bool(types)
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"types": self.types if self._has_types or self.types != (object,) else ()}
+
     def _in_a_batch(self) -> Transform:
         if self._has_types or self.types != (object,):
             return self

@@ -21,7 +21,7 @@ from ...interop._framework import framework_named, framework_of
 from ...interop._gpu import HOST
 from ...raw_kernels._table import Op
 from ...tv_tensors import Video
-from ._labels import LabelsGetter, parse_labels_getter
+from ._labels import LabelsGetter, parse_labels_getter, stated_getter
 from ._ranges import probability
 from ._transform import Transform
 from ._utils import query_size
@@ -44,6 +44,9 @@ class _Mixing(Transform):
         self.num_classes = num_classes
         self.label_smoothing = probability(label_smoothing, "label_smoothing")
         self._labels_getter = parse_labels_getter(labels_getter)
+
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"labels_getter": stated_getter(self._labels_getter)}
 
     def _apply_to_arrays(self, sample: Sample) -> None:
         leaves, name = sample.leaves, type(self).__name__

@@ -58,6 +58,9 @@ class Mosaic(_Container):
         self.size = size
         self.fill = fill
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"transform": self.transforms[0]}
+
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         tiles: dict[Sample, list[Sample]] = {}
 

@@ -24,6 +24,9 @@ class OnImages(_Container):
         super().__init__([ToPILImage(), transform] if pil else [transform], device)
         self.pil = pil
 
+    def _stated_arguments(self) -> dict[str, Any]:
+        return super()._stated_arguments() | {"transform": self.transforms[-1]}
+
     def _record(self, samples: Sequence[Sample], call: Call) -> None:
         for_each_sample(lambda sample: sample.images or sample.lift(layout=self._input_layout), samples, call)
         good = [sample for sample in samples if sample.error is None]

@@ -22,6 +22,7 @@ from ..._record._collate_columns import Collate, check_collate, start_batch
 from ..._record._failures import Failures
 from ..._record._force import finish, force
 from ..._record._given import Given
+from ..._record._padded import Padded
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import plain_number
 from ..._record._sample import Sample, find_images, samples_of
@@ -29,7 +30,9 @@ from ..._record._source_map import geometry_of
 from ..._record._warmup import compile_kernels, example_image
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
+from ._config import BUILT_IN, config_of
 from ._ranges import probability
+from ._to_torchvision import torchvision_equivalent
 from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
@@ -61,6 +64,7 @@ class Transform:
     _engine: str | None = None
     _probability: float | None = None
     _input_layout: str | None = None  # of bare arrays, if the transform states it
+    _batch_padding: Padded | None = None  # how its batches are stacked, if its images differ in size
     _is_container = False
     _overrides_call = False
     _draws_nothing = False
@@ -73,12 +77,14 @@ class Transform:
         parse_device(device)
         self._device = device
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, saved_as: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         is_ours = cls.__module__.startswith("gpuvision.")
         cls._draws_nothing = is_ours and vars(cls).get("_draws_nothing", cls.make_params is Transform.make_params)
         cls._chooses_leaves = cls._transformed_types is not Transform._transformed_types
         if is_ours:
+            if saved_as or not cls.__name__.startswith("_"):
+                BUILT_IN[saved_as or cls.__name__] = cls
             if "__init__" in vars(cls):
                 cls.__init__ = finite_arguments(cls.__init__)  # type: ignore[method-assign]
             return
@@ -102,17 +108,33 @@ class Transform:
         """Apply the draw to one leaf."""
         raise NotImplementedError(f"{type(self).__name__} must define transform(self, inpt, params)")
 
-    def __call__(self, *inputs: Any) -> Any:
-        """Transform one sample, of any nesting, with one draw for all its leaves."""
+    def __call__(self, *inputs: Any, to: str | None = None, layout: str | None = None, device: Any = None) -> Any:
+        """Transform one sample. Its images, boxes and masks all get the same random parameters.
+
+        Args:
+            *inputs: an image, or any nesting of tuples, lists and dicts that holds images, targets and labels.
+            to: "numpy", "cupy", "torch", "jax" or "tensorflow". By default each array returns as the kind it came as.
+            layout: "CHW" or "HWC"; by default CHW for torch and HWC for the others.
+            device: "cpu", "gpu" or a GPU such as "cuda:1". With any of these three, files are decoded as in `batch`.
+        """
         if len(inputs) == 2 and type(inputs[1]).__name__ == "Generator" and isinstance(inputs[1], np.random.Generator):
             return self.random_map(*inputs)
-        if current.stream is not None:
-            return self.forward(*inputs)
-        current.stream = Stream()
+        outer = current.stream
+        current.stream = outer or Stream()
         try:
-            return self.forward(*inputs)
+            if to is None and layout is None and device is None:
+                return self.forward(*inputs)
+            return self._hand_over(inputs, self._batch_call(to, device), layout and parse_layout(layout))
         finally:
-            current.stream = None
+            current.stream = outer
+
+    def _hand_over(self, inputs: tuple[Any, ...], call: Call, layout: str | None) -> Any:
+        if not inputs:
+            raise TypeError(f"{type(self).__name__} needs a sample to transform")
+        samples = [Sample(inputs if len(inputs) > 1 else inputs[0], rng())]
+        call.unpacks, call.keeps_samples = len(inputs) > 1, True
+        record(self, samples, call)
+        return collate_samples(samples, call, layout, stacked=False)[0]
 
     def forward(self, *inputs: Any) -> Any:
         """What a call runs. Subclasses may replace it."""
@@ -182,7 +204,8 @@ class Transform:
             raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
         call = self._batch_call(to, device)
-        call.traces = return_geometry
+        call.traces, collate = return_geometry, self._collate_for(collate)
+        call.pads = isinstance(collate, Padded)
         if isinstance(samples, EncodedBatch) and len(samples):
             with call.reading():
                 given = Given.from_columns(samples)
@@ -218,6 +241,27 @@ class Transform:
         collate_samples(recorded, call, None, stacked=False)
         images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending and not leaf.form.is_mask]
         compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
+
+    def to_config(self) -> dict[str, Any]:
+        """Describe this transform as plain data for `json.dump`. `v2.from_config` makes it again.
+
+        Classes and functions of your own must first be given to `v2.register_transform`.
+        """
+        return config_of(self)
+
+    def to_torchvision(self) -> Any:
+        """Build the same transform from torchvision's v2 classes, as tracing and export need it.
+
+        A step or an argument that torchvision does not have raises `ValueError`, which names it.
+        """
+        return torchvision_equivalent(self)
+
+    def _stated_arguments(self) -> dict[str, Any]:
+        """Those arguments of its constructor that are not kept as attributes of the same name."""
+        return {"device": self._device and str(self._device)}
+
+    def _collate_for(self, collate: Collate) -> Collate:
+        return self._batch_padding or collate if collate == "stack" else collate
 
     def _batch_call(self, to: str | None, device: Any) -> Call:
         call = Call(merge_devices(self._device, device), self._engine)

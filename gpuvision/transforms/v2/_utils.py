@@ -14,6 +14,7 @@ from ...interop._framework import framework_named
 from ...tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 from ...tv_tensors._wrappers import loaded_torch_classes
 from .functional import get_dimensions, get_size
+from .functional._arguments import parse_size
 from .functional._dispatch import kernel_for
 
 TypeOrCheck = type | Callable[[Any], bool]
@@ -120,18 +121,48 @@ def for_type_of(leaf: Any, choices: Any, name: str, *default: Any) -> Any:
     """The entry for this leaf, if the argument `choices` is a dict keyed by type."""
     if not isinstance(choices, dict):
         return choices
-    cls = _type_of(leaf)
+    keys = _keys_for(_type_of(leaf))
+    if type(leaf) is Pending and leaf.form.explicit and leaf.form.wrapper is None and leaf.form.pil_mode is None:
+        keys.insert(0, EncodedImage)
+    return _entry_for(keys, choices, name, *default)
+
+
+def _keys_for(cls: type) -> list[Any]:
     keys: list[Any] = [cls]
     for ours in (Image, Video, Mask, BoundingBoxes, KeyPoints):
         if issubclass(cls, ours):
             keys += [ours, *loaded_torch_classes(ours.__name__)]
-    if type(leaf) is Pending and leaf.form.explicit and leaf.form.wrapper is None and leaf.form.pil_mode is None:
-        keys.insert(0, EncodedImage)
-    elif is_pil(leaf):
-        keys.append(sys.modules["PIL.Image"].Image)
+    if (pillow := sys.modules.get("PIL.Image")) is not None and issubclass(cls, pillow.Image):
+        keys.append(pillow.Image)
+    return keys
+
+
+def _entry_for(keys: list[Any], choices: dict[Any, Any], name: str, *default: Any) -> Any:
     for key in (*keys, "others"):
         if key in choices:
             return choices[key]
     if default:
         return default[0]
+    cls = keys[keys[0] is EncodedImage]
     raise ValueError(f"{name} has no entry for {cls.__name__}; add one, or one for 'others'")
+
+
+# torchvision's reference training scripts use the helpers below, under these names.
+
+
+def _convert_fill_arg(fill: Any) -> Any:
+    return fill if fill is None or isinstance(fill, int | float) else list(map(float, fill))
+
+
+def _setup_fill_arg(fill: Any) -> dict[Any, Any]:
+    return {
+        key: _convert_fill_arg(each) for key, each in (fill if isinstance(fill, dict) else {"others": fill}).items()
+    }
+
+
+def _get_fill(fill_dict: dict[Any, Any], inpt_type: type) -> Any:
+    return _entry_for(_keys_for(inpt_type), fill_dict, "fill")
+
+
+def _setup_size(size: Any, error_msg: str = "") -> tuple[int, int]:
+    return parse_size(size)

@@ -28,6 +28,15 @@ class InterpolationMode(StrEnum):
     HAMMING = "hamming"
     LANCZOS = "lanczos"
 
+    def __eq__(self, other: object) -> bool:
+        return self.value == (getattr(other, "value", None) if type(other).__name__ == "InterpolationMode" else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # as torchvision's does
+
 
 _PILLOW_ORDER = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 _BORDERS = {border.name.lower(): int(border) for border in Border if border}

@@ -30,9 +30,9 @@ _ROUND = Op.ROUND
 
 @lru_cache(maxsize=64, typed=True)
 def taps_for(interpolation: Any) -> int:
-    mode = parse_interpolation(interpolation)
+    mode = parse_interpolation(interpolation).value
     if mode not in _TAPS:
-        raise ValueError(f"a warp's interpolation is 'nearest', 'bilinear' or 'bicubic', got {mode.value!r}")
+        raise ValueError(f"a warp's interpolation is 'nearest', 'bilinear' or 'bicubic', got {mode!r}")
     return _TAPS[mode]
 
 
@@ -55,8 +55,12 @@ def record_warp(
     interpolation: Any,
     fill: Fill,
     displacement: Operand | None = None,
+    as_pillow: bool = False,
 ) -> Pending:
-    """`matrix` is from the output, whose (height, width) is `size`, to the input."""
+    """`matrix` is from the output, whose (height, width) is `size`, to the input.
+
+    Pillow does not fade the image's edge into the fill, as torch does.
+    """
     taps, (height, width), dtype = taps_for(interpolation), size, image.dtype
     if image.form.is_mask or image.form.pil_mode in ("P", "PA", "1"):
         taps = 1
@@ -73,7 +77,7 @@ def record_warp(
     centred = shifted(matrix, *middles)
     if not always(_is_moderate(centred)):
         raise ValueError(f"this {name} is too extreme to compute; check its scale, shear and points")
-    as_pillow = taps == 4 and displacement is None
+    as_pillow = as_pillow or (taps == 4 and displacement is None)
     rim, sharpness = (_CUT, _PILLOW_CUBIC) if as_pillow else (_ZERO if fill is None else _FADE, _TORCH_CUBIC)
     is_held = taps == 1 and dtype == UINT8 and all(type(value) is int for value in values)
     rounding = b"" if is_held else quantize(dtype, _ROUND)
