@@ -1,4 +1,4 @@
-"""A timm model on our eval chain, with the model's own settings.
+"""A timm model with its own preprocessing, from `v2.from_timm`.
 
 python -m examples.classify_timm photo.jpg ...
 """
@@ -20,16 +20,7 @@ def load_model() -> Any:
 
 @torch.no_grad()
 def logits(model: Any, paths: Sequence[Any]) -> Any:
-    config = timm.data.resolve_model_data_config(model)
-    size = config["input_size"][-1]
-    chain = v2.Compose(
-        [
-            v2.Resize(int(size / config["crop_pct"]), config["interpolation"]),
-            v2.CenterCrop(size),
-            v2.ToDtype("float32", scale=True),
-            v2.Normalize(config["mean"], config["std"]),
-        ]
-    )
+    chain = v2.from_timm(model)
     device = next(model.parameters()).device
     return torch.cat([model(images) for images in gv.data.Loader(list(paths), chain, 32, to="torch", device=device)])
 

@@ -1,4 +1,4 @@
-"""DETR on our resize and padding, with its boxes mapped back to each photo.
+"""DETR with its own preprocessing, from `v2.from_transformers`, and with its boxes mapped back to each photo.
 
 python -m examples.detect_detr photo.jpg ...
 """
@@ -10,8 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-import gpuvision as gv
-from gpuvision import io, recipes
+from gpuvision import io
 from gpuvision.transforms import v2
 
 NAME = "facebook/detr-resnet-50"
@@ -24,18 +23,10 @@ def load_model() -> Any:
 @torch.no_grad()
 def detect(model: Any, paths: Sequence[Any], size: int = 800, threshold: float = 0.9) -> list[dict[str, Any]]:
     """Each photo's "boxes", "labels" and "scores"."""
-    chain = v2.Compose(
-        [
-            v2.Resize(size, max_size=size * 1333 // 800),
-            v2.ToDtype("float32", scale=True),
-            v2.Normalize(recipes.IMAGENET_MEAN, recipes.IMAGENET_STD),
-        ]
-    )
-    files = [io.EncodedImage(path) for path in paths]
-    images, geometry = chain.batch(
-        files, to="torch", device=model.device, collate=gv.data.Padded(), return_geometry=True
-    )
-    output = model(pixel_values=images.data, pixel_mask=images.mask.long())
+    sizes = {"shortest_edge": size, "longest_edge": size * 1333 // 800}
+    chain = v2.from_transformers(transformers.AutoImageProcessor.from_pretrained(NAME, size=sizes))
+    images, geometry = chain.batch(io.EncodedBatch(paths), to="torch", device=model.device, return_geometry=True)
+    output = model(pixel_values=images.pixel_values, pixel_mask=images.pixel_mask)
     scores, labels = output.logits.softmax(-1)[..., :-1].max(-1)
     boxes = geometry.to_source(output.pred_boxes, format="CXCYWH", normalized=True)
     return [

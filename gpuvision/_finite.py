@@ -22,10 +22,12 @@ _LARGEST_ARRAY = 64  # A larger one is data.
 
 def _odd_number(value: Any) -> float | None:
     """NaN if there is one in it, else an infinity if there is one."""
+    if type(value) in _PLAIN:
+        return None
     if isinstance(value, numbers.Real):
         return None if isinstance(value, int) or math.isfinite(value) else float(value)
     if isinstance(value, list | tuple):
-        found = [odd for each in value if type(each) not in _PLAIN and (odd := _odd_number(each)) is not None]
+        found = [odd for odd in map(_odd_number, value) if odd is not None]
         return max(found, key=math.isnan) if found else None
     # Other frameworks' arrays may be tracers. Where their numbers are read, those are checked again.
     is_small_array = isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY and not current.rows

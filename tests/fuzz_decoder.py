@@ -43,8 +43,8 @@ def seeds():
 def mutated(draw, in_header):
     data = bytearray(draw.choice(seeds()))
     scan = data.rindex(b"\xff\xda") + 14
-    if not in_header and draw.random() < 0.3:  # Most other damage is noticed, and leaves the file to the CPU.
-        data[draw.randrange(scan, max(len(data) - 2, scan + 1)) % len(data)] ^= 1 << draw.randrange(8)
+    if not in_header and draw.random() < 0.2:  # The kernels keep such a file, where most damage leaves it to the CPU.
+        data[data.rindex(b"\xff\xdb", 0, scan) + 5 + draw.randrange(64)] = draw.randrange(1, 256)
         return bytes(data)
     for _ in range(draw.choice([1, 1, 1, 2, 4])):
         low, high = (0, scan) if in_header else (scan - 6, len(data))

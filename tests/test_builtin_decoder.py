@@ -169,7 +169,7 @@ def damaged():
         yield f"AC times {factor}", write_jpeg(16, 16, "444", most_step=900, edit=scaled(factor, slice(1, 9)))
     yield "4:1:1", write_jpeg(40, 50, [(4, 1), (1, 1), (1, 1)])
     yield "unlike chroma", write_jpeg(40, 50, [(2, 2), (2, 1), (1, 1)])
-    yield "too short for its size", jpeg(16, 16).replace(b"\x08\0\x10\0\x10", b"\x08\x02\x10\x02\x10")
+    yield "too short for its size", jpeg(16, 16).replace(b"\x08\0\x10\0\x10", b"\x08\0\x50\0\x50")
 
 
 DAMAGED = dict(damaged())

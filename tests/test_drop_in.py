@@ -146,6 +146,7 @@ def test_the_helpers_of_reference_scripts():
     assert image.getpixel((0, 0)) == (1, 2, 3) and mask[0, 0] == 255
     assert Frame(7)(torch.zeros(1, 2, 2))[0, 0, 0] == 7
     assert Turn(1)(image, {})[1] == {"was_pil": True, "p": 1}
+    assert functional.pad(functional.crop(torch.zeros(0, 9, 9), 1, 1, 3, 4), [0, 0, 1, 2], 0).shape == (0, 5, 5)
     assert transforms._setup_size(3, error_msg="") == (3, 3)
 
 

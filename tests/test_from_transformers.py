@@ -63,8 +63,8 @@ def levels(ours, processor, data):
 def test_the_pixels_of_each_processor(name, settings, kind):
     processor = getattr(transformers, f"{name}ImageProcessor{kind}")(**settings)
     chain = v2.from_transformers(processor)
-    # torch's uint8 bicubic and Lanczos filters have coarser weights than Pillow's, which ours equal.
-    bound = 2 if not kind and processor.resample in (1, 3) else 1
+    # torch's uint8 filters have coarser weights than Pillow's, which ours equal. Each of its passes can be 1 away.
+    bound = 1 if kind else 2
     for data in FILES:
         assert levels(chain(io.EncodedImage(data), layout="CHW", device="cpu"), processor, data) <= bound
     assert "real arrays" not in chain.explain(io.EncodedImage(FILES[0]))

@@ -42,17 +42,19 @@ def test_one_sample_on_a_device(backend):
 def others():
     by_type = {tv_tensors.Mask: 255, "others": (1, 2, 3)}
     return [
-        v2.ClampBoundingBoxes("hard"), v2.ClampKeyPoints(), v2.ConvertBoundingBoxFormat(tv_tensors.BoundingBoxFormat.XYWH),
-        v2.ConvertImageDtype(torch.float16), v2.CropMirrorNormalize(8, [1, 2, 3], 2, "random", crop_pos_x="random"),
-        v2.CutMix(num_classes=3, label_smoothing=0.1), v2.MixUp(alpha=0.3, labels_getter=None), v2.FixedSizeCrop(9, by_type),
-        v2.GridMask((4, 9)), v2.Letterbox(16, stride=4), v2.LinearTransformation(torch.eye(3), torch.ones(3)),
-        v2.Mosaic(8), v2.MultiView([v2.RandomCrop(4)] * 2), v2.Normalize(np.float32([0.1]), [0.3]),
-        v2.NormalizeBoundingBoxes("XYWH"), v2.OnImages(v2.Pad(1), pil=True), v2.PILToTensor(to="numpy"),
-        v2.RandomIoUCrop(sampler_options=[0.5]), v2.SanitizeBoundingBoxes(2), v2.SanitizeKeyPoints(),
-        v2.SetClampingMode(None), v2.ToDtype({tv_tensors.Image: np.float32, torch.Tensor: "int16", "others": None}),
-        v2.ToImage(), v2.ToPILImage("RGB"), v2.ToPureTensor(), v2.ToTensor(), v2.UniformTemporalSubsample(2),
-        v2.Lambda(v2.register_transform(halve), np.ndarray), v2.RandomHorizontalFlip(flip_index=[1, 0]),
-        v2.Compose([v2.Resize(4, theirs.InterpolationMode.BICUBIC, 9), v2.Pad(1, float("-inf"))], batch_size=2, device="cpu"),
+        v2.ClampBoundingBoxes("hard"), v2.ClampKeyPoints(), v2.ConvertImageDtype(torch.float16),
+        v2.ConvertBoundingBoxFormat(tv_tensors.BoundingBoxFormat.XYWH), v2.CutMix(num_classes=3, label_smoothing=0.1),
+        v2.MixUp(alpha=0.3, labels_getter=None), v2.LinearTransformation(torch.eye(3), torch.ones(3)), v2.Mosaic(8),
+        v2.MultiView([v2.RandomCrop(4)] * 2), v2.Normalize(np.float32([0.1]), [0.3]), v2.NormalizeBoundingBoxes("XYWH"),
+        v2.OnImages(v2.Pad(1), pil=True), v2.PILToTensor(to="numpy"), v2.RandomIoUCrop(sampler_options=[0.5]),
+        v2.SanitizeBoundingBoxes(2), v2.SanitizeKeyPoints(), v2.SetClampingMode(None), v2.ToImage(), v2.ToTensor(),
+        v2.ToDtype({tv_tensors.Image: np.float32, torch.Tensor: "int16", "others": None}), v2.ToPILImage("RGB"),
+        v2.ToPureTensor(), v2.UniformTemporalSubsample(2), v2.RandomHorizontalFlip(flip_index=[1, 0]),
+        v2.Compose([v2.Resize(4, theirs.InterpolationMode.BICUBIC, 9), v2.Pad(1, -np.inf)], batch_size=2, device="cpu"),
+        # These last six take a bare image.
+        v2.CropMirrorNormalize(8, [1, 2, 3], 2, "random", crop_pos_x="random"), v2.FixedSizeCrop(40, by_type),
+        v2.GridMask((4, 9)), v2.Letterbox(16, stride=4), v2.Lambda(v2.register_transform(halve), np.ndarray),
+        v2.RandomVerticalFlip(1),
     ]  # fmt: skip
 
 
@@ -74,19 +76,20 @@ def test_every_transform_survives_json():
         again = through_json(transform)
         assert type(again) is type(transform) and again.to_config() == transform.to_config()
     image = noise(24, 31, 3)
-    for transform in [*examples(v2).values(), *(others()[k] for k in (4, 7, 8, 9, 27))]:
+    for transform in [*examples(v2).values(), *others()[-6:]]:
         assert_close(first(seeded(through_json(transform), image)), first(seeded(transform, image)))
 
 
-@pytest.mark.parametrize("name", [name for name in recipes.__all__ if name.islower() and "_flip" not in name])
+@pytest.mark.parametrize(
+    "name", sorted(set(filter(str.islower, recipes.__all__)) - {"normalize_flip", "random_crop_resize"})
+)
 def test_every_recipe_survives_json(name):
-    if "images" in inspect.signature(recipe := getattr(recipes, name)).parameters:
-        return
+    recipe = getattr(recipes, name)
     chain = recipe(**{"modern_mixing": {"num_classes": 3}, "efficientdet": {"grid_mask": True}}.get(name, {}))
     image, boxes = noise(60, 80, 3), np.array([[5.0, 5, 70, 50]], "f4")
     target = {"boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(60, 80)), "labels": np.array([1])}
     sample = (image, target) if "labels_getter" in inspect.signature(recipe).parameters else image
-    sample = {"yolo": [sample] * 4, "modern_mixing": (noise(2, 8, 8, 3, dtype="f4"), np.array([0, 2]))}.get(
+    sample = {"yolo": [sample] * 4, "modern_mixing": (noise(2, 8, 8, 3, dtype="float32"), np.array([0, 2]))}.get(
         name, sample
     )
     found, expected = (gv._internal.flatten(seeded(each, sample))[0] for each in (through_json(chain), chain))
@@ -133,7 +136,7 @@ def test_users_steps_must_be_registered():
     chain = v2.Compose([Shift(2)])
     with pytest.raises(TypeError, match=r"register_transform\(Shift\)"):
         chain.to_config()
-    with pytest.raises(TypeError, match="lambd of Lambda.*register"):
+    with pytest.raises(TypeError, match=r"lambd of Lambda.*register"):
         v2.Lambda(lambda x: x).to_config()
     v2.register_transform(Shift)
     assert through_json(chain)(np.zeros((2, 2), "u1")).tolist() == [[2, 2], [2, 2]]
@@ -163,7 +166,7 @@ def test_a_config_names_only_what_is_known(saved, message):
 def test_other_files_and_later_versions_are_refused():
     with pytest.raises(ValueError, match="from_transformers"):
         v2.from_config({"image_processor_type": "ViTImageProcessor"})
-    with pytest.raises(ValueError, match="version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
         v2.from_config(v2.RGB().to_config() | {"version": 2})
 
 
@@ -193,7 +196,8 @@ def test_to_torchvision_converts_the_others_or_names_the_step():
 def test_tracing_raises_and_torchvisions_equivalent_traces():
     from gpuvision.interop.torch import TransformModule
 
-    chain, (image, other) = eval_chain(16), torch.from_numpy(noise(2, 3, 24, 31))
+    chain = v2.Compose([v2.Resize((16, 16)), *eval_chain().transforms[2:]])
+    image, other = torch.from_numpy(noise(2, 3, 24, 31))
     for traced in (TransformModule(chain), lambda x: v2.functional.hflip(x)):
         with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot"):
             torch.jit.trace(traced, image)

@@ -359,6 +359,7 @@ LIKE_NUMPYS = [
     "exp",
     "flatnonzero",
     "log",
+    "logaddexp",
     "matmul",
     "maximum",
     "minimum",

@@ -10,16 +10,19 @@ from ..._plan._program import instructions_in
 from ._codes import Op
 from ._scalars import float32, int64, uint8
 
+_NORMALIZATIONS = ([Op.MULTIPLY], [Op.SUBTRACT, Op.DIVIDE], [Op.MULTIPLY, Op.SUBTRACT, Op.DIVIDE])
+
 
 @lru_cache(maxsize=32)
 def as_normalization(program: bytes, channels: int) -> bytes:
     """Each channel's factor, mean and std, if the program is no more than those three, in that order; else nothing."""
     found = list(instructions_in(program))
-    if [op for op, _ in found] not in ([Op.MULTIPLY], [Op.MULTIPLY, Op.SUBTRACT, Op.DIVIDE]):
+    if [op for op, _ in found] not in _NORMALIZATIONS:
         return b""
-    arguments = [values for _, values in found] + [(0.0,), (1.0,)]  # These change no bit.
+    # The missing ones get numbers that change no bit.
+    arguments = list(({Op.MULTIPLY: (1.0,), Op.SUBTRACT: (0.0,), Op.DIVIDE: (1.0,)} | dict(found)).values())
     return np.array(
-        [[each[min(c, len(each) - 1)] for each in arguments[:3]] for c in range(channels)], np.float32
+        [[each[min(c, len(each) - 1)] for each in arguments] for c in range(channels)], np.float32
     ).tobytes()
 
 

@@ -173,7 +173,7 @@ def _loaded(saved: Any, depth: int) -> Any:
     raise ValueError(f"this config is damaged: {str(saved)[:80]} has no meaning in it")
 
 
-def _built(cls: Callable[..., Any], saved: dict[str, Any], depth: int) -> Any:
+def _built(cls: Callable[..., Any], saved: dict[Any, Any], depth: int) -> Any:
     arguments = {name: _loaded(value, depth + 1) for name, value in saved.items()}
     try:
         if cls is BUILT_IN["Lambda"]:

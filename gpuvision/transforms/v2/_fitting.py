@@ -60,7 +60,7 @@ def _covering(height: int, width: int, rows: int, columns: int) -> Size:
 
 
 @rule
-def _nearest_scale(height: int, width: int, rows: int, columns: int, multiple: int, keeps_shape: bool) -> Size:
+def _nearest_scale(keeps_shape: bool, height: int, width: int, rows: int, columns: int, multiple: int) -> Size:
     down, across = rows / height, columns / width
     if keeps_shape:
         down = across = across if abs(1 - across) < abs(1 - down) else down
@@ -76,8 +76,8 @@ _SIZE_RULES: dict[str, Any] = {
     "within_floored": lambda *numbers: _within_floored(*numbers[:4]),
     "within_half_up": lambda *numbers: _within_half_up(*numbers[:4]),
     "covering": lambda *numbers: _covering(*numbers[:4]),
-    "to_multiple": lambda *numbers: _nearest_scale(*numbers, False),
-    "least_scaled_to_multiple": lambda *numbers: _nearest_scale(*numbers, True),
+    "to_multiple": lambda *numbers: _nearest_scale(False, *numbers),
+    "least_scaled_to_multiple": lambda *numbers: _nearest_scale(True, *numbers),
 }
 # Each gives where a crop starts, from how much larger the image is.
 _ROUNDINGS: dict[str, Any] = {

@@ -14,7 +14,7 @@ from .functional._arguments import numbers_in, parse_interpolation
 
 Settings = dict[str, Any]
 
-_HALVES = {"image_mean": 0.5, "image_std": 0.5}
+_HALVES = {"image_mean": (0.5,) * 3, "image_std": (0.5,) * 3}
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _OPENAI = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 _CROP, _PAD = {"do_center_crop": False, "crop_size": None}, {"do_pad": False, "pad_size": None}
@@ -160,6 +160,7 @@ def _resizing(family: str, settings: Settings, uses_pillow: bool, rounding: str)
         raise ValueError("gpuvision does not follow resample=NEAREST of a Pillow processor; load the default processor")
     interpolation = "nearest-exact" if interpolation == "nearest" else interpolation
     is_plain = family not in ("convnext", "dpt", "sam")
+    sides: int | tuple[int, int]
     match size:
         case {"shortest_edge": side, **rest} if family == "convnext" and not rest:
             if side >= 384:

@@ -15,7 +15,7 @@ from ...._record._force import finish, force
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._record._sample import Sample
 from ...._record._targets import ON_HOST, is_target, lower, restore
-from ....tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor, Video
+from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 
 Arguments = ParamSpec("Arguments")
 Kernel = Callable[..., Any]
@@ -57,6 +57,13 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             raise _not_taken(run, image)
         is_empty = type(image.height) is type(image.width) is int and not image.height * image.width
         if is_empty or not image.channels or image.form.rank < 2:
+            if (
+                not (is_empty or image.channels)
+                and run in _movers
+                and kind_of(inpt) is Kind.ARRAY
+                and image.form.layout == "CHW"
+            ):
+                return plain_array(run(Mask(inpt), *args, device=device, **kwargs))  # the masks of no objects
             _refuse_unless_elementwise(record, image)
         if device is not None:
             image = image.but(device=merge_devices(image.device, device))
