@@ -7,13 +7,16 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/
 GPU_EXTRA := $(if $(filter-out 12,$(CUDA)),cu13,cu12)
 DEMO_EXTRA := $(if $(CUDA),$(GPU_EXTRA),cpu)
 
-.PHONY: demo test test-oldest lint benchmark
+.PHONY: demo test quick test-oldest lint docs gallery benchmark
 
 demo: .venv/has-$(DEMO_EXTRA)
 	$(BIN)/python examples/demo.py $${IMAGES:+"$$IMAGES"}
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+quick: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal --quick
 
 # On the oldest frameworks that interop/_versions.py allows, in an environment of its own.
 test-oldest:
@@ -25,8 +28,15 @@ test-oldest:
 lint: .venv/has-dev-$(GPU_EXTRA)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p gpuvision -p benchmarks -p examples
+	$(BIN)/mypy -p gpuvision -p benchmarks -p examples -p tools
 	$(BIN)/lint-imports
+
+# mkdocstrings formats signatures with the ruff that it finds on the path.
+docs: .venv/has-dev-$(GPU_EXTRA)
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
+
+gallery: .venv/has-$(DEMO_EXTRA)
+	$(BIN)/python -m tools.gallery
 
 benchmark: .venv/has-dev-$(GPU_EXTRA)
 	$(BIN)/python -m benchmarks.cpu $${IMAGES:+"$$IMAGES"}

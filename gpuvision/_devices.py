@@ -38,7 +38,7 @@ def merge_devices(first: object, second: object) -> object:
         return second
     if b is None or a == b or (b == CURRENT_GPU and a != HOST):
         return first
-    raise ValueError(f"conflicting devices {first!r} and {second!r}: a chain runs on one device, so name only one")
+    raise ValueError(f"conflicting devices {first!r} and {second!r}: a pipeline runs on one device, so name only one")
 
 
 def resolve_device(request: int, source: int | None, to: Framework | None = None) -> int:
@@ -60,7 +60,7 @@ def warn_copy(source: int, target: int) -> None:
         _warned.add((source, target))
         warnings.warn(
             f"gpuvision is copying images from {device_name(source)} to {device_name(target)}. "
-            "Leave device=None to work where they are. This is said once.",
+            "Leave device=None to work where they are. This warning is given only once.",
             DeviceCopyWarning,
             stacklevel=_depth_of_caller(),
         )

@@ -30,9 +30,10 @@ def checked_engine(engine: str) -> str:
 
 
 def set_engine(engine: str) -> None:
-    """Choose what runs GPU work, for functionals and for chains that name no engine: "auto", "fused" or "cvcuda".
+    """Choose which kernels run on the GPU, for functionals and for pipelines that name no engine.
 
-    Work on the CPU is not affected.
+    Args:
+        engine: "fused" for gpuvision's own kernels, "cvcuda" for CV-CUDA's, or "auto". Work on the CPU is not affected.
     """
     global _default
     if checked_engine(engine) == "cvcuda":
@@ -41,7 +42,7 @@ def set_engine(engine: str) -> None:
 
 
 def get_engine() -> str:
-    """What `set_engine` chose."""
+    """Return the engine that `set_engine` chose."""
     return _default
 
 

@@ -5,10 +5,14 @@ from typing import Any
 
 
 class DecodeError(OSError, ValueError, RuntimeError):
-    """An image file is missing, damaged or not an image.
+    """Raised when an image file is missing, damaged or not an image.
 
-    `path` is the file's name, or None for bytes. `index` is its position in the list or batch, or None for a lone
-    image. It derives from what Pillow and torchvision raise for bad files, so existing handlers keep working.
+    It derives from the errors that Pillow and torchvision raise for bad files, so existing handlers keep working.
+
+    Args:
+        cause: what is wrong with the file.
+        path: the file's name, or None if it was given as bytes.
+        index: the file's position in the list or batch, or None for a single image.
     """
 
     def __init__(self, cause: str, path: str | None = None, index: int | None = None) -> None:
@@ -26,7 +30,7 @@ class DecodeError(OSError, ValueError, RuntimeError):
 
 
 class DeviceCopyWarning(UserWarning):
-    """Pixels were copied between devices. It is given once for each direction."""
+    """Warns that pixels were copied between devices. It is given once for each direction."""
 
 
 def name_sample(error: Exception, index: int, path: str | None = None) -> Exception:

@@ -15,16 +15,13 @@ LIMITS = {
 
 
 def set_limits(**limits: int) -> None:
-    """Change limits for the whole process. The others stay as they are.
+    """Change the limits on input sizes for the whole process. Those that you do not name stay as they are.
 
     Args:
-        image_pixels: of a file, checked from its header.
-        output_pixels: of the result of any step that changes an image's size.
-        kernel_size: the taps of a blur along one axis.
-        nesting: how deep a sample's tuples, lists and dicts go.
-        entry_bytes: of a member of a tar file, or a record of a TFRecord file.
-        file_bytes: of an image file.
-        max_output: the argument of `ops.nms_padded`.
+        **limits: positive integers. `image_pixels` limits a file, by its header, and `file_bytes` its size.
+            `output_pixels` limits the result of a transform that changes an image's size. `kernel_size` limits a blur
+            along one axis. `nesting` limits the depth of a sample's tuples, lists and dicts. `entry_bytes` limits a
+            member of a tar file or a record of a TFRecord file. `max_output` limits that argument of `ops.nms_padded`.
     """
     for name, value in limits.items():
         if name not in LIMITS or operator.index(value) < 1:
@@ -33,7 +30,7 @@ def set_limits(**limits: int) -> None:
 
 
 def get_limits() -> dict[str, int]:
-    """The limits in force, by the names that `set_limits` takes."""
+    """Return the limits in force, as a dict with the names that `set_limits` takes."""
     return LIMITS.copy()
 
 

@@ -4,9 +4,9 @@ import sys
 
 
 def empty_cache() -> None:
-    """Free the idle decoders and their arenas, the spare host block, and the unused blocks of gpuvision's own pools.
+    """Free the memory that gpuvision keeps between batches, on the host and on GPUs.
 
-    It waits for each GPU that gpuvision has used. Results and loaders' caches are not touched.
+    It waits for each GPU that gpuvision has used. Your results and the loaders' caches are not touched.
     """
     from .interop import _host_memory
     from .interop._gpu import Gpu

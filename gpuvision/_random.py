@@ -112,9 +112,10 @@ current = _Current()
 
 
 def rng() -> Stream:
-    """The random stream of the sample being transformed. Custom transforms draw from it.
+    """Return the random generator of the sample that is being transformed.
 
-    It has the methods of `numpy.random.Generator`. Outside a transform, each call gives a fresh stream.
+    Use it in your own transforms, so that their results follow the seed. It has the methods of
+    `numpy.random.Generator`. Outside a transform, each call gives a fresh generator.
     """
     return current.stream or Stream()
 
@@ -155,7 +156,11 @@ _lineage = 0
 
 
 def manual_seed(seed: int | None) -> None:
-    """Seed the calls that are given no seed of their own. None goes back to torch's generator or the system's."""
+    """Seed the random parameters of all calls that are given no seed of their own.
+
+    Args:
+        seed: any integer. None goes back to torch's generator if torch is imported, and to the system's otherwise.
+    """
     global _seed
     _seed = None if seed is None else _Seed(operator.index(seed))
 

@@ -20,7 +20,11 @@ _lock = threading.Lock()
 
 
 def set_num_threads(n: int | None) -> None:
-    """Let each call use at most `n` threads, its own included, for decoding and pixels. None restores the default."""
+    """Limit the threads that each call uses for decoding and transforming.
+
+    Args:
+        n: the most threads, counting the calling one. None restores the default.
+    """
     global _requested
     if n is not None and operator.index(n) < 1:
         raise ValueError(f"the number of threads must be at least 1, got {n}")
@@ -28,10 +32,10 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """The number of threads that a call may use.
+    """Return the number of threads that a call may use.
 
-    The default is the cores that this process may use, and at most its share of the launcher's among
-    `LOCAL_WORLD_SIZE` ranks. Without that variable it is at most `OMP_NUM_THREADS`. In a DataLoader worker it is 1.
+    The default is the number of cores that this process may use. It is shared among `LOCAL_WORLD_SIZE` ranks, and
+    without that variable it is at most `OMP_NUM_THREADS`. In a DataLoader worker it is 1.
     """
     if _requested is not None:
         return _requested

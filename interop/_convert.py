@@ -7,11 +7,13 @@ from ._gpu import HOST, Gpu, Queue
 
 
 def convert(x: Any, to: str) -> Any:
-    """`x` as an array of `to`: "numpy", "cupy", "torch", "jax" or "tensorflow".
+    """Hand an array to another framework, without a copy where that is possible.
 
-    `x` is an array of one of those, or anything with `__dlpack__` or `__cuda_array_interface__`. Axes and device stay
-    as they are, except that NumPy is always on the host and CuPy on a GPU. The result shares `x`'s memory wherever
-    `to` allows, and is a copy where it does not.
+    The axes and the device stay as they are, except that NumPy is always on the host and CuPy on a GPU.
+
+    Args:
+        x: an array of one of the five frameworks, or anything with `__dlpack__` or `__cuda_array_interface__`.
+        to: "numpy", "cupy", "torch", "jax" or "tensorflow".
     """
     source, target = framework_of(x), framework_named(to)
     if source is None:

@@ -25,9 +25,12 @@ _CPU = torch.device("cpu")
 
 
 class TransformModule(torch.nn.Module):
-    """A gpuvision transform as an `nn.Module`, for `nn.Sequential` and for hooks that expect a module.
+    """Wraps a gpuvision transform as an `nn.Module`, for `nn.Sequential` and for hooks that expect a module.
 
-    It has no parameters. Under `torch.compile` it runs eagerly, between two graphs.
+    It has no parameters. Under `torch.compile` it runs eagerly, between two graphs. It cannot be traced or exported.
+
+    Args:
+        transform: the transform to run.
     """
 
     def __init__(self, transform: Callable[..., Any]) -> None:
@@ -35,6 +38,11 @@ class TransformModule(torch.nn.Module):
         self.transform = transform
 
     def forward(self, *inputs: Any) -> Any:
+        """Transform one sample.
+
+        Args:
+            *inputs: the sample, as one argument or several.
+        """
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self._eager)(*inputs)
         return self.transform(*inputs)

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -15,17 +17,40 @@ os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
+FRAMEWORKS = {"torch", "jax", "tensorflow", "keras", "transformers", "datasets", "ray", "nvidia.dali", "albumentations"}
 BACKENDS = ["cpu", "emulated", "emulated-reversed", *(["gpu"] if Driver.usable() else [])]
 
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "emulated", "gpu"], help="run only the tests of this back end")
+    parser.addoption("--quick", action="store_true", help="leave out what needs a framework, the emulator or a process")
+
+
+class LeaveOutFrameworks:
+    """An importer. A test that needs a framework is known by its importing one."""
+
+    def find_spec(self, name, path=None, target=None):
+        if name in FRAMEWORKS:
+            pytest.skip(f"--quick leaves out {name}", allow_module_level=True)
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        sys.meta_path.insert(0, LeaveOutFrameworks())
+
+
+@pytest.fixture(autouse=True)
+def no_processes_if_quick(request, monkeypatch):
+    if request.config.getoption("--quick"):
+        monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.skip("--quick starts no process"))
 
 
 def pytest_collection_modifyitems(config, items):
     wanted = config.getoption("--backend")
     if wanted:
         items[:] = [item for item in items if backend_of(item) == wanted]
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if backend_of(item) in (None, "cpu") and "machine" not in item.fixturenames]
     for item in items if not Driver.usable() else ():
         if item.get_closest_marker("card"):
             item.add_marker(pytest.mark.skip("it needs a GPU"))

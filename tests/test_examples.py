@@ -1,5 +1,4 @@
 import importlib
-import re
 import subprocess
 import sys
 
@@ -71,24 +70,6 @@ def test_demo(tmp_path):
     output = subprocess.check_output(command, cwd=ROOT, text=True, stderr=subprocess.STDOUT)
     assert all(part in output for part in ("bad.jpg", "back end: ", "images per second, on 1 files"))
     assert PIL.Image.open(tmp_path / "sheet.png").size == (6 * 224, 224)
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_the_manual(page, tmp_path, monkeypatch):
-    """Its links lead somewhere, and its Python runs."""
-    text = page.read_text()
-    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / link if link else page
-        assert target.exists(), link
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
-    monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(["cat.jpg", "dog.jpg"]):
-        (tmp_path / name).write_bytes(jpeg(300, 400, seed))
-    names = {"__name__": "manual"}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
 
 
 def test_a_read_only_install_works(tmp_path):

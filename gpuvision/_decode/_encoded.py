@@ -15,12 +15,18 @@ from ._modes import ImageReadMode, parse_mode
 
 
 class EncodedImage:
-    """An image file, by its path or its bytes. It goes wherever an image goes, and only the part needed is decoded.
+    """An image file that is not decoded yet. Use it wherever an image goes, and only the needed part is decoded.
 
-    Nothing is read until it is used, and the file's bytes are not kept afterwards. It comes out as an HWC array of
-    NumPy, or of CuPy on a GPU. `mode` is "RGB", "GRAY", "GRAY_ALPHA", "RGBA" or "UNCHANGED". With
-    `allow_truncated`, a file that is cut short gives what is there. A string is always a local path, never a URL.
-    Given another `EncodedImage`, it is the same file with these options.
+    Nothing is read until it is used, and the file's bytes are not kept afterwards. It comes out of a transform as an
+    HWC array of NumPy, or of CuPy on a GPU.
+
+    Args:
+        data: a path, bytes, a binary file or a 1-D uint8 array. A string is always a local path, and never a URL.
+            Another `EncodedImage` gives the same file with these options.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
     """
 
     __module__ = "gpuvision.io"
@@ -98,10 +104,16 @@ class FetchedImage(EncodedImage):
 
 
 class EncodedBatch:
-    """Many image files, by their paths or their bytes. It stands for a list of `EncodedImage`, with the same arguments.
+    """Many image files, which are read together. It stands for a list of `EncodedImage`s, and is faster.
 
-    Its files are read together, with no Python object made for each. Give it to `batch`, or return it from a source's
-    `read_batch`.
+    Give it to `batch`, or return it from a data set's `read_batch`.
+
+    Args:
+        files: a list of paths, or of files' bytes.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
     """
 
     __module__ = "gpuvision.io"

@@ -21,10 +21,10 @@ class DecoderOptions:
 
     def __post_init__(self) -> None:
         if self.decoder not in DECODERS:
-            raise ValueError(f"decoder is 'auto', 'nvimgcodec' or 'builtin', got {self.decoder!r}")
+            raise ValueError(f"decoder must be 'auto', 'nvimgcodec' or 'builtin', got {self.decoder!r}")
         # nvImageCodec ignores an option that it cannot read, so they are checked here.
         if not 0 <= self.hw_decoder_load <= 1:
-            raise ValueError(f"hw_decoder_load is a share between 0 and 1, got {self.hw_decoder_load}")
+            raise ValueError(f"hw_decoder_load must be a share between 0 and 1, got {self.hw_decoder_load}")
         for name in ("hybrid_huffman_threshold", "preallocate_width_hint", "preallocate_height_hint"):
             if operator.index(getattr(self, name)) < 0:
                 raise ValueError(f"{name} cannot be negative, got {getattr(self, name)}")

@@ -46,7 +46,7 @@ def _open(data: bytes) -> Any:
                 return factory(io.BytesIO(data), "")
             except Exception as error:
                 raise DecodeError(what_it_is(data) or _damaged(error).cause) from error
-    unknown = f"it starts with {data[:12]!r}, which is not a sound header of {', '.join(formats())}"
+    unknown = f"it starts with {data[:12]!r}, which is not a valid header of {', '.join(formats())}"
     raise DecodeError(what_it_is(data) or f"{unknown}; replace or remove the file")
 
 

@@ -81,6 +81,6 @@ class Warp(NamedTuple):
 
     def way_back(self, height: int, width: int) -> WayBack:
         if self.operand is not None:
-            raise ValueError("return_geometry cannot see through an elastic warp")
+            raise ValueError("return_geometry cannot undo an elastic warp; leave out one or the other")
         back = scaling(1, width // 2 + 0.5, 1, height // 2 + 0.5) @ np.reshape(self.matrix, (3, 3))
         return back @ scaling(1, -(self.width // 2) - 0.5, 1, -(self.height // 2) - 0.5), self.height, self.width

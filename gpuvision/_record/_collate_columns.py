@@ -28,7 +28,7 @@ def check_collate(collate: Collate) -> None:
     if isinstance(collate, type) or not (
         collate in ("stack", "list") or isinstance(collate, Padded) or callable(collate)
     ):
-        raise ValueError(f"collate is 'stack', 'list', gpuvision.data.Padded(...) or a function, got {collate!r}")
+        raise ValueError(f"collate must be 'stack', 'list', gpuvision.data.Padded(...) or a function, got {collate!r}")
 
 
 def start_batch(batch: Batch, call: Call, layout: str | None, collate: Collate, replace: Replace) -> Started[Any]:

@@ -26,9 +26,9 @@ class Padded:
     become `PaddedRows`. A mask of shape (H, W) stays a bare array, and the other leaves are stacked.
 
     Args:
-        size: (height, width), one number for both, or None for the largest in the batch.
+        size: the images' (height, width), one number for a square, or None for the largest in the batch.
         multiple: the sides are rounded up to a multiple of this.
-        max_boxes: the number of rows, or None for the most in the batch.
+        max_boxes: the number of rows that targets are padded to, or None for the most in the batch.
         mask_fill: what masks are padded with, such as 255 for a class to ignore. Images are padded with 0.
     """
 
@@ -53,9 +53,12 @@ class Padded:
 
 
 class PaddedImages(NamedTuple):
-    """`data` is the batch.
+    """A batch of images that `Padded` has brought to one size.
 
-    `mask` is (N, H, W), true on pixels and false on padding. `sizes` is (N, 2), height first.
+    Args:
+        data: the images, padded with zeros below and to the right.
+        mask: an (N, H, W) array that is true on the images' pixels and false on the padding.
+        sizes: an (N, 2) array with each image's (height, width) before padding.
     """
 
     data: Any
@@ -74,9 +77,11 @@ class PaddedImages(NamedTuple):
 
 
 class PaddedRows(NamedTuple):
-    """`data` is (N, rows, ...), and sample i has `counts[i]` of its own.
+    """A batch of targets, such as boxes or labels, that `Padded` has brought to one number of rows.
 
-    The rest are 0, or -1 in 1-D signed integers.
+    Args:
+        data: an array of shape (N, rows, ...). The added rows are 0, or -1 if the targets are 1-D signed integers.
+        counts: how many of each sample's rows are real.
     """
 
     data: Any

@@ -37,7 +37,7 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     try:
         leaves, structure = _optree().tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=NAMESPACE)
     except RecursionError:
-        raise ValueError("the sample holds itself, or is nested too deeply to walk; flatten it") from None
+        raise ValueError("the sample contains itself, or is nested too deeply to walk; flatten it") from None
     limit = LIMITS["nesting"]
     if structure.num_nodes - len(leaves) > limit and max(map(len, structure.paths()), default=0) > limit:
         raise ValueError(f"the sample's nesting is {past_limit('nesting')}")

@@ -17,10 +17,12 @@ from ._targets import Home
 
 
 class Geometry:
-    """What `batch(..., return_geometry=True)` also returns.
+    """Says how a batch's images were moved. `batch(..., return_geometry=True)` returns one.
 
-    `matrices` is (N, 3, 3), and takes (x, y, 1) in each result to its source. `sizes` and `source_sizes` are (N, 2),
-    the (height, width) of each result before any padding by `collate`, and of each source. All are NumPy arrays.
+    Args:
+        matrices: an (N, 3, 3) NumPy array that takes (x, y, 1) in each result to the original image.
+        sizes: an (N, 2) NumPy array with each result's (height, width), before any padding by `collate`.
+        source_sizes: an (N, 2) NumPy array with each original image's (height, width).
     """
 
     __module__ = "gpuvision.data"
@@ -34,13 +36,13 @@ class Geometry:
         return len(self.matrices)
 
     def to_source(self, boxes: Any, *, format: str = "XYXY", normalized: bool = False) -> Any:
-        """Predicted boxes as XYXY in their source's pixels, clipped to it, on their own device and in their own
-        framework.
+        """Map predicted boxes back to the original images. Returns XYXY boxes in pixels, clipped to each image.
 
         Args:
-            boxes: one (N, K, 4) array, or a list of N arrays of (K, 4). The result is the same kind.
-            format: of `boxes`: "XYXY", "XYWH" or "CXCYWH".
-            normalized: whether they are shares of each result's width and height, as DETR's are.
+            boxes: one (N, K, 4) array, or a list of N arrays of shape (K, 4). The result is of the same kind, on the
+                same device.
+            format: the format of `boxes`: "XYXY", "XYWH" or "CXCYWH".
+            normalized: whether the boxes are fractions of each result's width and height, as DETR's are.
         """
         format = str(getattr(format, "value", format)).upper()
         if format not in ("XYXY", "XYWH", "CXCYWH"):
@@ -89,7 +91,7 @@ def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
     source = image.source
     (height, width), before = (source.height, source.width), source.made_from
     if isinstance(source, Blank) or (before is not None and (before.height, before.width) != (height, width)):
-        raise ValueError("return_geometry cannot see through a mosaic, or a step of your own that changes the size")
+        raise ValueError("return_geometry cannot undo a mosaic, or a step of your own that changes the size")
     matrix, source_size = (np.eye(3), (height, width)) if before is None else _traced(before)
     step: Any
     for step in image.steps:

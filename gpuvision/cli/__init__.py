@@ -9,11 +9,15 @@ __all__ = ["main"]
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Run the command line, and return its exit status."""
+    """Run the command line, and return its exit status.
+
+    Args:
+        arguments: the words after `gpuvision`. By default they are the process's own.
+    """
     from . import _bench, _check, _info, _preview, _selfcheck
     from ._arguments import printable
 
-    parser = _argparse.ArgumentParser(prog="gpuvision", description="Image files to model-ready batches on the GPU.")
+    parser = _argparse.ArgumentParser(prog="gpuvision", description="Check, preview and time your image data.")
     parser.add_argument("--version", action="version", version=f"gpuvision {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command in (_info, _check, _preview, _bench, _selfcheck):

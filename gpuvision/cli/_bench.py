@@ -39,15 +39,27 @@ from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("bench", help="time the loader on a folder, beside torchvision if it is installed")
-    parser.add_argument("folder", type=Path, help="of pictures; subfolders are searched too")
-    parser.add_argument(
-        "--recipe", default=ALL_RECIPES[0], metavar="NAME|module:attr", help="as for preview (default: %(default)s)"
+    parser = commands.add_parser(
+        "bench",
+        help="time the loader on your own images",
+        description="Time the loader on a folder of images. If torchvision is installed, time its DataLoader too.",
     )
-    parser.add_argument("--batch-size", type=count, default=64, help="default: %(default)s")
-    parser.add_argument("--batches", type=count, default=20, help="to time, after a warm-up (default: %(default)s)")
+    parser.add_argument("folder", type=Path, help="a folder of images; its subfolders are searched too")
+    parser.add_argument(
+        "--recipe",
+        default=ALL_RECIPES[0],
+        metavar="NAME|module:attr",
+        help="the pipeline, given as for preview (default: %(default)s)",
+    )
+    parser.add_argument("--batch-size", type=count, default=64, help="the images in each batch (default: %(default)s)")
+    parser.add_argument(
+        "--batches",
+        type=count,
+        default=20,
+        help="the number of batches to time, after a warm-up (default: %(default)s)",
+    )
     parser.add_argument("--device", help="cpu or gpu (default: the GPU, if one is usable)")
-    parser.add_argument("--decoder", choices=DECODERS, help="of JPEGs on a GPU (default: auto)")
+    parser.add_argument("--decoder", choices=DECODERS, help="the JPEG decoder to use on a GPU (default: auto)")
     parser.add_argument("--fast-decode", action="store_true", help="let the CPU decoder shrink large JPEGs")
     parser.set_defaults(run=_run)
 

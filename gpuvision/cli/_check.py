@@ -42,7 +42,12 @@ class Finding(NamedTuple):
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("check", help="read a whole data set, and list the unreadable and the odd")
+    parser = commands.add_parser(
+        "check",
+        help="list a data set's unreadable and odd files",
+        description="Read and decode a whole data set, and list each unreadable or odd sample with the reason. "
+        "The exit status is 1 if any sample is unreadable.",
+    )
     parser.add_argument(
         "paths",
         nargs="+",

@@ -16,7 +16,11 @@ _EXTRAS = {"pycocotools": ("COCO masks", "coco"), "ray": ("Ray Data", "ray")}
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("info", help="show the devices, decoders, engines and versions found")
+    parser = commands.add_parser(
+        "info",
+        help="show the devices and libraries that were found",
+        description="Show the devices, decoders, engines and versions that were found, and what to install for the rest.",
+    )
     parser.set_defaults(run=_run)
 
 

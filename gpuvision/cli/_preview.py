@@ -38,23 +38,35 @@ from ._sheet import Cell, draw_sheet
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("preview", help="write a contact sheet: originals beside several draws of a chain")
-    parser.add_argument("folder", type=Path, help="of pictures; subfolders are searched too")
+    parser = commands.add_parser(
+        "preview",
+        help="show what a pipeline does to your images",
+        description="Write a picture that shows some of your images, each beside several random results of a pipeline.",
+    )
+    parser.add_argument("folder", type=Path, help="a folder of images; its subfolders are searched too")
     parser.add_argument(
         "--recipe",
         metavar="NAME|module:attr",
-        help=f"one of {', '.join(ALL_RECIPES)}; or your transform, or a function that makes one "
+        help=f"the pipeline: one of {', '.join(ALL_RECIPES)}; or module:attr, which names your own transform or a "
+        "function that makes one "
         "(default: imagenet_train, or ssd with --annotations)",
     )
     parser.add_argument("--annotations", type=Path, metavar="JSON", help="a COCO file, whose objects are drawn too")
-    parser.add_argument("--output", "-o", type=Path, default=Path("preview.jpg"), help="default: %(default)s")
     parser.add_argument(
-        "--images", type=partial(count, most=64), default=6, help="rows, spread over the folder (default: %(default)s)"
+        "--output", "-o", type=Path, default=Path("preview.jpg"), help="the picture to write (default: %(default)s)"
     )
     parser.add_argument(
-        "--draws", type=partial(count, most=64), help="for each picture (default: enough to fill about 6 columns)"
+        "--images",
+        type=partial(count, most=64),
+        default=6,
+        help="the number of images to show, one in each row (default: %(default)s)",
     )
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--draws",
+        type=partial(count, most=64),
+        help="the number of random results for each image (default: enough to fill about 6 columns)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the random parameters (default: 0)")
     parser.add_argument("--device", help="cpu or gpu (default: the GPU, if one is usable)")
     parser.set_defaults(run=_run)
 
@@ -67,7 +79,7 @@ def _run(options: argparse.Namespace) -> int:
         raise ValueError(f"--output must end in .jpg, .png or .webp, got {str(options.output)!r}")
     rows = list(_rows(_in_pixels(chain), samples, options))
     if not rows:
-        raise ValueError(f"no picture in {str(options.folder)!r} came through {options.recipe}")
+        raise ValueError(f"no picture in {str(options.folder)!r} could be transformed by {options.recipe}")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     draw_sheet(f"{options.recipe}, seed {options.seed}", rows).save(options.output, quality=92)
     print(f"wrote {options.output}")
@@ -121,7 +133,7 @@ def _row(chain: v2.Transform, samples: Any, index: int, options: argparse.Namesp
         result = tuple(column[0] for column in batch) if isinstance(batch, tuple) else batch
         views = [leaf for leaf in flatten(result[:1] if options.annotations else result)[0] if _is_image(leaf)]
         if not views:
-            raise ValueError(f"the chain gave no image for {image.path!r}")
+            raise ValueError(f"the pipeline gave no image for {image.path!r}")
         for k, view in enumerate(views, 1):
             picture = _viewable(view, statistics)
             if len(views) == 1:

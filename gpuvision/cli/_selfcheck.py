@@ -21,7 +21,11 @@ from ._op_checks import op_checks
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("selfcheck", help="run every kernel on the GPU and compare it with the CPU")
+    parser = commands.add_parser(
+        "selfcheck",
+        help="check that your GPU gives the right results",
+        description="Run every kernel and decoder on your GPU, and compare the results with those of the CPU.",
+    )
     parser.add_argument("--device", default="gpu", help="the GPU to check, such as cuda:1 (default: the current one)")
     parser.set_defaults(run=_run)
 

@@ -20,10 +20,14 @@ _OPTIONAL = {"masks": "segmentation", "keypoints": "keypoints"}
 
 
 class Coco:
-    """Items are `(EncodedImage, target)`, in the order of the file's "images". The target's arrays are NumPy's.
+    """A data set in COCO's JSON format.
+
+    Each item is `(EncodedImage, target)`, where the target is a dict of NumPy arrays. The items are in the order of the
+    file's "images".
 
     Args:
         root: the folder that the file names start from.
+        annotations: the path of the JSON file.
         target_keys: any of "image_id", "boxes" (XYXY, clipped to the image), "labels" (category ids), "masks" (which
             need pycocotools), "keypoints" (N, K, 2), "visibility" (N, K), "area" and "iscrowd".
         crowds: whether to keep crowd regions, which training leaves out.
@@ -32,7 +36,7 @@ class Coco:
 
     Attributes:
         ids: each item's image id.
-        categories: the name of each label. If the category ids are not numbers, labels count them from 1.
+        categories: the name of each label. If the category ids are not numbers, the labels count them from 1.
     """
 
     __module__ = "gpuvision.data"
@@ -61,7 +65,7 @@ class Coco:
                 self._index(json.load(file), crowds)  # From bytes, it takes a BOM and UTF-16.
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(f"{os.fsdecode(annotations)!r} is not a sound COCO annotation file: {cause}") from error
+            raise ValueError(f"{os.fsdecode(annotations)!r} is not a valid COCO annotation file: {cause}") from error
 
     def _index(self, content: Any, crowds: bool) -> None:
         if not isinstance(content, dict):
@@ -143,7 +147,11 @@ class Coco:
 
     @staticmethod
     def per_object(sample: Any) -> tuple[Any, ...]:
-        """A `labels_getter` that finds all that must be dropped along with a box."""
+        """Find all the arrays that must be dropped along with a box. Pass this function as a `labels_getter`.
+
+        Args:
+            sample: an item of the data set.
+        """
         return tuple(sample[1][key] for key in _PER_OBJECT if key in sample[1])
 
     def __len__(self) -> int:

@@ -33,22 +33,32 @@ def class_folders(root: str, remote: Remote) -> dict[str, str]:
         if entry.is_symlink() and not os.path.exists(entry) and not mimetypes.guess_type(entry.name)[0]:
             raise FileNotFoundError(
                 f"{entry.path!r} is a link to {os.readlink(entry)!r}, which is missing. If it is a class, the later "
-                "labels would shift; mend the link or remove it"
+                "labels would shift; repair the link or remove it"
             )
     return {entry.name: entry.path for entry in entries if is_folder(entry) and not os.path.samefile(entry, root)}
 
 
 class ImageFolder:
-    """A folder for each class, as in torchvision. Items are `(EncodedImage, label)`.
+    """A data set with a folder of images for each class, as in torchvision. Each item is `(EncodedImage, label)`.
 
-    Hidden files and folders are passed over. A class with no images keeps its number, with a warning unless
-    `allow_empty`. `loader` makes an image of a path, and `is_valid_file` takes the place of the test of its extension.
-    A `Loader` needs no `transform` here, and is faster without one. `root` may be an fsspec URL, with
-    `storage_options` and `retries` as in `WebDataset`.
+    Hidden files and folders are passed over.
+
+    Args:
+        root: the folder that holds the classes' folders, or an fsspec URL.
+        transform: a function to apply to each image. A `Loader` is faster if you give the transform to it instead.
+        target_transform: a function to apply to each label.
+        loader: a function that makes an image from a path, in place of `EncodedImage`.
+        is_valid_file: a function that says whether a path is an image, in place of the test of its extension.
+        allow_empty: whether a class with no images is expected. It keeps its number either way, but otherwise gives a
+            warning.
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
+        retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
 
     Attributes:
-        classes, class_to_idx: the folders' names in sorted order, and their labels.
-        samples, imgs, targets: each item's (path, label), the same list again, and each item's label.
+        classes: the folders' names, in sorted order.
+        class_to_idx: the label of each name.
+        samples: each item's (path, label). `imgs` is the same list.
+        targets: each item's label.
     """
 
     __module__ = "gpuvision.data"
@@ -101,7 +111,11 @@ class ImageFolder:
         )
 
     def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, list[Any]] | None:
-        """These items' files and labels, or None if a `loader` or a transform must see each item."""
+        """Return the files and the labels of a batch, or None if a `loader` or a transform must see each item.
+
+        Args:
+            indices: the indices of a batch's items.
+        """
         if self.loader is not EncodedImage or self.transform is not None or self.target_transform is not None:
             return None
         items = list(map(self.samples.__getitem__, indices))

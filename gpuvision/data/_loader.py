@@ -39,44 +39,51 @@ _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a 
 
 
 class Loader:
-    """Batches of a data set, made ahead of their use on threads. Each pass over it is the next epoch.
+    """Reads, decodes and transforms batches on background threads, in place of a `DataLoader`.
 
-    A batch depends only on the seed, the epoch and its place in the epoch.
+    Each pass over it is the next epoch. A batch depends only on the seed, the epoch and its place in the epoch.
 
     Args:
-        source: one of our data sets, a list of files or of (file, label), or anything with `__len__` and
-            `__getitem__`. Several threads read it at once, unless `read_threads` is 1. If it has
-            `read_batch(indices)`, that is asked first. It gives a list of items; or one item's structure with a
-            column for each leaf, such as `(io.EncodedBatch(paths), labels)`; or None, to be read item by item.
-            Any other iterable, or a function that returns one, is a stream: it is read in order, on one thread.
-        transform: one of ours or torchvision's, any function of a sample, or None.
-        batch_size: for this process. Leave it out with a `batch_sampler`.
-        shuffle, drop_last: either makes it a training loader, which gives every rank the same number of steps.
-            Otherwise each sample comes exactly once.
-        seed: of the order and of the transforms' draws. It is 0 whatever other seeds are set. None takes the seed of
-            `gpuvision.manual_seed`, or else torch's, from rank 0.
-        to, layout, device, collate: as for `Transform.batch`. The GPU is the one that is current now or, if the ranks
-            have yet to start, once they have.
+        source: one of gpuvision's data sets, a list of files or of (file, label), or anything with `__len__` and
+            `__getitem__`. Any other iterable, or a function that returns one, is a stream, and is read in order on one
+            thread. If it has `read_batch(indices)`, that is tried first. It returns a list of items, or columns such as
+            `(io.EncodedBatch(paths), labels)`, or None to be read item by item.
+        transform: a transform of gpuvision, torchvision or timm, any function of a sample, or None.
+        batch_size: the number of samples in each of this process's batches. Leave it out if you give a `batch_sampler`.
+        shuffle: whether each epoch has its own random order. Every rank then gets the same number of batches.
+        seed: the seed of the order and of the random parameters. It is 0 whatever other seeds you have set. None takes
+            the seed of `gpuvision.manual_seed`, or else torch's, from rank 0.
+        drop_last: whether to leave out the last samples if they do not fill a batch. Every rank then gets the same
+            number of batches.
+        to: the framework of the batches: "numpy", "cupy", "torch", "jax" or "tensorflow".
+        layout: "CHW" or "HWC". The default is CHW for torch and HWC for the others.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". By default it is the current GPU if one is usable. If the ranks
+            have not started yet, it is chosen once they have.
+        collate: "stack", "list", a `Padded`, or a function that gets the list of transformed samples.
         on_error: "raise", or "skip" to warn of each bad file and record it in `skipped`. The batch is then shorter,
-            unless `drop_last`, `pad_last` or `sharding` fix its size, and another sample stands in.
-        shard: (rank, world), None, or "auto" for those that torch.distributed or JAX has when a pass starts. With a
-            sampler, "auto" leaves the sharding to it.
+            unless `drop_last`, `pad_last` or `sharding` fix its size. In that case another sample takes the bad one's
+            place.
+        shard: this process's (rank, world size), or None to read everything. "auto" asks torch.distributed or JAX when
+            a pass starts, unless there is a sampler.
         sampler: any iterable of indices, in place of `shuffle`.
         batch_sampler: any iterable of lists of indices, in place of `batch_size`, `shuffle` and `drop_last`.
-        batch_transform: runs on each batch, as MixUp must.
-        prefetch: how many batches are under way while you use one.
-        pad_last: fill every batch, for the same number of steps on all ranks, and add a boolean array that is false for
-            the fillers. It comes last in a tuple, or as "valid" in a dict.
+        batch_transform: a transform that runs on each whole batch, as MixUp must.
+        prefetch: how many batches are being made while you use one.
+        pad_last: whether to fill up the last batches, so that all ranks get the same number of full ones. A boolean
+            array, which is false for the fillers, is then added to each batch: last in a tuple, or as "valid" in a
+            dict.
         sharding: a JAX sharding of the first axis. Batches are global arrays, each shard made on its own device.
-        cache: the bytes that decoded images may take, so that later epochs need not decode them. They are kept where
-            they are decoded, or on the host with `cache_device="cpu"`.
-        fast_decode: let the CPU decoder shrink large JPEGs on the way, which changes the pixels a little.
-        read_threads: by default `gpuvision.get_num_threads()`, up to 8.
-        columns: what to make of an item's entries, by key or position: `tv_tensors.Mask`, `io.EncodedImage`, or any
-            function of the value.
+        cache: how many bytes of decoded images to keep, so that later epochs need not decode them.
+        cache_device: "cpu" keeps the cache on the host. By default images stay where they were decoded.
+        fast_decode: whether the CPU decoder may shrink large JPEGs while it decodes them, which changes the pixels a
+            little.
+        read_threads: how many threads read the source at once. The default is `gpuvision.get_num_threads()`, up to 8.
+        columns: a dict that says what to make of an item's entries, by key or position: `tv_tensors.Mask`,
+            `io.EncodedImage`, or any function of the value.
         shuffle_buffer: how many of a stream's samples `shuffle` chooses among.
-        steps_per_epoch: an epoch is this many full batches. If the data runs out first, it starts again.
-        storage_options, retries: for items that are URLs, as in `WebDataset`.
+        steps_per_epoch: makes each epoch this many full batches. If the data runs out first, it starts again.
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
+        retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
     """
 
     __module__ = "gpuvision.data"
@@ -130,13 +137,13 @@ class Loader:
                 "a batch_sampler makes the batches, so leave out sampler, drop_last, pad_last and sharding",
             ),
             (operator.index(prefetch) < 0, "prefetch must be at least 0"),
-            (on_error not in ("raise", "skip"), "on_error is 'raise' or 'skip'"),
+            (on_error not in ("raise", "skip"), "on_error must be 'raise' or 'skip'"),
             (shuffle and is_sampled, "a sampler sets the order, so leave shuffle out"),
             (stream is not None and is_sampled, "a stream has no indices for a sampler; use shuffle=True"),
             (drop_last and pad_last, "choose one of drop_last and pad_last"),
             (
                 cache is not None and (isinstance(cache, bool | str) or not cache >= 0),
-                "cache is a number of bytes, such as 8e9",
+                "cache must be a number of bytes, such as 8e9",
             ),
             (cache and fast_decode, "a cache holds whole images, so choose one of cache and fast_decode"),
             (
@@ -273,7 +280,7 @@ class Loader:
 
     @property
     def drop_last(self) -> bool:
-        """As it was given."""
+        """Whether the last samples are left out if they do not fill a batch."""
         return self._schedule.drop_last
 
     @property
@@ -295,7 +302,11 @@ class Loader:
 
     @staticmethod
     def collate_fn(samples: Any) -> NoReturn:
-        """It raises, since a `DataLoader` that is built from this loader's parts would leave the transform out."""
+        """Raise an error, since a `DataLoader` that is built from this loader's parts would leave the transform out.
+
+        Args:
+            samples: the items that such a `DataLoader` passes.
+        """
         raise TypeError("a DataLoader was built from a gpuvision Loader's parts; give that code loader.as_dataloader()")
 
     @property
@@ -310,11 +321,15 @@ class Loader:
 
     @property
     def skipped(self) -> list[Exception]:
-        """The error of each bad sample met so far, once. Its `.index` is in the source, or in a stream's epoch."""
+        """The error of each bad sample met so far. Its `.index` is its place in the source, or in a stream's epoch."""
         return list(self._runner.skipped.values())
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. If a loaded state is part of the way through that one, it still resumes."""
+        """Choose the epoch of the next pass. If a loaded state is part of the way through that epoch, it still resumes.
+
+        Args:
+            epoch: the epoch, counted from 0.
+        """
         epoch, place = operator.index(epoch), self._place
         if epoch != place.next[0]:
             place.next = epoch, 0
@@ -336,7 +351,7 @@ class Loader:
         return self._pass(self._maker, endless=False)
 
     def repeat(self) -> Iterator[Any]:
-        """One epoch after another, for ever, with no pause between them."""
+        """Yield the batches of one epoch after another, for ever, with no pause between epochs."""
         return self._pass(self._maker, endless=True)
 
     def _pass(self, maker: Maker, endless: bool, **changes: Any) -> Pass:
@@ -355,7 +370,7 @@ class Loader:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that you took, in plain values. Any rank's serves them all."""
+        """Return the place after the last batch that you took, as plain values. Any rank's state serves all ranks."""
         place, rank = self._place, self._current_schedule().place_among_all[0]
         (epoch, step), ended = place.consumed, place.last is not None and place.last.is_last
         if place.loaded is not None and place.consumed == place.loaded[1:3]:
@@ -367,7 +382,11 @@ class Loader:
         return write_state(state, settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from there, with the saved seed."""
+        """Make the next pass go on from a saved place, with the saved seed.
+
+        Args:
+            state: what `state_dict` returned.
+        """
         loaded, schedule = read_state(state), self._current_schedule()
         self._epochs.set_epoch(loaded.epoch)  # A sampler's length may depend on it.
         settings, is_own = self._settings(), loaded.rank == schedule.place_among_all[0]
@@ -382,7 +401,7 @@ class Loader:
         self._place.loaded, self._newest_pass = loaded if is_own else loaded._replace(rank=None, notes={}), _no_pass
 
     def as_dataloader(self) -> Any:
-        """A `torch.utils.data.DataLoader` of the same batches, for Accelerate and Hugging Face's `Trainer`.
+        """Return a `torch.utils.data.DataLoader` of the same batches, for Accelerate and Hugging Face's `Trainer`.
 
         They can skip its first batches and gather its results, and they do not shard it again.
         """
@@ -391,25 +410,25 @@ class Loader:
         return DataLoader(self)
 
     def as_tf_dataset(self) -> Any:
-        """A `tf.data.Dataset` of known length and static shapes.
+        """Return a `tf.data.Dataset` of the same batches, with a known length and static shapes.
 
-        Each pass is the next epoch; batches go through the host.
+        Each pass over it is the next epoch. The batches go through the host.
         """
         from ._tf_dataset import as_tf_dataset
 
         return as_tf_dataset(self)
 
     def as_keras(self) -> Any:
-        """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict` on any back end.
+        """Return a `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`, on any Keras back end.
 
-        Item k is batch k of the epoch. Batches go through the host.
+        Item k is batch k of the epoch. The batches go through the host.
         """
         from ._keras import Batches
 
         return Batches(self)
 
     def close(self) -> None:
-        """End any pass, and stop the threads now and not when the loader is dropped. A later pass starts them again."""
+        """End any pass and stop the threads now, instead of when the loader is dropped. A later pass starts them again."""
         if (newest := self._newest_pass()) is not None:
             newest.close()
         self._runner.close()

@@ -22,15 +22,19 @@ _PART = 1 << 23  # bytes in one request
 
 
 class Parquet:
-    """Parquet files as a stream of rows, each a dict. It reads their footers now, so it knows its length.
+    """A stream of the rows of Parquet files. Each item is a dict.
 
-    A column of Hugging Face's `{"bytes", "path"}` becomes `EncodedImage`s, and a list of them a list. So does a column
-    of plain bytes with a name such as "image" or "jpg". Row groups are the shards that are shuffled and shared.
+    It reads the files' footers now, so it knows its length. Row groups are the shards that are shuffled and shared
+    among ranks.
+
+    A cell of Hugging Face's `{"bytes", "path"}` becomes an `EncodedImage`, and a list of such cells a list. So does a
+    column of plain bytes with a name such as "image" or "jpg".
 
     Args:
         files: paths or fsspec URLs, or patterns such as "train-*.parquet".
-        columns: the names of those to read. By default, all.
-        storage_options, retries: as in `WebDataset`.
+        columns: the names of the columns to read. By default all are read.
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
+        retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
     """
 
     __module__ = "gpuvision.data"

@@ -52,5 +52,5 @@ def shards_for(shard: Any, own_shard: tuple[int, int] | None) -> tuple[int, int,
         return 0, 1, (0, 1)
     is_pair = isinstance(shard, tuple | list) and len(shard) == 2
     if not is_pair or not 0 <= operator.index(shard[0]) < operator.index(shard[1]):
-        raise ValueError(f"shard is (rank, world) with 0 <= rank < world, None or 'auto'; got {shard!r}")
+        raise ValueError(f"shard must be (rank, world) with 0 <= rank < world, None or 'auto'; got {shard!r}")
     return int(shard[0]), int(shard[1]), (0, 1)

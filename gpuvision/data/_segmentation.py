@@ -14,13 +14,19 @@ from ._remote import RETRIES, Remote, readable
 
 
 class SegmentationFolder:
-    """Items are `(EncodedImage, Mask)`. Files are paired by their paths in the two folders, without the extension.
+    """A data set of photos and their masks, in two folders. Each item is `(EncodedImage, Mask)`.
+
+    Files are paired by their paths, without the extension. A photo with no mask is an error, and a mask with no photo
+    gives a warning.
 
     Args:
-        images, masks: folders or fsspec URLs. An image with no mask is an error, and a mask with no image a warning.
-        image_suffix, mask_suffix: the ends of the names that differ, such as Cityscapes' "_leftImg8bit" and
-            "_gtFine_labelIds". Files without that suffix are passed over. It may include the extension.
-        storage_options, retries: as in `WebDataset`.
+        images: the folder of photos, or an fsspec URL.
+        masks: the folder of masks, or an fsspec URL.
+        image_suffix: the end of the photos' names that the masks lack, such as Cityscapes' "_leftImg8bit". It may
+            include the extension. Files without it are passed over.
+        mask_suffix: the same for the masks, such as "_gtFine_labelIds".
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
+        retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
 
     Attributes:
         samples: each item's two paths.

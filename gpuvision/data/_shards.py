@@ -100,7 +100,7 @@ class ShardedSet:
         owner = next(base for base in type(self).__mro__ if "__getitem__" in vars(base))
         if owner.__module__ != __package__:
             raise TypeError(
-                f"these files are streamed, which goes around {owner.__name__}.__getitem__; use a transform"
+                f"these files are streamed, which would bypass {owner.__name__}.__getitem__; use a transform"
             )
         return True
 

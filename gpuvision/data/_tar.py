@@ -44,7 +44,7 @@ class _Header(tarfile.TarInfo):
             padding.append(type(error).__name__ == "EOFHeaderError")
             if padding[0]:
                 raise
-            raise tarfile.ReadError(f"there is no sound header at byte {start:,}") from None
+            raise tarfile.ReadError(f"there is no valid header at byte {start:,}") from None
         if not all(padding):
             raise tarfile.ReadError(f"a header is lost before byte {start:,}")
         padding.clear()

@@ -46,12 +46,15 @@ class TFRecord(ShardedSet):
 
     Args:
         files: paths or fsspec URLs, or patterns such as "train-*".
-        parse: makes an item instead, from a dict of the features: lists of bytes, and arrays of float32 and int64.
+        parse: a function that makes an item instead. It gets a dict of the features: lists of bytes, and arrays of
+            float32 and int64.
         label_offset: added to each label. ImageNet's usual records count from 1, so give -1 for those.
         label_key: the label's feature, if it has another name. With False, an item is the image alone.
         crowds: whether to keep crowd regions, which training leaves out.
         box_units: whether boxes are stored as "fractions" of the image, as is usual, or in "pixels".
-        stream, storage_options, retries: as in `WebDataset`.
+        stream: whether to read local files as a stream too, so that nothing is indexed first.
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
+        retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
     """
 
     __module__ = "gpuvision.data"
@@ -70,7 +73,7 @@ class TFRecord(ShardedSet):
         retries: int = RETRIES,
     ) -> None:
         if box_units not in ("fractions", "pixels"):
-            raise ValueError(f"box_units is 'fractions' or 'pixels', got {box_units!r}")
+            raise ValueError(f"box_units must be 'fractions' or 'pixels', got {box_units!r}")
         remote = Remote(storage_options, retries)
         self.files, self.parse, self.label_offset = expand(files, remote), parse, label_offset
         self._learnt = Meaning(label_offset, label_key, crowds, box_units)
@@ -131,7 +134,11 @@ class TFRecord(ShardedSet):
         return f"{self.files[self._file_of[index]]}@{self._offsets[index] - _HEAD.size}"
 
     def read_batch(self, indices: Sequence[int]) -> Any:
-        """These records' images and, if they have them, their labels. None if they hold more, or there is a `parse`."""
+        """Return the images and any labels of a batch, or None if the records hold more or there is a `parse`.
+
+        Args:
+            indices: the indices of a batch's items.
+        """
         self._need_index()
         if self.parse is not None or not self._meaning.is_usual:
             return None

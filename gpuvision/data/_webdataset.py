@@ -21,10 +21,10 @@ _FIRST_LOOK = 32  # samples of a stream, that its keys are chosen from
 
 
 class WebDataset(ShardedSet):
-    """Tar files in which members such as 007.jpg and 007.cls are one sample.
+    """A data set of tar files, in which members such as 007.jpg and 007.cls make one sample.
 
-    Local, uncompressed shards have their headers read now, once, and can then be read at any index. Any others make it
-    a stream, which has no length and is read in order.
+    Local, uncompressed shards are indexed now, and can then be read in any order. Any others make it a stream, which
+    has no length and is read in order.
 
     Args:
         shards: paths or fsspec URLs, or patterns such as "train-{000..099}.tar" and "train-*.tar".
@@ -34,8 +34,8 @@ class WebDataset(ShardedSet):
             values, and the rest bytes. Beside the photo, an image with a palette or a name such as "seg.png" becomes a
             `Mask`, and one of more than 8 bits keeps its values.
         split: whether a member's extension starts at the "first" dot of its name or at the "last".
-        stream: make a stream of local shards too, so that nothing is indexed.
-        storage_options: for fsspec, such as credentials.
+        stream: whether to read local files as a stream too, so that nothing is indexed first.
+        storage_options: settings for fsspec, such as credentials, if the files are URLs.
         retries: how many times a failed request is made again, after waits that double from 0.25 s to 8 s.
     """
 
@@ -56,7 +56,7 @@ class WebDataset(ShardedSet):
         retries: int = RETRIES,
     ) -> None:
         if split not in ("first", "last"):
-            raise ValueError(f"split is 'first' or 'last', got {split!r}")
+            raise ValueError(f"split must be 'first' or 'last', got {split!r}")
         remote, asked = Remote(storage_options, retries), tuple(keys.split() if isinstance(keys, str) else keys or ())
         self.shards, self._split = expand(shards, remote), split
         if self._is_streamed(self.shards, stream, is_tar):
@@ -136,7 +136,11 @@ class WebDataset(ShardedSet):
         return known[key]
 
     def read_batch(self, indices: Sequence[int]) -> Any:
-        """These items, as a column for each key. None if a key is for something other than photos, cls or txt."""
+        """Return a batch as a column for each key, or None if a key is for something other than photos, cls or txt.
+
+        Args:
+            indices: the indices of a batch's items.
+        """
         self._need_index()
         if "__key__" in self.keys or not all(self._column(key)[1] for key in self.keys):
             return None

@@ -16,14 +16,20 @@ __all__ = ["Preprocess"]
 
 
 class Preprocess:
-    """For `Dataset.map_batches`: it replaces a column of encoded files by one of transformed images, on the host.
+    """A step for Ray's `Dataset.map_batches`. It replaces a column of files by one of transformed images, on the host.
 
-    A row's draws depend on the seed, the epoch and its key, and so not on how Ray cuts up the data.
+    A row's random parameters depend on the seed, the epoch and its key, and so not on how Ray splits the data.
 
     Args:
-        column, output: the names of the files' bytes, as `read_binary_files` has them, and of the result.
-        key: the column that tells rows apart; by default "path" if there is one, and else the bytes themselves.
-        layout, device: as for `Transform.batch`. An actor that was given a GPU uses it.
+        transform: the transform to run.
+        seed: the seed of the random parameters.
+        epoch: change it to get other random parameters from the same seed.
+        column: the name of the column of files' bytes, as `read_binary_files` makes it.
+        output: the name of the new column.
+        key: the column that tells rows apart. By default it is "path" if there is one, and otherwise the bytes
+            themselves.
+        layout: "CHW" or "HWC".
+        device: where the work is done. By default an actor that was given a GPU uses it.
         on_error: "raise", or "skip" to drop the row of a bad file, with a warning.
     """
 
@@ -41,7 +47,7 @@ class Preprocess:
         on_error: str = "raise",
     ) -> None:
         if on_error not in ("raise", "skip"):
-            raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
+            raise ValueError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
         self._transform = v2.from_torchvision(transform)
         self._options: dict[str, Any] = {"seed": seed, "epoch": epoch, "layout": layout, "device": device}
         self._column, self._output, self._key, self._skips = column, output, key, on_error == "skip"

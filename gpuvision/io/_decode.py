@@ -32,18 +32,18 @@ def configure_decoder(
     preallocate_width_hint: int | None = None,
     preallocate_height_hint: int | None = None,
 ) -> None:
-    """Choose and tune the GPU's JPEG decoder for the whole process. An option that is not given stays as it is.
-
-    All but `decoder` are nvImageCodec's.
+    """Choose and tune the GPU's JPEG decoder, for the whole process. An option that you leave out stays as it is.
 
     Args:
-        decoder: "builtin" is ours, which gives exactly Pillow's pixels and needs only CuPy. "nvimgcodec" is NVIDIA's.
-            "auto", as at first, is NVIDIA's if it and nvJPEG are installed, and else ours.
-        hw_decoder_load: the share of each batch for the card's JPEG engine, if it has one. 0.65 at first.
-        hybrid_huffman_threshold: windows of more pixels have their entropy coding undone on the GPU and not on CPU
-            threads. 1,000,000 at first.
-        preallocate_width_hint, preallocate_height_hint: the largest image expected, so that the JPEG engine need not
-            grow its buffers later.
+        decoder: "builtin" is gpuvision's own, which gives exactly Pillow's pixels and needs only CuPy. "nvimgcodec" is
+            NVIDIA's. The default, "auto", is NVIDIA's if it and nvJPEG are installed. The other options are for
+            NVIDIA's.
+        hw_decoder_load: the share of each batch that goes to the card's JPEG engine, if it has one. It starts at 0.65.
+        hybrid_huffman_threshold: regions of more pixels than this are Huffman-decoded on the GPU, and not on CPU
+            threads. It starts at 1,000,000.
+        preallocate_width_hint: the width of the largest image that you expect, so that the JPEG engine need not grow
+            its buffers later.
+        preallocate_height_hint: the same, for the height.
     """
     options = DecoderOptions.default.but(
         decoder=decoder,
@@ -67,24 +67,25 @@ def decode(
     allow_truncated: bool | None = None,
     **decoder_options: Any,
 ) -> Any:
-    """Decode a path or a file's bytes into an array, or a list of them into a list.
+    """Decode a file into an array, or a list of files into a list.
+
+    An `EncodedImage` keeps its own mode, orientation and `allow_truncated`, unless you give them here.
 
     Args:
         data: a path, bytes or an `EncodedImage`, or a list of them.
+        roi: the (top, left, height, width) to decode, in displayed pixels; for a list, one for all or one for each.
         mode: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored samples. By default it is "RGB".
         apply_exif_orientation: whether to turn the image upright, as it does by default.
-        roi: the (top, left, height, width) to decode, in displayed pixels; for a list, one for all or one for each.
         device: "cpu" or a GPU. On a GPU a list is decoded as one batch.
         to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
-        allow_truncated: whether a file that is cut short gives what is there, and not an error. An `EncodedImage`
-            keeps its own setting of this, the mode and the orientation, unless you give them.
-        decoder_options: those of `configure_decoder`, for this call only.
+        allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        **decoder_options: arguments of `configure_decoder`, for this call only.
     """
     count = len(data) if isinstance(data, list | tuple) else 1
     one_each = roi is not None and any(entry is None or np.ndim(entry) > 0 for entry in roi)
     windows = list(roi) if roi is not None and one_each else [roi] * count
     if len(windows) != count:
-        raise ValueError(f"got {len(windows)} windows for {count} images; give one roi, or one for each")
+        raise ValueError(f"got {len(windows)} regions for {count} images; give one roi, or one for each")
     return decode_windows(
         data,
         lambda image, position: _checked_window(windows[position], image),
@@ -113,17 +114,33 @@ def decode_random_crop(
     allow_truncated: bool | None = None,
     **decoder_options: Any,
 ) -> Any:
-    """Decode only a random window of each image, like DALI's `decoders.image_random_crop`.
+    """Decode only a random region of each image, as DALI's `decoders.image_random_crop` does.
 
-    The window covers a uniform share of the area, with a log-uniform ratio of width to height. If `num_attempts` draws
-    do not fit, it is the largest centre crop of an allowed ratio. `seed`, `epoch` and `indices` are as in
-    `Transform.batch`, and the rest as in `decode`.
+    Args:
+        data: a path, bytes or an `EncodedImage`, or a list of them.
+        random_area: a (low, high) range for the region's share of the area.
+        random_aspect_ratio: a (low, high) range for its width divided by its height. The logarithm is chosen uniformly.
+        num_attempts: the number of regions to try. If none fits, the result is the largest centre crop of an allowed
+            ratio.
+        seed: a region depends on the seed, the epoch and the image's index. With no seed, each call takes a fresh one.
+        epoch: change it to get other regions from the same seed.
+        indices: each image's index in your data set. The default is `range(N)`.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+        allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        **decoder_options: arguments of `configure_decoder`, for this call only.
     """
     for name, bounds in (("random_area", random_area), ("random_aspect_ratio", random_aspect_ratio)):
         if len(bounds) != 2 or not 0 < bounds[0] <= bounds[1] < float("inf"):
             raise ValueError(f"{name} must be (low, high) with 0 < low <= high, got {bounds}")
     if random_area[1] > 1 or operator.index(num_attempts) < 1:
-        raise ValueError(f"random_area ends at 1 and num_attempts starts at 1, got {random_area} and {num_attempts}")
+        raise ValueError(
+            f"random_area must be at most 1 and num_attempts at least 1, got {random_area} and {num_attempts}"
+        )
     streams = sample_streams(len(data) if isinstance(data, list | tuple) else 1, seed, epoch, indices)
 
     def window(image: Pending, position: int) -> Crop:

@@ -47,7 +47,12 @@ class _UnsuitableError(ValueError, RuntimeError):
 
 
 def encode_jpeg(input: Any, quality: int = 75) -> Any:
-    """A uint8 image of 1 or 3 channels as a 1-D uint8 array of its own framework, or a list of them as a list."""
+    """Encode an image as a JPEG. Returns the bytes as a 1-D uint8 array of the image's framework.
+
+    Args:
+        input: a uint8 image of 1 or 3 channels, or a list of them to get a list.
+        quality: from 1 to 100.
+    """
     if not 1 <= operator.index(quality) <= 100:
         raise ValueError(f"quality must be from 1 to 100, got {quality}")
     if not isinstance(input, list):
@@ -68,24 +73,46 @@ def encode_jpeg(input: Any, quality: int = 75) -> Any:
 
 
 def encode_png(input: Any, compression_level: int = 6) -> Any:
-    """A uint8 image of 1 to 4 channels, or a gray uint16 one, as a 1-D uint8 array of its own framework."""
+    """Encode an image as a PNG. Returns the bytes as a 1-D uint8 array of the image's framework.
+
+    Args:
+        input: a uint8 image of 1 to 4 channels, or a gray uint16 one.
+        compression_level: from 0, which is fastest, to 9, which is smallest.
+    """
     if not 0 <= operator.index(compression_level) <= 9:
         raise _UnsuitableError(f"compression_level must be from 0 to 9, got {compression_level}")
     return _encoded(input, "PNG", compress_level=compression_level)
 
 
 def write_file(filename: Path, data: Any) -> None:
-    """Write bytes, or a 1-D uint8 array."""
+    """Write bytes to a file.
+
+    Args:
+        filename: the path to write to.
+        data: `bytes`, or a 1-D uint8 array.
+    """
     content = as_bytes(data)
     with open(filename, "wb") as file:
         file.write(content)
 
 
 def write_jpeg(input: Any, filename: Path, quality: int = 75) -> None:
-    """`encode_jpeg`, into a file."""
+    """Save an image as a JPEG file.
+
+    Args:
+        input: a uint8 image of 1 or 3 channels.
+        filename: the path to write to.
+        quality: from 1 to 100.
+    """
     write_file(filename, encode_jpeg(input, quality))
 
 
 def write_png(input: Any, filename: Path, compression_level: int = 6) -> None:
-    """`encode_png`, into a file."""
+    """Save an image as a PNG file.
+
+    Args:
+        input: a uint8 image of 1 to 4 channels, or a gray uint16 one.
+        filename: the path to write to.
+        compression_level: from 0, which is fastest, to 9, which is smallest.
+    """
     write_file(filename, encode_png(input, compression_level))

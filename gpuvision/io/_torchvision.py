@@ -21,7 +21,12 @@ from ._decode import decode_windows
 
 
 def read_file(path: str | os.PathLike[str], *, to: str = "torch") -> Any:
-    """A file's bytes, as a 1-D uint8 array."""
+    """Return a file's bytes as a 1-D uint8 array.
+
+    Args:
+        path: the file's path.
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+    """
     return convert(np.frombuffer(bytearray(read_bytes(os.fsdecode(path))), np.uint8), to)
 
 
@@ -33,7 +38,17 @@ def decode_image(
     device: Any = "cpu",
     to: str = "torch",
 ) -> Any:
-    """Decode a path, or a file's bytes, into a CHW tensor. With another `to`, the layout is that framework's."""
+    """Decode a file of any format into a CHW tensor.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     return _decode_only(None, input, mode, apply_exif_orientation, device, to)
 
 
@@ -45,7 +60,17 @@ def read_image(
     device: Any = "cpu",
     to: str = "torch",
 ) -> Any:
-    """`decode_image`, by its older name."""
+    """Decode a file into a CHW tensor. It is the older name of `decode_image`.
+
+    Args:
+        path: the file's path.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     return decode_image(path, mode, apply_exif_orientation, device=device, to=to)
 
 
@@ -57,7 +82,18 @@ def decode_jpeg(
     *,
     to: str = "torch",
 ) -> Any:
-    """Decode a JPEG into a CHW tensor, or a list of them into a list, which a GPU decodes as one batch."""
+    """Decode a JPEG into a CHW tensor, or a list of them into a list.
+
+    Args:
+        input: a file's bytes as `bytes` or a 1-D uint8 array, its path, or a list of those. A GPU decodes a list as one
+            batch.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     if isinstance(input, list) and not input:
         raise ValueError("the list of images to decode is empty")
     return _decode_only("JPEG", input, mode, apply_exif_orientation, device, to)
@@ -71,21 +107,49 @@ def decode_png(
     device: Any = "cpu",
     to: str = "torch",
 ) -> Any:
-    """Decode a PNG into a CHW tensor. UNCHANGED keeps 16 bits, and a palette's indices."""
+    """Decode a PNG into a CHW tensor. UNCHANGED keeps 16 bits, and a palette's indices.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     return _decode_only("PNG", input, mode, apply_exif_orientation, device, to)
 
 
 def decode_webp(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
-    """Decode a WebP, or the first frame of one, into a CHW tensor."""
+    """Decode a WebP, or the first frame of one, into a CHW tensor.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     return _decode_only("WEBP", input, mode, False, device, to)
 
 
 def decode_avif(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
-    """Decode an AVIF into a CHW tensor. UNCHANGED gives 10 or 12 bits as uint16, which needs the tiff extra."""
+    """Decode an AVIF file into a CHW tensor. Mode UNCHANGED gives 10 or 12 bits as uint16, which needs the tiff extra.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     return _decode_only("AVIF", input, mode, False, device, to)
 
 
@@ -95,12 +159,27 @@ def decode_heic(
     """Decode a HEIC photo, upright, into a CHW tensor. It needs the heic extra.
 
     UNCHANGED gives 10 or 12 bits as uint16.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        mode: the channels: "RGB", "GRAY", "GRAY_ALPHA", "RGBA", or "UNCHANGED" for the stored values. An
+            `ImageReadMode` works too.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
     """
     return _decode_only("HEIF", input, mode, False, device, to)
 
 
 def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
-    """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames."""
+    """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames.
+
+    Args:
+        input: the file's path, or its bytes as `bytes` or a 1-D uint8 array.
+        device: "cpu", "gpu" or a GPU such as "cuda:1".
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
+            layout.
+    """
     from .._decode._pillow import later_frames
 
     image = EncodedImage(input)._with_bytes()

@@ -13,16 +13,21 @@ Four = Sequence[float]
 
 
 def match_anchors(boxes: Any, anchors: Any, criteria: float = 0.5, *, counts: Any = None) -> Any:
-    """For each of (A, 4) anchors, the index of its box among (M, 4) or (B, M, 4), or -1.
+    """Return the index of each anchor's box, or -1 if it has none.
 
-    Each box first claims its best anchor. Any other anchor takes its best box, if their IoU is above `criteria`. Ties
-    go to the later index. `counts` says how many of each image's rows are real, as `gpuvision.data.Padded` gives it.
+    Each box first claims its best anchor. Ties go to the later index.
+
+    Args:
+        boxes: XYXY boxes, of shape (M, 4) or (B, M, 4).
+        anchors: an (A, 4) array of XYXY boxes.
+        criteria: an anchor that no box claims takes its best box if their IoU is more than this.
+        counts: for a padded batch, how many of each image's boxes are real, as `gpuvision.data.Padded` gives it.
     """
     xp, boxes, anchors, counts = library_of(boxes, anchors, counts)
     expect_shape("anchors", tuple(anchors.shape), ("A", 4), "boxes", boxes.shape)
     check_finite("criteria", criteria)
     if not 0 <= criteria <= 1:
-        raise ValueError(f"criteria is an IoU from 0 to 1, got {criteria}")
+        raise ValueError(f"criteria must be an IoU from 0 to 1, got {criteria}")
     ious = xp.constant(box_iou(boxes, anchors))
     if 0 in ious.shape:
         return xp.indices(xp.any(ious > 0, -2)) - 1
@@ -51,10 +56,16 @@ def _prepared(values: Any, anchors: Any, means: Four, stds: Four) -> tuple[Any, 
 
 
 def encode_boxes(boxes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Four = (1, 1, 1, 1)) -> Any:
-    """Each of (..., A, 4) boxes against its own anchor, less `means` and over `stds`.
+    """Turn boxes into offsets from their anchors, for a model to predict.
 
-    The code is the centre's shift in x and y, in units of the anchor's size, and then the logs of the ratios of the
+    A code is the centre's shift in x and y, in units of the anchor's size, and then the logarithms of the ratios of the
     sides.
+
+    Args:
+        boxes: XYXY boxes of shape (..., A, 4), one for each anchor.
+        anchors: an (A, 4) array of XYXY boxes.
+        means: four numbers that are subtracted from each code.
+        stds: four numbers that each code is then divided by.
     """
     xp, ends, anchor = _prepared(boxes, anchors, means, stds)
     box = from_ends(ends, "cxcywh")
@@ -63,7 +74,14 @@ def encode_boxes(boxes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Fou
 
 
 def decode_boxes(codes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Four = (1, 1, 1, 1)) -> Any:
-    """The boxes that `encode_boxes` would give these codes."""
+    """Turn a model's offsets from anchors into XYXY boxes. It undoes `encode_boxes`.
+
+    Args:
+        codes: an array of shape (..., A, 4).
+        anchors: an (A, 4) array of XYXY boxes.
+        means: as they were given to `encode_boxes`.
+        stds: as they were given to `encode_boxes`.
+    """
     xp, columns, anchor = _prepared(codes, anchors, means, stds)
     plain = [columns[k] * stds[k] + means[k] for k in range(4)]
     box = [plain[k] * anchor[k + 2] + anchor[k] for k in (0, 1)] + [xp.exp(plain[k]) * anchor[k] for k in (2, 3)]
@@ -82,10 +100,21 @@ def box_encoder(
     scale: float = 1.0,
     counts: Any = None,
 ) -> tuple[Any, Any]:
-    """DALI's operator: for each anchor, the box that `match_anchors` gives it and that box's label, or 0.
+    """Return the box and the label that `match_anchors` gives each anchor, as DALI's operator does.
 
-    With `offset` the boxes are coded by `encode_boxes`, and are zeros where there is none. Otherwise they are CXCYWH,
-    and the anchor's own where there is none. `scale` cancels out, as it does in DALI.
+    An anchor with no box gets the label 0.
+
+    Args:
+        boxes: XYXY boxes, of shape (M, 4) or (B, M, 4).
+        labels: an integer for each box.
+        anchors: an (A, 4) array of XYXY boxes.
+        criteria: an anchor that no box claims takes its best box if their IoU is more than this.
+        offset: whether the boxes are coded by `encode_boxes`, with zeros for an anchor that has none. Otherwise they
+            are CXCYWH, and such an anchor gets itself.
+        means: four numbers that are subtracted from each code.
+        stds: four numbers that each code is then divided by.
+        scale: accepted as in DALI, where it cancels out.
+        counts: for a padded batch, how many of each image's boxes are real, as `gpuvision.data.Padded` gives it.
     """
     xp, boxes, labels, anchors = library_of(boxes, labels, anchors)
     check_finite("scale", scale)

@@ -56,9 +56,15 @@ def _turned(xp: Any, columns: Sequence[Any], old: str, new: str) -> list[Any]:
 
 
 def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
-    """Among "xyxy", "xywh" and "cxcywh", or among the rotated "xywhr", "cxcywhr" and "xyxyxyxy".
+    """Convert boxes from one format to another. Both must be rotated, or both upright.
 
-    Angles are in degrees, counter-clockwise. Integers give float32 in and out of "cxcywh", and are rounded if rotated.
+    Angles are in degrees, counter-clockwise. Integers give float32 to and from "cxcywh", and are rounded in the rotated
+    formats.
+
+    Args:
+        boxes: an array with a box in each row.
+        in_fmt: "xyxy", "xywh" or "cxcywh"; or the rotated "xywhr", "cxcywhr" or "xyxyxyxy".
+        out_fmt: the result's format.
     """
     (xp, boxes), old, new = library_of(boxes), parse_fmt(in_fmt), parse_fmt(out_fmt)
     if (old in UPRIGHT) != (new in UPRIGHT):
@@ -74,7 +80,12 @@ def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
 
 
 def box_area(boxes: Any, fmt: str = "xyxy") -> Any:
-    """The area of each upright box. Types narrower than 32 bits are widened, so that it does not overflow."""
+    """Return the area of each box. Types narrower than 32 bits are widened, so that it does not overflow.
+
+    Args:
+        boxes: an array of shape (..., 4).
+        fmt: "xyxy", "xywh" or "cxcywh".
+    """
     (xp, boxes), fmt = library_of(boxes), parse_fmt(fmt, UPRIGHT)
     wide = (
         xp.reals(boxes)[0] if xp.is_float(boxes) else boxes if xp.dtype(boxes) == "int64" else xp.cast(boxes, "int32")
@@ -84,14 +95,24 @@ def box_area(boxes: Any, fmt: str = "xyxy") -> Any:
 
 
 def clip_boxes_to_image(boxes: Any, size: tuple[int, int]) -> Any:
-    """Bring XYXY boxes within an image whose (height, width) is `size`."""
+    """Move the edges of boxes so that they lie inside an image.
+
+    Args:
+        boxes: an (N, 4) array of XYXY boxes.
+        size: the image's (height, width).
+    """
     xp, boxes = library_of(boxes)
     check_finite("size", size)
     return xp.stack([xp.clip(column, 0, size[1 - k % 2]) for k, column in enumerate(columns_of(boxes))], -1)
 
 
 def remove_small_boxes(boxes: Any, min_size: float) -> Any:
-    """The indices of the (N, 4) XYXY boxes whose sides are both at least `min_size`."""
+    """Return the indices of the boxes that are large enough.
+
+    Args:
+        boxes: an (N, 4) array of XYXY boxes.
+        min_size: the least width and height.
+    """
     xp, boxes = library_of(boxes)
     check_finite("min_size", min_size)
     expect_shape("boxes", tuple(boxes.shape), ("N", 4))
@@ -100,7 +121,11 @@ def remove_small_boxes(boxes: Any, min_size: float) -> Any:
 
 
 def masks_to_boxes(masks: Any) -> Any:
-    """The first and last column and row of each of (N, H, W) masks, as float32 XYXY. A blank mask gives zeros."""
+    """Return the first and last column and row of each mask, as float32 XYXY boxes. A blank mask gives zeros.
+
+    Args:
+        masks: an array of shape (N, H, W).
+    """
     xp, masks = library_of(masks)
     expect_shape("masks", tuple(masks.shape), ("N", "H", "W"))
     filled, ends = xp.cast(masks, "bool"), []

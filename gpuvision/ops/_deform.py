@@ -134,17 +134,21 @@ def deform_conv2d(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """A convolution whose taps are each moved by a learned offset, and with a `mask` scaled too.
+    """Convolve with a kernel whose taps are each moved by a learned offset.
 
-    Every array has a gradient. A tap that is off the input, or not finite, reads zero.
+    Every array has a gradient. A tap that is outside the input, or not finite, reads zero.
 
     Args:
-        input: (N, C, H, W).
-        offset: (N, 2 * offset groups * taps, out height, out width), y and then x for each tap.
-        weight: (out channels, C / groups, kernel height, kernel width), in either layout.
-        mask: (N, offset groups * taps, out height, out width).
+        input: the feature map, of shape (N, C, H, W).
+        offset: each tap's shift in y and then x, of shape (N, 2 * offset groups * taps, out height, out width).
+        weight: the kernel, of shape (out channels, C / groups, kernel height, kernel width) in either layout.
+        bias: a number to add to each output channel, or None.
+        stride: the step between outputs, as one number or (y, x).
+        padding: the zeros added to each side, as one number or (y, x).
+        dilation: the step between the kernel's taps, as one number or (y, x).
+        mask: a factor for each tap, of shape (N, offset groups * taps, out height, out width), or None.
         layout: "HWC" puts the channels last in `input`, `offset`, `mask` and the result.
-        deterministic: as for `roi_align`.
+        deterministic: whether the gradient must have the same bits in every run, as in `roi_align`.
     """
     (xp, input, offset, weight, bias, mask), last = (
         library_of(input, offset, weight, bias, mask),

@@ -73,7 +73,13 @@ _ROTATED = define(Primitive("box_iou_rotated", _rotated_results, _run_rotated))
 
 
 def box_iou_rotated(boxes1: Any, boxes2: Any, fmt: str = "cxcywhr") -> Any:
-    """The (N, M) IoUs of rotated boxes. It has no gradient."""
+    """Return the intersection over union of every pair of rotated boxes, of shape (N, M). It has no gradient.
+
+    Args:
+        boxes1: N boxes.
+        boxes2: M boxes.
+        fmt: "cxcywhr", "xywhr" or "xyxyxyxy".
+    """
     xp, boxes1, boxes2 = library_of(boxes1, boxes2)
     return xp.apply(
         _ROTATED, [xp.constant(box_convert(boxes, fmt, "cxcywhr")) for boxes in xp.reals(boxes1, boxes2)], ()
@@ -81,21 +87,48 @@ def box_iou_rotated(boxes1: Any, boxes2: Any, fmt: str = "cxcywhr") -> Any:
 
 
 def box_iou(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> Any:
-    """Intersection over union, in any format of `box_convert`. Two upright boxes of no area give NaN."""
+    """Return the intersection over union of every pair of boxes, of shape (..., N, M).
+
+    Two upright boxes of no area give NaN.
+
+    Args:
+        boxes1: N boxes.
+        boxes2: M boxes.
+        fmt: their format, which is any of those of `box_convert`.
+    """
     fmt = parse_fmt(fmt)
     return box_iou_rotated(boxes1, boxes2, fmt) if fmt in ROTATED else _pairs(boxes1, boxes2, fmt).iou
 
 
 def generalized_box_iou(boxes1: Any, boxes2: Any) -> Any:
-    """The IoU of XYXY boxes, less the share of the box around both that neither covers."""
+    """Return the generalized IoU of every pair: the IoU, minus the empty share of the box around both.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., N, 4).
+        boxes2: XYXY boxes, of shape (..., M, 4).
+    """
     return _pairs(boxes1, boxes2).generalized_iou(0.0)
 
 
 def distance_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
-    """The IoU of XYXY boxes, less their centres' squared distance over the squared diagonal of the box around both."""
+    """Return the distance IoU of every pair: the IoU, minus a term for the distance between their centres.
+
+    The term is the squared distance, divided by the squared diagonal of the box around both.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., N, 4).
+        boxes2: XYXY boxes, of shape (..., M, 4).
+        eps: a small number that keeps divisions away from zero.
+    """
     return _pairs(boxes1, boxes2).distance_iou(eps)
 
 
 def complete_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
-    """`distance_box_iou`, less a term for the difference between their shapes."""
+    """Return the complete IoU of every pair: `distance_box_iou`, minus a term for their different shapes.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., N, 4).
+        boxes2: XYXY boxes, of shape (..., M, 4).
+        eps: a small number that keeps divisions away from zero.
+    """
     return _pairs(boxes1, boxes2).complete_iou(eps)

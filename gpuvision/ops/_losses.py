@@ -56,15 +56,36 @@ def _iou_loss(measure: Callable[[Pairs, float], Any], boxes1: Any, boxes2: Any, 
 
 
 def generalized_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
-    """One minus `generalized_box_iou`, between each box and the one in the same place of the other array."""
+    """One minus `generalized_box_iou`, between each box and the one in the same place of the other array.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., 4).
+        boxes2: XYXY boxes, of the same shape.
+        reduction: "none" gives each pair's loss. "mean" and "sum" give one number.
+        eps: a small number that keeps divisions away from zero.
+    """
     return _iou_loss(Pairs.generalized_iou, boxes1, boxes2, reduction, eps)
 
 
 def distance_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
-    """One minus `distance_box_iou`, between each box and the one in the same place of the other array."""
+    """One minus `distance_box_iou`, between each box and the one in the same place of the other array.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., 4).
+        boxes2: XYXY boxes, of the same shape.
+        reduction: "none" gives each pair's loss. "mean" and "sum" give one number.
+        eps: a small number that keeps divisions away from zero.
+    """
     return _iou_loss(Pairs.distance_iou, boxes1, boxes2, reduction, eps)
 
 
 def complete_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
-    """One minus `complete_box_iou`, between each box and the one in the same place of the other array."""
+    """One minus `complete_box_iou`, between each box and the one in the same place of the other array.
+
+    Args:
+        boxes1: XYXY boxes, of shape (..., 4).
+        boxes2: XYXY boxes, of the same shape.
+        reduction: "none" gives each pair's loss. "mean" and "sum" give one number.
+        eps: a small number that keeps divisions away from zero.
+    """
     return _iou_loss(Pairs.complete_iou, boxes1, boxes2, reduction, eps)

@@ -22,42 +22,89 @@ class _Module(torch.nn.Module):
 
 
 class RoIAlign(_Module):
-    """`roi_align` with these settings."""
+    """A torch module for `roi_align`.
+
+    Args:
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+        sampling_ratio: the number of samples along each side of a bin, or -1 for one for each pixel.
+        aligned: whether pixel centres are at half-integers, which is more exact. Older models were trained without it.
+    """
 
     def __init__(self, output_size: Any, spatial_scale: float, sampling_ratio: int, aligned: bool = False) -> None:
         self._keep(output_size=output_size, spatial_scale=spatial_scale, sampling_ratio=sampling_ratio, aligned=aligned)
 
     def forward(self, input: Any, rois: Any) -> Any:
+        """Pool each box from the feature map.
+
+        Args:
+            input: the feature map, of shape (N, C, H, W).
+            rois: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        """
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
 
 
 class RoIPool(_Module):
-    """`roi_pool` with these settings."""
+    """A torch module for `roi_pool`.
+
+    Args:
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+    """
 
     def __init__(self, output_size: Any, spatial_scale: float) -> None:
         self._keep(output_size=output_size, spatial_scale=spatial_scale)
 
     def forward(self, input: Any, rois: Any) -> Any:
+        """Pool each box from the feature map.
+
+        Args:
+            input: the feature map, of shape (N, C, H, W).
+            rois: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        """
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
 class PSRoIAlign(_Module):
-    """`ps_roi_align` with these settings."""
+    """A torch module for `ps_roi_align`.
+
+    Args:
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+        sampling_ratio: the number of samples along each side of a bin, or -1 for one for each pixel.
+    """
 
     def __init__(self, output_size: Any, spatial_scale: float, sampling_ratio: int) -> None:
         self._keep(output_size=output_size, spatial_scale=spatial_scale, sampling_ratio=sampling_ratio)
 
     def forward(self, input: Any, rois: Any) -> Any:
+        """Pool each box from the feature map.
+
+        Args:
+            input: the feature map, of shape (N, C, H, W).
+            rois: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        """
         return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
 
 
 class PSRoIPool(_Module):
-    """`ps_roi_pool` with these settings."""
+    """A torch module for `ps_roi_pool`.
+
+    Args:
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+    """
 
     def __init__(self, output_size: Any, spatial_scale: float) -> None:
         self._keep(output_size=output_size, spatial_scale=spatial_scale)
 
     def forward(self, input: Any, rois: Any) -> Any:
+        """Pool each box from the feature map.
+
+        Args:
+            input: the feature map, of shape (N, C, H, W).
+            rois: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        """
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
@@ -71,7 +118,15 @@ def _what_models_check_for() -> Any:
 
 
 class MultiScaleRoIAlign(_Module, _what_models_check_for()):  # type: ignore[misc]
-    """`multiscale_roi_align` of the maps called `featmap_names`. Their scales are worked out at the first call."""
+    """A torch module for `multiscale_roi_align`. It works out the maps' scales at its first call.
+
+    Args:
+        featmap_names: the keys of the maps to pool from.
+        output_size: the number of bins, as (height, width) or one number for both.
+        sampling_ratio: the number of samples along each side of a bin, or -1 for one for each pixel.
+        canonical_scale: the side of a square box that goes to `canonical_level`. Each doubling goes one level on.
+        canonical_level: that box goes to the map whose scale is 2 to the minus this.
+    """
 
     def __init__(
         self,
@@ -89,6 +144,13 @@ class MultiScaleRoIAlign(_Module, _what_models_check_for()):  # type: ignore[mis
         self.scales: list[float] | None = None
 
     def forward(self, x: Mapping[str, Any], boxes: Sequence[Any], image_shapes: Sequence[Sequence[int]]) -> Any:
+        """Pool each box from the map that suits its area.
+
+        Args:
+            x: a dict of feature maps, the finest first.
+            boxes: a list with an (L, 4) array of XYXY boxes for each image.
+            image_shapes: each image's (height, width).
+        """
         maps = [features for name, features in x.items() if name in self.featmap_names]
         if not maps:
             raise ValueError(f"none of the maps {list(x)} is among featmap_names={self.featmap_names}")
@@ -98,7 +160,18 @@ class MultiScaleRoIAlign(_Module, _what_models_check_for()):  # type: ignore[mis
 
 
 class DeformConv2d(_Module):
-    """`deform_conv2d` with a `weight` and `bias` of its own, which start as `torch.nn.Conv2d`'s do."""
+    """A torch module for `deform_conv2d`, with a weight and a bias that start as those of `torch.nn.Conv2d` do.
+
+    Args:
+        in_channels: the input's channels.
+        out_channels: the result's channels.
+        kernel_size: one number, or (height, width).
+        stride: the step between outputs, as one number or (y, x).
+        padding: the zeros added to each side, as one number or (y, x).
+        dilation: the step between the kernel's taps, as one number or (y, x).
+        groups: the number of groups that the channels are split into.
+        bias: whether it has a bias.
+    """
 
     def __init__(
         self,
@@ -127,10 +200,17 @@ class DeformConv2d(_Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the weight and the bias anew."""
+        """Give the weight and the bias new random values."""
         bound = math.prod(self.weight.shape[1:]) ** -0.5
         for parameter in self.parameters(recurse=False):
             torch.nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, input: Any, offset: Any, mask: Any = None) -> Any:
+        """Convolve the input.
+
+        Args:
+            input: the feature map, of shape (N, C, H, W).
+            offset: each tap's shift, as in `deform_conv2d`.
+            mask: a factor for each tap, or None.
+        """
         return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)

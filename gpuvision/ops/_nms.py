@@ -65,27 +65,45 @@ _SOFT = define(Primitive("soft_nms", _soft_results, _run_soft, trimmed=True))
 
 def _apply(name: str, boxes: Any, scores: Any, labels: Any, options: Options) -> Any:
     if any(math.isnan(option) for option in options):
-        raise ValueError("a threshold is NaN")
+        raise ValueError("a threshold is NaN; give a number")
     library, boxes, scores, labels = library_of(boxes, scores, labels)
     inputs = [*library.reals(boxes, scores), *([] if labels is None else [library.indices(labels)])]
     return library.apply(name, [library.constant(array) for array in inputs], options)
 
 
 def nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
-    """The indices, best first, of the (N, 4) XYXY boxes that no better kept box overlaps by more than `iou_threshold`.
+    """Drop the boxes that overlap a better box too much, and return the indices of the rest, best first.
 
-    Of equal scores, the lower index is the better.
+    Args:
+        boxes: an (N, 4) array of XYXY boxes.
+        scores: an (N,) array. Of equal scores, the lower index is the better.
+        iou_threshold: a box is dropped if its IoU with a better kept box is more than this.
     """
     return _apply(_NMS, boxes, scores, None, (4, float(iou_threshold), -1))[0]
 
 
 def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
-    """`nms`, where a box suppresses only those with the same integer in `idxs`, such as a class."""
+    """Run `nms` for each class by itself, and return the indices of the kept boxes, best first.
+
+    Args:
+        boxes: an (N, 4) array of XYXY boxes.
+        scores: an (N,) array. Of equal scores, the lower index is the better.
+        idxs: an integer for each box, such as its class. Boxes with different ones never suppress each other.
+        iou_threshold: a box is dropped if its IoU with a better kept box is more than this.
+    """
     return _apply(_NMS, boxes, scores, idxs, (4, float(iou_threshold), -1))[0]
 
 
 def nms_rotated(boxes: Any, scores: Any, iou_threshold: float, *, labels: Any = None, fmt: str = "cxcywhr") -> Any:
-    """`nms` of rotated boxes, whose `fmt` is "cxcywhr", "xywhr" or "xyxyxyxy". `labels` keep classes apart."""
+    """Run `nms` on rotated boxes.
+
+    Args:
+        boxes: an array with a box in each row.
+        scores: an (N,) array. Of equal scores, the lower index is the better.
+        iou_threshold: a box is dropped if its IoU with a better kept box is more than this.
+        labels: an integer for each box, such as its class. Boxes with different labels never suppress each other.
+        fmt: "cxcywhr", "xywhr" or "xyxyxyxy".
+    """
     library, boxes = library_of(boxes)
     centred = box_convert(library.reals(boxes)[0], fmt, "cxcywhr")
     return _apply(_NMS, centred, scores, labels, (5, float(iou_threshold), -1))[0]
@@ -100,11 +118,17 @@ def nms_padded(
     labels: Any = None,
     score_threshold: float | None = None,
 ) -> tuple[Any, Any]:
-    """`nms` with results of a fixed size, for one image's (N, 4) boxes or a batch's (B, N, 4). The host never waits.
+    """Run `nms` with results of a fixed size, so that it can be compiled and the host never waits for the GPU.
 
-    `labels` keep classes apart, and only scores above `score_threshold` take part.
+    Returns the kept indices of each image, padded with -1, and the number of real ones.
 
-    Returns the first `max_output` indices of each image, padded with -1, and the number of real ones.
+    Args:
+        boxes: XYXY boxes, of shape (N, 4) for one image or (B, N, 4) for a batch.
+        scores: a score for each box. Of equal scores, the lower index is the better.
+        iou_threshold: a box is dropped if its IoU with a better kept box is more than this.
+        max_output: the number of indices to return for each image.
+        labels: an integer for each box, such as its class. Boxes with different labels never suppress each other.
+        score_threshold: only boxes with a higher score take part.
     """
     check_finite("max_output", max_output)
     if max_output > LIMITS["max_output"]:
@@ -126,12 +150,18 @@ def soft_nms(
     *,
     labels: Any = None,
 ) -> tuple[Any, Any]:
-    """Soft-NMS (Bodla et al., 2017): each kept box lowers the scores of those that it overlaps.
+    """Lower the scores of overlapping boxes instead of dropping them (Bodla et al., 2017).
 
-    "gaussian" multiplies by exp(-IoU^2 / `sigma`), and "linear" by 1 - IoU where that IoU is above `iou_threshold`. A
-    box is dropped once its score is no longer above `score_threshold`.
+    Returns the indices of the kept boxes and their lowered scores, best first.
 
-    Returns the kept indices and their lowered scores, best first.
+    Args:
+        boxes: an (N, 4) array of XYXY boxes.
+        scores: an (N,) array. Of equal scores, the lower index is the better.
+        iou_threshold: the "linear" method lowers a score only if the IoU is more than this.
+        sigma: the width of the "gaussian" method.
+        score_threshold: a box is dropped once its score is no longer above this.
+        method: "gaussian" multiplies a score by `exp(-IoU ** 2 / sigma)`, and "linear" by `1 - IoU`.
+        labels: an integer for each box, such as its class. Boxes with different labels never suppress each other.
     """
     check_finite("sigma", sigma)
     check_finite("iou_threshold", iou_threshold)

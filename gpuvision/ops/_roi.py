@@ -38,7 +38,10 @@ def _results(shapes: Sequence[Shape], options: Options) -> list[tuple[Shape, boo
 def _arguments(inputs: Sequence[Any], pooled: Any, options: Options) -> tuple[Any, ...]:
     maps, levels = [planar(each, options[_CHANNELS_LAST]) for each in inputs[1:]], tuple(options[_LEVELS:])
     if max(max(each.shape) for each in maps) > _LONGEST_SIDE or max(len(pooled), math.prod(pooled.shape[1:])) >= 2**31:
-        raise ValueError(f"a map's sizes go up to {_LONGEST_SIDE}, and the boxes and each one's values up to 2^31")
+        raise ValueError(
+            f"too large: a feature map's sizes may be up to {_LONGEST_SIDE}, and the number of boxes, "
+            "and of values for each box, up to 2^31"
+        )
     kind, samples, aligned = map(int, options[:_ROWS])
     pooling = Pooling(kind, samples, aligned, levels[: len(maps)], levels[len(maps) :])
     return maps, inputs[0], pooling, planar(pooled, options[_CHANNELS_LAST])
@@ -124,17 +127,17 @@ def roi_align(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """Mask R-CNN's pooling: the mean of bilinear samples in each bin of each box, as (K, C, height, width).
+    """Average bilinear samples in each bin of each box, as Mask R-CNN does. The result is (K, C, height, width).
 
-    A box that is not finite, or whose image is not in the batch, gives zeros. The gradient is for `input` alone.
+    A box that is not finite, or whose image is not in the batch, gives zeros. Only `input` has a gradient.
 
     Args:
-        input: (N, C, H, W).
+        input: the feature map, of shape (N, C, H, W).
         boxes: (K, 5), an image's index and then XYXY; or a list of (L, 4), one for each image.
-        output_size: the bins, one number or (height, width).
-        spatial_scale: from the boxes' units to the input's.
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
         sampling_ratio: the samples along each side of a bin, or -1 for one per pixel.
-        aligned: whether pixel centres are at halves, as they should be. The default keeps old models working.
+        aligned: whether pixel centres are at half-integers, which is more exact. Older models were trained without it.
         layout: "HWC" puts the channels last, in the input and in the result.
         deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU and always so
             on the CPU. `torch.use_deterministic_algorithms` also asks for it.
@@ -151,7 +154,17 @@ def roi_pool(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """Fast R-CNN's pooling: the largest value in each bin of whole pixels. The arguments are `roi_align`'s."""
+    """Take the largest value in each bin of each box, over whole pixels, as Fast R-CNN does.
+
+    Args:
+        input: the feature map, of shape (N, C, H, W).
+        boxes: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+        layout: "CHW", or "HWC" to put the channels last in the input and in the result.
+        deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU. It always
+            does on the CPU, and under `torch.use_deterministic_algorithms`.
+    """
     return _pool(_MAX, [input], boxes, output_size, [spatial_scale], layout, deterministic)
 
 
@@ -165,7 +178,18 @@ def ps_roi_align(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """An aligned `roi_align` in which each bin has channels of its own, so the result has C / bins of them."""
+    """Run an aligned `roi_align` in which each bin reads channels of its own. The result has C / bins channels.
+
+    Args:
+        input: the feature map, of shape (N, C, H, W).
+        boxes: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+        sampling_ratio: the number of samples along each side of a bin, or -1 for one for each pixel.
+        layout: "CHW", or "HWC" to put the channels last in the input and in the result.
+        deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU. It always
+            does on the CPU, and under `torch.use_deterministic_algorithms`.
+    """
     return _pool(_PS_ALIGN, [input], boxes, output_size, [spatial_scale], layout, deterministic, sampling_ratio, True)
 
 
@@ -178,9 +202,16 @@ def ps_roi_pool(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """R-FCN's pooling: the mean of each bin of whole pixels, on channels of its own.
+    """Average each bin of each box over whole pixels, on channels of its own, as R-FCN does.
 
-    The arguments are `roi_align`'s.
+    Args:
+        input: the feature map, of shape (N, C, H, W).
+        boxes: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scale: the factor from the boxes' units to the feature map's, such as 1 / 16.
+        layout: "CHW", or "HWC" to put the channels last in the input and in the result.
+        deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU. It always
+            does on the CPU, and under `torch.use_deterministic_algorithms`.
     """
     return _pool(_PS_MEAN, [input], boxes, output_size, [spatial_scale], layout, deterministic)
 
@@ -207,13 +238,21 @@ def multiscale_roi_align(
     layout: str = "CHW",
     deterministic: bool = False,
 ) -> Any:
-    """`roi_align` from a feature pyramid, each box from the level that suits its area, in one launch.
+    """Run `roi_align` on a feature pyramid. Each box is pooled from the level that suits its area.
 
     Args:
         features: a list or dict of up to 8 maps, the finest first.
-        spatial_scales: one for each map; by default worked out from `image_shapes`, each image's (height, width).
-        canonical_scale, canonical_level: a square of that side goes to the map whose scale is 2^-level, and each
-            doubling goes one level on.
+        boxes: a (K, 5) array, with an image's index and then XYXY; or a list with an (L, 4) array for each image.
+        output_size: the number of bins, as (height, width) or one number for both.
+        spatial_scales: each map's factor from the boxes' units. By default they are worked out from `image_shapes`.
+        sampling_ratio: the number of samples along each side of a bin, or -1 for one for each pixel.
+        aligned: whether pixel centres are at half-integers, which is more exact. Older models were trained without it.
+        image_shapes: each image's (height, width).
+        canonical_scale: the side of a square box that goes to `canonical_level`. Each doubling goes one level on.
+        canonical_level: that box goes to the map whose scale is 2 to the minus this.
+        layout: "CHW", or "HWC" to put the channels last in the input and in the result.
+        deterministic: whether the gradient must have the same bits in every run, which is slower on a GPU. It always
+            does on the CPU, and under `torch.use_deterministic_algorithms`.
     """
     maps = list(features.values() if isinstance(features, Mapping) else features)
     scales = scales_of(maps, image_shapes, layout) if spatial_scales is None else [float(s) for s in spatial_scales]

@@ -13,17 +13,32 @@ def normalized(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMA
 
 
 def imagenet_train(size: int = 224) -> v2.Compose:
-    """Inception's crop and a flip."""
+    """Return the usual ImageNet training pipeline: a random resized crop, a random flip, and normalization.
+
+    Args:
+        size: the side of the square result, in pixels.
+    """
     return v2.Compose([v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *normalized()])
 
 
 def imagenet_eval(size: int = 224, resize: int | None = None) -> v2.Compose:
-    """The middle, once the shorter side is `resize`; by default the crop is 7/8 of that."""
+    """Return the usual ImageNet evaluation pipeline: resize, crop the middle, and normalize.
+
+    Args:
+        size: the side of the square result, in pixels.
+        resize: the length of the shorter side before the crop. By default the crop is 7/8 of it.
+    """
     return v2.Compose([v2.Resize(resize or size * 8 // 7), v2.CenterCrop(size), *normalized()])
 
 
 def imagenet_modern(size: int = 176) -> v2.Compose:
-    """torchvision's recipe for its V2 weights. Follow it with `modern_mixing`; evaluate with `resize=232`."""
+    """Return the training pipeline of torchvision's V2 weights, with TrivialAugment and random erasing.
+
+    Follow it with `modern_mixing`, and evaluate with `imagenet_eval(resize=232)`.
+
+    Args:
+        size: the side of the square result, in pixels.
+    """
     geometry = [v2.RandomResizedCrop(size), v2.RandomHorizontalFlip()]
     return v2.Compose(
         [*geometry, v2.TrivialAugmentWide(interpolation="bilinear"), *normalized(), v2.RandomErasing(0.1)]
@@ -31,20 +46,36 @@ def imagenet_modern(size: int = 176) -> v2.Compose:
 
 
 def modern_mixing(num_classes: int, label_smoothing: float = 0.0) -> v2.RandomChoice:
-    """MixUp or CutMix, for a batch's (images, labels)."""
+    """Return a transform that applies MixUp or CutMix to a batch's (images, labels).
+
+    Args:
+        num_classes: the number of classes.
+        label_smoothing: the share of the weight that is spread over all classes.
+    """
     mixup = v2.MixUp(alpha=0.2, num_classes=num_classes, label_smoothing=label_smoothing)
     return v2.RandomChoice([mixup, v2.CutMix(alpha=1.0, num_classes=num_classes, label_smoothing=label_smoothing)])
 
 
 def big_vision_vit(size: int = 224) -> v2.Compose:
-    """big_vision's plain ViT, from -1 to 1. Its RandAugment is v2's, whose magnitudes run to 30 and not to 10."""
+    """Return big_vision's training pipeline for a plain ViT, with values from -1 to 1.
+
+    It uses v2's RandAugment, whose magnitudes run to 30 and not to 10.
+
+    Args:
+        size: the side of the square result, in pixels.
+    """
     crop = v2.RandomResizedCrop(size, (0.05, 1.0), (0.75, 1.33), antialias=False)
     augment = v2.RandAugment(2, magnitude=10, fill=128)
     return v2.Compose([crop, v2.RandomHorizontalFlip(), augment, *normalized([0.5], [0.5])])
 
 
 def simclr(size: int = 224, views: int = 2) -> v2.MultiView:
-    """SimCLR's views, in uint8 until the last step, and with ImageNet's statistics, as PyTorch's ports have them."""
+    """Return SimCLR's training pipeline, normalized with ImageNet's statistics as PyTorch's ports are.
+
+    Args:
+        size: the side of the square result, in pixels.
+        views: the number of views of each image.
+    """
     view = v2.Compose(
         [
             v2.RandomResizedCrop(size, interpolation="bicubic"),
@@ -59,7 +90,13 @@ def simclr(size: int = 224, views: int = 2) -> v2.MultiView:
 
 
 def dino(global_size: int = 224, local_size: int = 96, local_views: int = 8) -> v2.MultiView:
-    """DINOv2's two global views, then its local ones, with the paper's rates of blur."""
+    """Return DINOv2's training pipeline, which makes two global views and then the local ones.
+
+    Args:
+        global_size: the side of a global view.
+        local_size: the side of a local view.
+        local_views: the number of local views.
+    """
 
     def view(size: int, area: tuple[float, float], blur: float, solarize: float = 0.0) -> v2.Compose:
         return v2.Compose(
@@ -79,7 +116,12 @@ def dino(global_size: int = 224, local_size: int = 96, local_views: int = 8) -> 
 
 
 def clip(size: int = 224, train: bool = False) -> v2.Compose:
-    """CLIP's preprocessing, or with `train` open_clip's mild crop."""
+    """Return CLIP's preprocessing.
+
+    Args:
+        size: the side of the square result, in pixels.
+        train: whether to use open_clip's mild random crop instead of the centre crop.
+    """
     crop = v2.RandomResizedCrop(size, (0.9, 1.0), interpolation="bicubic")
     geometry = [crop] if train else [v2.Resize(size, "bicubic"), v2.CenterCrop(size)]
     return v2.Compose([v2.RGB(), *geometry, *normalized(CLIP_MEAN, CLIP_STD)])

@@ -17,7 +17,12 @@ _MEAN_COLOUR = {tv_tensors.Mask: 0, "others": (123, 117, 104)}
 
 
 def ssd(size: int | None = 300, labels_getter: LabelsGetter = "default") -> v2.Compose:
-    """SSD's distortion, zoom and crop, from 0 to 1. With no `size`, the model resizes, as torchvision's do."""
+    """Return SSD's training pipeline: colour distortion, zoom-out, IoU crop and flip, with values from 0 to 1.
+
+    Args:
+        size: the side of the square result. None leaves the resizing to the model, as torchvision's models expect.
+        labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+    """
     return v2.Compose(
         [
             v2.RandomPhotometricDistort(p=0.5),
@@ -32,7 +37,12 @@ def ssd(size: int | None = 300, labels_getter: LabelsGetter = "default") -> v2.C
 
 
 def large_scale_jitter(size: int = 1024, labels_getter: LabelsGetter = "default") -> v2.Compose:
-    """A scale from 0.1 to 2, then a crop or a pad to a square, from 0 to 1."""
+    """Return a pipeline that scales by 0.1 to 2 and then crops or pads to a square, with values from 0 to 1.
+
+    Args:
+        size: the side of the square result, in pixels.
+        labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+    """
     return v2.Compose(
         [
             v2.ScaleJitter((size, size)),
@@ -69,7 +79,13 @@ class _RandomSizeCrop(v2.Transform, saved_as="RandomSizeCrop"):
 
 
 def detr_multiscale(labels_getter: LabelsGetter = "default") -> v2.Compose:
-    """DETR's ragged sizes, with boxes as normalized CXCYWH. Collate with `gpuvision.data.Padded`."""
+    """Return DETR's training pipeline, whose boxes come out as CXCYWH from 0 to 1.
+
+    Its images differ in size, so collate them with `gpuvision.data.Padded`.
+
+    Args:
+        labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+    """
     closer = v2.Compose([v2.RandomShortestSize([400, 500, 600]), _RandomSizeCrop(384, 600)])
     return v2.Compose(
         [
@@ -84,7 +100,13 @@ def detr_multiscale(labels_getter: LabelsGetter = "default") -> v2.Compose:
 
 
 def yolo(size: int = 640, mosaic: bool = True, labels_getter: LabelsGetter = "default") -> v2.Compose:
-    """YOLO's mosaic, zoom, shift and colour gains, from 0 to 1. With `mosaic`, each sample is a list of four."""
+    """Return YOLO's training pipeline: mosaic, zoom, shift, colour changes and flip, with values from 0 to 1.
+
+    Args:
+        size: the side of the square result, in pixels.
+        mosaic: whether to join four samples. Each sample is then a list of four, which a `Loader` supplies by itself.
+        labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+    """
     gray, shift = {tv_tensors.Mask: 0, "others": 114}, 0.05 if mosaic else 0.1
     return v2.Compose(
         [
@@ -100,12 +122,22 @@ def yolo(size: int = 640, mosaic: bool = True, labels_getter: LabelsGetter = "de
 
 
 def yolo_eval(size: int = 640) -> v2.Compose:
-    """YOLO's letterbox, from 0 to 1. `batch(..., return_geometry=True)` gives the way back for its predictions."""
+    """Return YOLO's letterbox, with values from 0 to 1. Use `return_geometry=True` to map its predictions back.
+
+    Args:
+        size: the side of the square result, in pixels.
+    """
     return v2.Compose([v2.Letterbox(size), v2.ToDtype("float32", scale=True)])
 
 
 def segmentation(base_size: int = 520, crop_size: int = 480, ignore: int = 255) -> v2.Compose:
-    """torchvision's semantic segmentation, on (image, mask). The mask is padded with `ignore`, and ends as int64."""
+    """Return torchvision's training pipeline for semantic segmentation. It takes (image, mask), and gives int64 masks.
+
+    Args:
+        base_size: the shorter side is resized to between half of this and twice this.
+        crop_size: the side of the square result.
+        ignore: the class that masks are padded with.
+    """
     return v2.Compose(
         [
             v2.RandomResize(base_size // 2, base_size * 2),

@@ -69,10 +69,18 @@ def normalize_flip(
     indices: Iterable[int] | None = None,
     device: Any = None,
 ) -> tuple[list[Any], list[Any]]:
-    """Mirror each image and its boxes on one coin, and normalize it with ImageNet's statistics.
+    """Flip each image and its boxes at random, and normalize the image with ImageNet's statistics.
 
-    `images` are uint8 and HWC in every framework, or encoded. Each entry of `bboxes` is (N, 4): left, top, right and
-    bottom from 0 to 1. Returns a list of float32 HWC images and a list of boxes. The other arguments are `batch`'s.
+    Returns a list of float32 HWC images and a list of boxes.
+
+    Args:
+        images: uint8 images, which are HWC in every framework, or `EncodedImage`s.
+        bboxes: an (N, 4) array for each image: left, top, right and bottom, from 0 to 1.
+        p: the probability of a flip.
+        seed: the seed of the random parameters, as in `batch`.
+        epoch: change it to get other random parameters from the same seed.
+        indices: each image's index in your data set. The default is `range(N)`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1", as in `batch`.
     """
     probability(p)
 
@@ -103,13 +111,25 @@ def random_crop_resize(
     indices: Iterable[int] | None = None,
     device: Any = None,
 ) -> tuple[Any, list[Any], list[Any]]:
-    """Fit each image within `output_size`, (height, width), scale that by a draw from `scaling`, and cut a window.
+    """Resize each image to fit `output_size` times a random scale, and cut out a region of `output_size`.
 
-    It takes what `normalize_flip` returns. A window that holds some box's centre is tried for 64 times, and is 0
-    outside the image. `scaling=None` is evaluation: scale 1, at the top left. `widths` and `heights`, if given, are
-    only checked.
+    It tries up to 64 regions for one that holds some box's centre. The region is 0 outside the image. For evaluation
+    the scale is 1, and the image is at the top left.
 
-    Returns the (N, height, width, C) batch, and lists of the boxes whose centre is inside and of their classes.
+    Returns the (N, height, width, C) batch, a list of the boxes whose centre is inside, and a list of their classes.
+
+    Args:
+        images: HWC images, as `normalize_flip` returns them.
+        bboxes: an (N, 4) array for each image: left, top, right and bottom, from 0 to 1.
+        classes: an (N,) array for each image.
+        widths: each image's width, or None. They are only checked.
+        heights: each image's height, or None. They are only checked.
+        output_size: the result's (height, width).
+        scaling: a (low, high) range for the random scale. None is for evaluation, and leaves out all that is random.
+        seed: the seed of the random parameters, as in `batch`.
+        epoch: change it to get other random parameters from the same seed.
+        indices: each image's index in your data set. The default is `range(N)`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1", as in `batch`.
     """
     output, scaling = (
         parse_size(output_size, "output_size"),
@@ -189,9 +209,16 @@ def efficientdet(
     grid_mask: bool = False,
     labels_getter: LabelsGetter = "default",
 ) -> v2.Compose:
-    """`normalize_flip` then `random_crop_resize`, on (image, {"boxes": BoundingBoxes, "labels": ...}).
+    """Return the pipeline of DALI's EfficientDet example: `normalize_flip`, then `random_crop_resize`.
 
-    Boxes come out as left, top, right and bottom from 0 to 1. `scaling=None` is evaluation, with no flip.
+    It takes (image, {"boxes": BoundingBoxes, "labels": ...}). Boxes come out as left, top, right and bottom, from 0 to
+    1.
+
+    Args:
+        output_size: the result's (height, width).
+        scaling: a (low, high) range for the random scale. None is for evaluation, and leaves out all that is random.
+        grid_mask: whether half the images get a GridMask first.
+        labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
     """
     return v2.Compose(
         [

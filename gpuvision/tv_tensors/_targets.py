@@ -17,9 +17,11 @@ from ._wrappers import TVTensor, as_torch, cast_and_move, from_python, torch_cla
 
 
 class BoundingBoxFormat(Enum):
-    """What a box's numbers are.
+    """The meaning of a box's numbers. Each member equals torchvision's of the same name.
 
-    Angles are in degrees, counter-clockwise. A member equals torchvision's of that name.
+    XYXY is left, top, right and bottom. XYWH is left, top, width and height. CXCYWH is the centre, width and height.
+    XYWHR and CXCYWHR add an angle about that corner or centre, in degrees counter-clockwise. XYXYXYXY is all four
+    corners.
     """
 
     @staticmethod
@@ -55,7 +57,11 @@ def parse_format(format: Any) -> BoundingBoxFormat:
 
 
 def is_rotated_bounding_format(format: BoundingBoxFormat | str) -> bool:
-    """Whether boxes of this format have an angle."""
+    """Return whether boxes of a format can be rotated.
+
+    Args:
+        format: a `BoundingBoxFormat` or its name.
+    """
     return COLUMNS[parse_format(format)] > 4
 
 
@@ -97,10 +103,14 @@ def _made(cls: type, name: str, data: Any, dtype: Any, device: Any, requires_gra
 
 
 class Mask(TVTensor):
-    """Classes or instances, `[..., H, W]` in every framework. It is moved with the image, and never blended.
+    """Marks an array of shape (..., H, W) as classes or instances. Transforms move it, and never blend its values.
 
-    Given an `io.EncodedImage`, it is that file's palette indices or gray values as they are stored, of shape (H, W).
-    The file is read when it is needed, and comes out as an image's file does.
+    Args:
+        data: an array of any framework, a PIL image, or an `io.EncodedImage`. A file is read when it is needed, and
+            gives its stored palette indices or gray values, of shape (H, W).
+        dtype: the dtype to convert the data to. By default it keeps its own.
+        device: the device to move the data to. By default it stays where it is.
+        requires_grad: for torch data, whether autograd tracks it.
     """
 
     _encoded: EncodedImage  # Only a mask that has no `data` yet has it.
@@ -138,10 +148,18 @@ def unread_file(mask: Any) -> EncodedImage | None:
 
 
 class BoundingBoxes(TVTensor):
-    """A row for each box, in pixels of an image whose (height, width) is `canvas_size`.
+    """Marks an array as boxes, with a row for each, in pixels. Transforms move them with the image.
 
-    Crops, pads and warps clamp boxes to the canvas, unless `clamping_mode` is None. A rotated box then becomes the
-    smallest that holds its visible part ("soft"), or one that lies wholly inside ("hard").
+    Args:
+        data: an array of any framework, or nested lists.
+        format: a `BoundingBoxFormat` or its name.
+        canvas_size: the image's (height, width).
+        clamping_mode: how crops, pads and warps keep boxes inside the image. With "soft", a rotated box becomes the
+            smallest that holds its visible part. With "hard", it lies wholly inside. Upright boxes are clamped by both,
+            and None clamps nothing.
+        dtype: the dtype to convert the data to. By default it keeps its own.
+        device: the device to move the data to. By default it stays where it is.
+        requires_grad: for torch data, whether autograd tracks it.
     """
 
     format: BoundingBoxFormat
@@ -174,7 +192,15 @@ class BoundingBoxes(TVTensor):
 
 
 class KeyPoints(TVTensor):
-    """Points `[..., 2]`, as x and y in pixels of an image whose (height, width) is `canvas_size`."""
+    """Marks an array of shape (..., 2) as (x, y) points in pixels. Transforms move them with the image.
+
+    Args:
+        data: an array of any framework, or nested lists.
+        canvas_size: the image's (height, width).
+        dtype: the dtype to convert the data to. By default it keeps its own.
+        device: the device to move the data to. By default it stays where it is.
+        requires_grad: for torch data, whether autograd tracks it.
+    """
 
     canvas_size: tuple[int, int]
 

@@ -8,7 +8,13 @@ from ._wrappers import TVTensor, torchvision_base, with_metadata
 
 
 def wrap(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-    """`wrappee` with the type and metadata of `like`, but for any `format`, `canvas_size` or `clamping_mode` given."""
+    """Give an array the type and the metadata of a tv_tensor.
+
+    Args:
+        wrappee: the array.
+        like: the tv_tensor to take them from.
+        **kwargs: a `format`, `canvas_size` or `clamping_mode` to use instead of that of `like`.
+    """
     if not isinstance(like, TVTensor):
         raise TypeError(f"`like` must be one of tv_tensors' types, got {type(like).__name__}")
     if isinstance(like, BoundingBoxes) and "format" in kwargs:

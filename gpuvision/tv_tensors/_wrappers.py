@@ -69,10 +69,15 @@ class _IncludesTorchTwin(type):
 
 
 class TVTensor(metaclass=_IncludesTorchTwin):
-    """An array with a meaning. `data` is the array itself.
+    """The base class of the types that tell transforms what an array means.
 
     If torch is imported, a subclass of yours is a `Tensor`, as in torchvision. `class Mine(TVTensor, torch=False)` is
-    always a light wrapper, made as `Mine(array)`.
+    always a light wrapper around any array.
+
+    Args:
+        data: the array. A wrapper keeps it as `.data`.
+        *args: for the use of subclasses.
+        **kwargs: for the use of subclasses.
     """
 
     data: Any
@@ -157,17 +162,31 @@ class _Pixels(TVTensor):
 
 
 class Image(_Pixels):
-    """An image, or a stack of them that share each random draw.
+    """Marks an array as an image, or as a stack of images that all get the same random parameters.
 
-    `layout` is "HWC" or "CHW", by default the framework's habit. torch's classes have no other layout than CHW, so
-    torch data given as "HWC" is viewed as CHW, without a copy.
+    Args:
+        data: an array of any framework, a PIL image, or nested lists.
+        dtype: the dtype to convert the data to. By default it keeps its own.
+        device: the device to move the data to. By default it stays where it is.
+        requires_grad: for torch data, whether autograd tracks it.
+        layout: "HWC" or "CHW". The default is CHW for torch and HWC for the others. torch data that is given as HWC is
+            viewed as CHW, without a copy.
     """
 
     _fewest_dimensions = 2
 
 
 class Video(_Pixels):
-    """Frames along the fourth axis from the end, which share each random draw. The arguments are `Image`'s."""
+    """Marks an array as a video, with its frames along the fourth axis from the end. All frames are transformed alike.
+
+    Args:
+        data: an array of any framework, or nested lists.
+        dtype: the dtype to convert the data to. By default it keeps its own.
+        device: the device to move the data to. By default it stays where it is.
+        requires_grad: for torch data, whether autograd tracks it.
+        layout: "HWC" or "CHW". The default is CHW for torch and HWC for the others. torch data that is given as HWC is
+            viewed as CHW, without a copy.
+    """
 
     _fewest_dimensions = 4
 
@@ -187,9 +206,10 @@ def with_metadata(array: Any, cls: type, metadata: dict[str, Any]) -> Any:
 
 
 def set_return_type(return_type: str) -> Any:
-    """Whether torch's operations on tv_tensors give a "Tensor", the default, or a "TVTensor".
+    """Choose what torch's operations on tv_tensors return. This sets torchvision's own switch.
 
-    It is torchvision's switch.
+    Args:
+        return_type: "Tensor", which is the default, or "TVTensor".
     """
     try:
         return importlib.import_module(_TORCH_MODULES[0]).set_return_type(return_type)

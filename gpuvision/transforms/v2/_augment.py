@@ -25,7 +25,13 @@ from .functional._blur import checked_kernel_size
 
 
 class GaussianBlur(Transform):
-    """Blur with a sigma that is drawn from (low, high). `kernel_size` is one odd number or (x, y)."""
+    """Blur the image with a Gaussian of a random width.
+
+    Args:
+        kernel_size: the blur's width in pixels, as one odd number or (x, y).
+        sigma: the standard deviation in pixels, or a (low, high) range to choose it from.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -40,7 +46,12 @@ class GaussianBlur(Transform):
 
     @staticmethod
     def get_params(sigma_min: float, sigma_max: float) -> float:
-        """Draw a sigma."""
+        """Return a random standard deviation.
+
+        Args:
+            sigma_min: the lowest.
+            sigma_max: the highest.
+        """
         return rng().uniform(sigma_min, sigma_max)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
@@ -51,7 +62,14 @@ class GaussianBlur(Transform):
 
 
 class GaussianNoise(Transform):
-    """Add normal noise, on a scale where white is 1. For a seed it is the same on every device."""
+    """Add normally distributed noise. A seed gives the same noise on every device.
+
+    Args:
+        mean: the noise's mean, on a scale where white is 1.
+        sigma: the noise's standard deviation, on the same scale.
+        clip: whether to keep values between black and white. Without it, uint8 wraps around.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _draws_nothing = False  # Its functional draws.
@@ -96,9 +114,15 @@ def _filler(flat_inputs: list[Any], rows: int, columns: int, channels: int, valu
 
 
 class RandomErasing(_RandomApplyTransform):
-    """With probability `p`, overwrite a rectangle of a share `scale` of the area, with a height-to-width `ratio`.
+    """Overwrite a random rectangle of the image, with probability `p`.
 
-    `value` is a number, one for each channel, or "random" for standard normal noise.
+    Args:
+        p: the probability that it is applied.
+        scale: a (low, high) range for the rectangle's share of the area.
+        ratio: a (low, high) range for its height divided by its width.
+        value: a number, one for each channel, or "random" for standard normal noise.
+        inplace: whether to overwrite the input, if it can be written to.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -133,7 +157,14 @@ class RandomErasing(_RandomApplyTransform):
 
     @staticmethod
     def get_params(img: Any, scale: Any, ratio: Any, value: Sequence[float] | None = None) -> tuple[Any, ...]:
-        """Draw (i, j, h, w, v), to give to `erase` yourself. A `value` of None is noise."""
+        """Return a random (i, j, h, w, v), to give to `functional.erase`.
+
+        Args:
+            img: the image to choose them for.
+            scale: a (low, high) range for the rectangle's share of the area.
+            ratio: a (low, high) range for its height divided by its width.
+            value: a number for each channel, or None for noise.
+        """
         *box, filler = _draw_erasure([img], scale, ratio, value).values()
         return *box, img if filler is None else filler
 
@@ -145,7 +176,19 @@ class RandomErasing(_RandomApplyTransform):
 
 
 class GridMask(_RandomApplyTransform):
-    """With probability `p`, `functional.grid_mask`. Each of its arguments may be a (low, high) to draw from."""
+    """Black out a square in each tile of a grid, as DALI's `grid_mask` does.
+
+    Each of the first five arguments may be a (low, high) range to choose from.
+
+    Args:
+        tile: the side of each tile of the grid, in pixels.
+        ratio: the side of the black square, as a share of the tile's.
+        angle: how far the grid is turned about the top left corner, in radians.
+        shift_x: how far the grid is moved along x, in pixels.
+        shift_y: how far the grid is moved along y, in pixels.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -177,7 +220,12 @@ class GridMask(_RandomApplyTransform):
 
 
 class JPEG(Transform):
-    """Compress as a JPEG and decode again, at one `quality` from 1 to 100, or one drawn from (low, high)."""
+    """Compress the image as a JPEG and decode it again. The codec runs on the CPU.
+
+    Args:
+        quality: from 1 to 100, or a (low, high) range to choose from.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _takes_columns = False

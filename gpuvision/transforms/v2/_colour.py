@@ -97,9 +97,14 @@ def _has_colours(leaf: Any) -> bool:
 
 
 class ColorJitter(Transform):
-    """Change brightness, contrast, saturation and hue by random factors, in a random order.
+    """Change brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each is (low, high), or a number x: from 1 - x to 1 + x, or for hue from -x to x, which is at most 0.5.
+    Args:
+        brightness: a (low, high) range of factors, or x for the range from 1 - x to 1 + x. None leaves it unchanged.
+        contrast: the range of contrast factors, given in the same way.
+        saturation: the range of saturation factors, given in the same way.
+        hue: a (low, high) range of turns of the colour circle within -0.5 to 0.5, or x for the range from -x to x.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -121,7 +126,14 @@ class ColorJitter(Transform):
 
     @staticmethod
     def get_params(brightness: Any, contrast: Any, saturation: Any, hue: Any) -> tuple[Any, ...]:
-        """Draw the order of the four, then each one's factor from its range, or None."""
+        """Return a random order of the four adjustments, followed by a random factor for each.
+
+        Args:
+            brightness: a (low, high) range, or None to get None.
+            contrast: the same, for contrast.
+            saturation: the same, for saturation.
+            hue: the same, for hue.
+        """
         return rng().shuffled(4), *_draw_factors((brightness, contrast, saturation, hue))
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
@@ -134,7 +146,16 @@ class ColorJitter(Transform):
 
 
 class RandomPhotometricDistort(Transform):
-    """SSD's distortion: each of the four adjustments, and a shuffle of the channels, with probability `p`."""
+    """Change brightness, contrast, saturation and hue, and shuffle the channels, as SSD does.
+
+    Args:
+        brightness: a (low, high) range of factors.
+        contrast: a (low, high) range of factors.
+        saturation: a (low, high) range of factors.
+        hue: a (low, high) range of turns of the colour circle, within -0.5 to 0.5.
+        p: the probability of each of the five changes.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -176,7 +197,11 @@ class RandomPhotometricDistort(Transform):
 
 
 class RandomChannelPermutation(Transform):
-    """Shuffle the channels."""
+    """Put the channels in a random order.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -188,7 +213,12 @@ class RandomChannelPermutation(Transform):
 
 
 class Grayscale(Transform):
-    """The luma, in one channel or in three equal ones."""
+    """Convert the image to gray.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -201,7 +231,12 @@ class Grayscale(Transform):
 
 
 class RandomGrayscale(_RandomApplyTransform):
-    """With probability `p`, the luma in every channel."""
+    """Convert the image to gray with probability `p`. It keeps its number of channels.
+
+    Args:
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -216,7 +251,11 @@ class RandomGrayscale(_RandomApplyTransform):
 
 
 class RGB(Transform):
-    """Give a gray image three equal channels. A PIL image of any mode becomes RGB."""
+    """Convert a gray image to three equal channels. A PIL image of any mode becomes RGB.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -225,7 +264,12 @@ class RGB(Transform):
 
 
 class RandomInvert(_RandomApplyTransform):
-    """With probability `p`, white minus each value."""
+    """Invert the colours, with probability `p`.
+
+    Args:
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -234,7 +278,12 @@ class RandomInvert(_RandomApplyTransform):
 
 
 class RandomEqualize(_RandomApplyTransform):
-    """With probability `p`, flatten each channel's histogram."""
+    """Equalize each channel's histogram, with probability `p`.
+
+    Args:
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -243,7 +292,12 @@ class RandomEqualize(_RandomApplyTransform):
 
 
 class RandomAutocontrast(_RandomApplyTransform):
-    """With probability `p`, stretch each channel from black to white."""
+    """Stretch each channel to the full range from black to white, with probability `p`.
+
+    Args:
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -252,7 +306,13 @@ class RandomAutocontrast(_RandomApplyTransform):
 
 
 class RandomPosterize(_RandomApplyTransform):
-    """With probability `p`, keep the highest `bits` bits of each value."""
+    """Reduce the number of levels in each channel, with probability `p`.
+
+    Args:
+        bits: how many of the highest bits to keep, from 0 to 8.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -266,7 +326,14 @@ class RandomPosterize(_RandomApplyTransform):
 
 
 class RandomSolarize(_RandomApplyTransform):
-    """With probability `p`, invert the values from `threshold` up, which is on the image's own scale."""
+    """Invert the bright values, with probability `p`.
+
+    Args:
+        threshold: values from this one up are inverted. It is on the image's own scale, so 128 in uint8 is 0.5 in
+            floats.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -281,7 +348,13 @@ class RandomSolarize(_RandomApplyTransform):
 
 
 class RandomAdjustSharpness(_RandomApplyTransform):
-    """With probability `p`, sharpen by a factor above 1 or smooth by one below."""
+    """Sharpen or smooth the image, with probability `p`.
+
+    Args:
+        sharpness_factor: 0 gives a smoothed image, 1 changes nothing, and more than 1 sharpens.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 

@@ -43,7 +43,7 @@ def register_transform(transform: Registered, name: str | None = None) -> Regist
     if not callable(transform) or (isinstance(transform, type) and not hasattr(transform, "_stated_arguments")):
         raise TypeError(f"only a subclass of v2.Transform or a function can be registered, got {transform!r}")
     if not name.replace(".", "_").isidentifier():
-        raise ValueError(f"{name!r} will not do as a name in a config; pass name=")
+        raise ValueError(f"{name!r} cannot be used as a name in a config; pass name=")
     if _origin(_users.get(name, transform)) != _origin(transform):
         raise ValueError(f"the name {name} is already registered, for {_origin(_users[name])}; pass another name=")
     _users[name] = transform

@@ -42,7 +42,7 @@ class _Container(Transform):
         ours = [step for step in transforms if isinstance(step, Transform)]
         engines = {engine and checked_engine(engine), *(step._engine for step in ours)} - {None}
         if len(engines) > 1:
-            raise ValueError(f"one chain runs on one engine, but this one names {sorted(map(str, engines))}")
+            raise ValueError(f"a pipeline runs on one engine, but this one names {sorted(map(str, engines))}")
         self._engine = next(iter(engines), None)
         devices = [step._device for step in ours] + (["gpu"] if self._engine == "cvcuda" else [])
         super().__init__(device=functools.reduce(merge_devices, devices, device))
@@ -66,10 +66,14 @@ class _Container(Transform):
 
 
 class Compose(_Container):
-    """Run `transforms` in order, fused into as few passes over the pixels as give the same result.
+    """Run several transforms in order. They are fused into as few passes over the pixels as give the same result.
 
-    With `batch_size`, a 4-D input is a batch of independent samples, of any length, each with its own draw.
-    `engine` is "auto", "fused" or "cvcuda", which also asks for a GPU; by default it is what `set_engine` chose.
+    Args:
+        transforms: a list of transforms or other callables.
+        batch_size: if it is given, a plain call treats a 4-D input as a batch of any length, and each image gets its
+            own random parameters.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+        engine: "auto", "fused" or "cvcuda", which also asks for a GPU. By default it is what `set_engine` chose.
     """
 
     def __init__(
@@ -153,7 +157,13 @@ class Compose(_Container):
 
 
 class RandomApply(_Container):
-    """With probability `p`, run all of `transforms` in order."""
+    """Run a list of transforms in order with probability `p`, and otherwise none of them.
+
+    Args:
+        transforms: a list of transforms or other callables.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, transforms: Sequence[Callable[..., Any]], p: float = 0.5, *, device: Any = None) -> None:
         super().__init__(transforms, device)
@@ -178,7 +188,13 @@ def _record_choices(steps: Sequence[Any], choices: Sequence[int], samples: Seque
 
 
 class RandomChoice(_Container):
-    """Run one of `transforms`, with chances in proportion to `p`, or else equal."""
+    """Run one transform, chosen at random from a list.
+
+    Args:
+        transforms: a list of transforms or other callables.
+        p: a weight for each transform. By default they are equally likely.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self, transforms: Sequence[Callable[..., Any]], p: Sequence[float] | None = None, *, device: Any = None
@@ -200,7 +216,12 @@ class RandomChoice(_Container):
 
 
 class RandomOrder(_Container):
-    """Run all of `transforms`, in a random order."""
+    """Run all the transforms of a list, in a random order.
+
+    Args:
+        transforms: a list of transforms or other callables.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
         super().__init__(transforms, device)
@@ -216,9 +237,13 @@ class RandomOrder(_Container):
 
 
 class MultiView(_Container):
-    """Replace each image by a list of views, one from each of `transforms`, each with its own draws.
+    """Replace each image by a list of differently augmented views, as SimCLR and DINO need.
 
-    A file is decoded once, for the union of the views' windows. Labels stay single. Later steps apply to every view.
+    A file is decoded once for all its views. Labels are not repeated. Later transforms apply to every view.
+
+    Args:
+        transforms: a transform for each view. Each gets its own random parameters.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     _takes_columns = False  # in a branch; else each of its transforms may

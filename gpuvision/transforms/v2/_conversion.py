@@ -35,7 +35,12 @@ class _Conversion(Transform):
 
 
 class ToImage(_Conversion):
-    """Make each image a `tv_tensors.Image` over `to`'s arrays, with the same values."""
+    """Convert each image to a `tv_tensors.Image`, with the same values.
+
+    Args:
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         stays = role_of(inpt) is Kind.TARGET or (type(inpt) is Pending and _is_typed(inpt, self.to))
@@ -43,7 +48,12 @@ class ToImage(_Conversion):
 
 
 class PILToTensor(_Conversion):
-    """Make each PIL or encoded image a plain array of `to`, with the same values."""
+    """Convert each PIL image or file to a plain array, with the same values.
+
+    Args:
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         applies = is_picture(inpt) if type(inpt) is Pending else hasattr(inpt, "getbands")
@@ -51,7 +61,12 @@ class PILToTensor(_Conversion):
 
 
 class ToTensor(_Conversion):
-    """Make each PIL image, encoded image or HWC array a plain array of `to`; uint8 becomes floats in [0, 1]."""
+    """Convert each PIL image, file or HWC array to a plain array. uint8 values become floats from 0 to 1.
+
+    Args:
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_torch = inpt.form.framework.name == "torch" if type(inpt) is Pending else hasattr(inpt, "as_subclass")
@@ -59,7 +74,12 @@ class ToTensor(_Conversion):
 
 
 class ToPILImage(Transform):
-    """Make each image a PIL image. Floats in [0, 1] become uint8, unless `mode` is "F"."""
+    """Convert each image to a PIL image. Floats from 0 to 1 become uint8, unless `mode` is "F".
+
+    Args:
+        mode: the PIL mode. By default it follows from the channels and the dtype.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _takes_columns = False
@@ -74,7 +94,11 @@ class ToPILImage(Transform):
 
 
 class ToPureTensor(Transform):
-    """Replace every tv_tensor by the plain array that it holds."""
+    """Replace every tv_tensor by the plain array that it holds.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 

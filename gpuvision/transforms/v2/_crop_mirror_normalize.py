@@ -16,10 +16,30 @@ from .functional._crop_mirror_normalize import PerSample, Settings
 
 
 class CropMirrorNormalize(Transform):
-    """`functional.crop_mirror_normalize`, which explains the arguments, with draws of its own.
+    """Crop, mirror, normalize, transpose and cast in one kernel, as DALI's operator does.
 
-    `mirror` may also be a probability such as 0.5, and `mirror`, `crop_pos_x` and `crop_pos_y` may be "random". They
-    are drawn for each sample of a batch, and for each entry of a stacked input that is not a `Video`.
+    The result is `(x - mean) / std * scale + shift`. Random values are chosen for each sample of a batch, and for each
+    image of a stack that is not a `Video`.
+
+    Args:
+        crop: the (height, width) to cut out, one number for a square, or None to keep the whole image.
+        mean: the value to subtract from each channel, on the input's own scale, so 0 to 255 for uint8.
+        std: the value to divide each channel by, on the same scale.
+        mirror: whether to flip horizontally: a bool, a probability, "random", or a list with a bool for each sample.
+        output_layout: "CHW" or "HWC".
+        dtype: the result's dtype, as a string or any framework's dtype.
+        crop_pos_x: the crop's place, from 0 at the left to 1 at the right; "random"; or a list with one for each
+            sample.
+        crop_pos_y: the same, from the top to the bottom.
+        input_layout: "CHW" or "HWC" for plain arrays, if they are not in their framework's usual layout.
+        scale: a factor that is applied after normalizing.
+        shift: a number that is added last.
+        pad_output: whether to add channels up to a power of two. They are zero, or `fill_values` if the policy is
+            "pad".
+        out_of_bounds_policy: what to do if the crop is larger than the image: "error", "trim_to_shape" or "pad".
+        fill_values: what the policy "pad" pads with, as values of the output.
+        rounding: how the crop's corner becomes a whole pixel: "round" (halves away from zero) or "truncate".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True

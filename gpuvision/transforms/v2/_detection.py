@@ -24,9 +24,18 @@ from .functional._targets import returned
 
 
 class RandomIoUCrop(Transform):
-    """SSD's crop: one that overlaps some box by an IoU drawn from `sampler_options`, where 1 or more is no crop.
+    """Cut out a random region that overlaps at least one box well enough, as SSD does.
 
-    Boxes whose centre it leaves out become zeros, so follow it with `SanitizeBoundingBoxes`.
+    Boxes whose centre is outside the crop become zeros, so follow it with `SanitizeBoundingBoxes`.
+
+    Args:
+        min_scale: the least fraction of each side that the crop keeps.
+        max_scale: the greatest fraction.
+        min_aspect_ratio: the least width divided by height.
+        max_aspect_ratio: the greatest width divided by height.
+        sampler_options: the IoUs from which the required overlap is chosen. A value of 1 or more means no crop.
+        trials: the number of crops to try before another overlap is chosen.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -49,7 +58,9 @@ class RandomIoUCrop(Transform):
         )
         self.options = [0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0] if sampler_options is None else list(sampler_options)
         if not self.options or operator.index(trials) < 1:
-            raise ValueError(f"it needs an option and a trial, got {sampler_options} and {trials}")
+            raise ValueError(
+                f"sampler_options must not be empty, and trials must be at least 1; got {sampler_options} and {trials}"
+            )
         self.trials = trials
 
     def _stated_arguments(self) -> dict[str, Any]:
@@ -113,13 +124,16 @@ def _fit(height: int, width: int, size: tuple[int, int], may_grow: bool, stride:
 
 
 class Letterbox(Transform):
-    """YOLO's fit: resize to fit within `size` with the same shape, and pad the rest.
+    """Resize the image to fit within `size` with its aspect ratio kept, and pad the rest, as YOLO does.
 
     Args:
-        fill: on the image's own scale. Masks get 0, unless it is a dict by type.
-        center: put the image in the middle, with any odd pixel after it; or else at the top left.
+        size: the result's (height, width), or one number for a square.
+        fill: the value of the padding, on the image's own scale. Masks get 0, unless you give a dict by type.
+        center: whether the image goes in the middle, with any odd pixel after it. Otherwise it goes at the top left.
         scale_up: whether a small image is enlarged.
-        stride: pad only to a multiple of this, so results differ in size.
+        stride: if it is given, the image is padded only to a multiple of this, so results differ in size.
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -164,10 +178,16 @@ def _draw_window(stream: Stream, height: int, width: int, size: tuple[int, int])
 
 
 class FixedSizeCrop(Transform):
-    """Large-scale jitter's crop: cut what exceeds `size` at a random place, and pad the bottom and right of what does
-    not.
+    """Crop at a random place where the image is larger than `size`, and pad below and to the right where it is smaller.
 
-    One draw sets both offsets. `fill` is as for `Letterbox`. Follow it with `SanitizeBoundingBoxes`.
+    This is the crop of large-scale jitter. One random number sets both offsets. Follow it with `SanitizeBoundingBoxes`.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        fill: the value of new pixels, on the image's own scale. Masks get 0, unless you give a dict by type.
+        padding_mode: "constant" uses `fill`, and "edge" repeats the last pixel. "reflect" mirrors the image without
+            repeating that pixel, and "symmetric" mirrors it with that pixel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True

@@ -16,10 +16,13 @@ _PRESETS = "torchvision.transforms._presets"
 
 
 def from_torchvision(transform: Any) -> Transform:
-    """Our equivalent of a torchvision transform (v1 or v2), or of a preset such as `weights.transforms()`.
+    """Convert a torchvision transform to gpuvision's equivalent.
 
     timm's steps are converted too. A step that has no equivalent, such as your own subclass, is kept as it is and runs
     unfused.
+
+    Args:
+        transform: a v1 or v2 transform, or a preset such as `weights.transforms()`.
     """
     converted = _convert(transform)
     return converted if isinstance(converted, Transform) else Compose([converted])

@@ -35,7 +35,16 @@ def _checked_padding(padding: Any) -> Any:
 
 
 class Resize(Transform):
-    """Resize to (height, width), or bring the shorter side to `size` while the longer stays within `max_size`."""
+    """Resize the image.
+
+    Args:
+        size: the result's (height, width). One number is the length of the shorter side, and keeps the aspect ratio.
+            With None, the longer side becomes `max_size`.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        max_size: the most that the longer side may be, if `size` is one number or None.
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -63,7 +72,12 @@ class Resize(Transform):
 
 
 class CenterCrop(Transform):
-    """Cut out the middle. A smaller image is first padded with zeros."""
+    """Cut out the middle of the image. A smaller image is first padded with zeros.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -76,7 +90,16 @@ class CenterCrop(Transform):
 
 
 class RandomResizedCrop(Transform):
-    """Crop a random share `scale` of the area, with a width-to-height `ratio`, and resize that to `size`."""
+    """Cut out a region of a random size and shape, and resize it to `size`.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        scale: a (low, high) range for the region's share of the area.
+        ratio: a (low, high) range for its width divided by its height.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -107,7 +130,13 @@ class RandomResizedCrop(Transform):
 
     @staticmethod
     def get_params(img: Any, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int, int, int]:
-        """Draw (top, left, height, width), to give to `resized_crop` yourself."""
+        """Return a random (top, left, height, width), to give to `functional.resized_crop`.
+
+        Args:
+            img: the image to choose them for.
+            scale: a (low, high) range for the region's share of the area.
+            ratio: a (low, high) range for its width divided by its height.
+        """
         height, width = F.get_size(img)
         return draw_crop(rng(), height, width, scale, ratio, 10)
 
@@ -126,8 +155,13 @@ class RandomResizedCrop(Transform):
 class RandomHorizontalFlip(_RandomApplyTransform):
     """Swap left and right, with probability `p`.
 
-    With `flip_index`, keypoint k of each object becomes what was `flip_index[k]`, so that a left eye stays a left eye.
-    `visibility_getter` is a function of the sample that gives the arrays of shape (..., K) to reorder alike.
+    Args:
+        p: the probability that it is applied.
+        flip_index: for keypoints: point k of each object becomes what was point `flip_index[k]`, so that a left eye
+            stays a left eye.
+        visibility_getter: a function that finds the sample's arrays of shape (..., K), to reorder along with the
+            keypoints.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -178,7 +212,12 @@ class RandomHorizontalFlip(_RandomApplyTransform):
 
 
 class RandomVerticalFlip(_RandomApplyTransform):
-    """Swap top and bottom, with probability `p`."""
+    """Swap top and bottom, with probability `p`.
+
+    Args:
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -187,7 +226,16 @@ class RandomVerticalFlip(_RandomApplyTransform):
 
 
 class Pad(Transform):
-    """Pad as `functional.pad` does. `fill` may also be a dict by type, with an entry "others" for the rest."""
+    """Add a border around the image.
+
+    Args:
+        padding: one amount for all sides, (x, y), or (left, top, right, bottom). A negative amount crops.
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        padding_mode: "constant" uses `fill`, and "edge" repeats the last pixel. "reflect" mirrors the image without
+            repeating that pixel, and "symmetric" mirrors it with that pixel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -208,7 +256,18 @@ class Pad(Transform):
 
 
 class RandomCrop(Transform):
-    """Cut out `size` at a random place, after any `padding`. `pad_if_needed` also pads an image that is too small."""
+    """Cut out a region of a fixed size at a random place.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        padding: added before cropping: one amount for all sides, (x, y), or (left, top, right, bottom).
+        pad_if_needed: whether an image that is too small is padded. Otherwise it is an error.
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        padding_mode: "constant" uses `fill`, and "edge" repeats the last pixel. "reflect" mirrors the image without
+            repeating that pixel, and "symmetric" mirrors it with that pixel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -233,7 +292,12 @@ class RandomCrop(Transform):
 
     @staticmethod
     def get_params(img: Any, output_size: Sequence[int]) -> tuple[int, int, int, int]:
-        """Draw (top, left, height, width), to give to `crop` yourself."""
+        """Return a random (top, left, height, width), to give to `functional.crop`.
+
+        Args:
+            img: the image to choose them for.
+            output_size: the crop's (height, width).
+        """
         params = RandomCrop(output_size).make_params([img])
         return params["top"], params["left"], params["height"], params["width"]
 

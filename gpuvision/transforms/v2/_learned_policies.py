@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class AutoAugmentPolicy(Enum):
-    """The data set that a policy was learned on. Wherever one is taken, so are its string and torchvision's."""
+    """The data set that an `AutoAugment` policy was learned on. Its string and torchvision's enum work too."""
 
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"

@@ -23,7 +23,11 @@ _SCALARS = (numbers.Number, np.generic, str, bytes, type(None))
 
 
 class Identity(Transform):
-    """Change nothing."""
+    """Return the sample unchanged.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -40,9 +44,13 @@ class Identity(Transform):
 
 
 class Lambda(Transform):
-    """Call `lambd` on each leaf, or on those of `types`. It gets real arrays, so a fused chain is cut here.
+    """Call a function on each leaf of the sample. It gets real arrays, so fusion stops before it and resumes after it.
 
-    In `batch` and a `Loader`, with no `types`, it leaves numbers, strings and None alone, since those are labels.
+    Args:
+        lambd: the function.
+        *types: the classes of the leaves to call it on. By default it gets all, except that `batch` and `Loader` leave
+            numbers, strings and None alone, since those are labels.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     _transformed_types: tuple[Any, ...] = (object,)
@@ -73,10 +81,15 @@ class Lambda(Transform):
 
 
 class LinearTransformation(Transform):
-    """(x - mean_vector) @ transformation_matrix, where x is an image flattened in its own order, CHW or HWC.
+    """Compute `(x - mean_vector) @ transformation_matrix` on each flattened image, as whitening does.
 
-    The image's library computes the product, so a fused chain is cut here. The result has the vector's dtype, or the
-    image's if that is a wider float.
+    The image is flattened in its own layout, CHW or HWC. Its framework computes the product, so this step is not fused.
+    The result has the vector's dtype, or the image's if that is a wider float.
+
+    Args:
+        transformation_matrix: a (D, D) array, where D is the number of values in an image.
+        mean_vector: a (D,) array.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     _transformed_types = (lambda leaf: kind_of(leaf) in (Kind.IMAGE, Kind.ARRAY),)

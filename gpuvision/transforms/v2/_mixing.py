@@ -102,7 +102,7 @@ class _Mixing(Transform):
             mixed = weights * share + np.roll(weights, 1, 0) * (1 - share)
         else:
             if count is None:
-                raise ValueError("labels that are classes need num_classes")
+                raise ValueError("the labels are class numbers, so pass num_classes")
             if given.dtype.kind not in "iu" or (given.size and not 0 <= given.min() <= given.max() < count):
                 raise ValueError(f"classes must be integers from 0 to {count - 1}, got {given}")
             mixed, rows = np.zeros((len(given), count), FLOAT32), np.arange(len(given))
@@ -117,10 +117,18 @@ class _Mixing(Transform):
 
 
 class MixUp(_Mixing):
-    """Blend each float image of a batch with the one before it, by one weight drawn from Beta(alpha, alpha).
+    """Blend each float image of a batch with the image before it, and blend their labels alike.
 
-    It takes (images, labels) of any framework. Labels are (N,) classes or (N, num_classes) weights, and come out as the
-    latter. `label_smoothing` spreads that share of the weight over all classes.
+    Call it on a batch's (images, labels), in any framework. Labels are (N,) classes or (N, num_classes) weights, and
+    come out as weights.
+
+    Args:
+        alpha: the batch's one blending weight is chosen from Beta(alpha, alpha).
+        num_classes: the number of classes. It is needed if the labels are classes.
+        labels_getter: a function that finds the labels in the batch. "default" takes the second of a pair, or a dict's
+            "labels".
+        label_smoothing: the share of the weight that is spread over all classes.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
@@ -143,9 +151,18 @@ class MixUp(_Mixing):
 
 
 class CutMix(_Mixing):
-    """Paste one random rectangle into each image of a batch from the one before it, and mix the labels by area.
+    """Paste a random rectangle into each image of a batch from the image before it, and mix the labels by area.
 
-    The arguments are `MixUp`'s. Images may have any dtype.
+    Call it on a batch's (images, labels), in any framework and dtype. Labels are (N,) classes or (N, num_classes)
+    weights, and come out as weights.
+
+    Args:
+        alpha: the share of the area is chosen from Beta(alpha, alpha).
+        num_classes: the number of classes. It is needed if the labels are classes.
+        labels_getter: a function that finds the labels in the batch. "default" takes the second of a pair, or a dict's
+            "labels".
+        label_smoothing: the share of the weight that is spread over all classes.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:

@@ -30,15 +30,18 @@ Place = tuple[int, int]
 
 
 class Mosaic(_Container):
-    """YOLO's mosaic. Its sample is a list of four samples, and its result is one, nested as each of them is.
+    """Join four samples into one large image, as YOLO does. Its input is a list of four samples.
 
-    The images meet at a random point in the middle half of a canvas whose sides are `2 * size`. Boxes, keypoints,
-    instance masks and plain arrays are concatenated; any other leaf is the first sample's. Boxes that fall off the
-    canvas are clamped to it, so follow with `SanitizeBoundingBoxes`.
+    The images meet at a random point in the middle half of the result. Boxes, keypoints, instance masks and plain
+    arrays are concatenated, and any other leaf is taken from the first sample. Boxes are clamped to the result, so
+    follow it with `SanitizeBoundingBoxes`.
 
     Args:
-        fill: on the image's own scale. Masks get 0, unless it is a dict by type.
-        transform: for each of the four first, with its own draws. By default it brings the longer side to `size`.
+        size: half the side of the square result.
+        fill: the value of uncovered pixels, on the image's own scale. Masks get 0, unless you give a dict by type.
+        transform: applied to each of the four first, with its own random parameters. By default it resizes the longer
+            side to `size`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     _takes_columns = False  # in a branch
@@ -67,7 +70,7 @@ class Mosaic(_Container):
         def split(sample: Sample) -> None:
             if not isinstance(sample.tree, list | tuple) or len(sample.tree) != 4:
                 raise ValueError(
-                    "Mosaic takes a list of four samples, so put it first in its chain and give it such lists"
+                    "Mosaic takes a list of four samples, so put it first in its pipeline and give it such lists"
                 )
             tiles[sample] = [Sample(tree, sample.stream, sample.index) for tree in sample.tree]
 
@@ -107,7 +110,7 @@ class Mosaic(_Container):
                 tile.leaves if tile.structure == structure else structure.flatten_up_to(tile.tree) for tile in tiles
             ]
         except (ValueError, AttributeError):
-            raise ValueError("the four samples of a mosaic must be nested alike") from None
+            raise ValueError("the four samples of a mosaic must be nested alike, with the same keys") from None
         if (
             len(images) != 4
             or len({(image.channels, image.dtype, image.source.lead) for image in images}) > 1

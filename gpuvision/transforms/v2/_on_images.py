@@ -14,10 +14,14 @@ from ._user_code import for_each_sample
 
 
 class OnImages(_Container):
-    """Call `transform` on each image of a sample by itself, as a data set's `transform=` does.
+    """Call a transform on each image of a sample by itself, as a data set's `transform=` does.
 
-    Labels, boxes and masks stay as they are. `transform` is any callable; gpuvision's own stay fused. With `pil`, it
-    gets PIL images.
+    Labels, boxes and masks stay as they are.
+
+    Args:
+        transform: any callable that takes one image. gpuvision's own transforms stay fused.
+        pil: whether it gets PIL images.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     def __init__(self, transform: Callable[[Any], Any], pil: bool = False, *, device: Any = None) -> None:

@@ -166,7 +166,15 @@ class _Policy(_Warp):
 
 
 class AutoAugment(_Policy):
-    """One of the 25 pairs of ops that were learned for a data set."""
+    """Apply one of the 25 pairs of operations that were learned for a data set (Cubuk et al., 2019).
+
+    Args:
+        policy: the data set, as an `AutoAugmentPolicy` or "imagenet", "cifar10" or "svhn".
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     _space = _LEARNED_SPACE | {"invert": None}
 
@@ -188,7 +196,11 @@ class AutoAugment(_Policy):
 
     @staticmethod
     def get_params(transform_num: int) -> tuple[int, list[float], list[int]]:
-        """Draw which of so many sub-policies to use, and a chance and a sign for each of its two ops."""
+        """Choose a sub-policy, and return its index with a random number and a sign for each of its two operations.
+
+        Args:
+            transform_num: the number of sub-policies.
+        """
         stream = rng()
         return (
             stream.integers(transform_num),
@@ -210,7 +222,17 @@ class AutoAugment(_Policy):
 
 
 class RandAugment(_Policy):
-    """`num_ops` random ops, all at step `magnitude` of `num_magnitude_bins`."""
+    """Apply several random operations, all at one strength (Cubuk et al., 2020).
+
+    Args:
+        num_ops: the number of operations.
+        magnitude: the strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: the number of strengths that each operation has, from weakest to strongest.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     _space = _LEARNED_SPACE | {"identity": None}
 
@@ -237,7 +259,15 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """One random op, at a random one of `num_magnitude_bins` strengths."""
+    """Apply one random operation at a random strength (Müller and Hutter, 2021).
+
+    Args:
+        num_magnitude_bins: the number of strengths that each operation has, from weakest to strongest.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     _space = _make_space(0.99, 32, 135, 0.99, (8, 2)) | {"identity": None}
 
@@ -259,10 +289,20 @@ class TrivialAugmentWide(_Policy):
 
 
 class AugMix(_Policy):
-    """A random mixture of the image and `mixture_width` chains of ops on it, each up to step `severity` of 10.
+    """Mix the image with several randomly augmented copies of itself (Hendrycks et al., 2020).
 
-    A chain has `chain_depth` ops, or 1 to 3 if that is not positive. A stack of images shares the chains, and each has
-    its own weights. `all_ops` includes brightness, colour, contrast and sharpness.
+    The images of a stack get the same operations, each with its own mixing weights.
+
+    Args:
+        severity: the greatest strength of an operation, from 1 to 10.
+        mixture_width: the number of copies.
+        chain_depth: the number of operations on each copy. If it is not positive, each copy gets 1 to 3.
+        alpha: the parameter of the Beta and Dirichlet distributions of the mixing weights.
+        all_ops: whether brightness, colour, contrast and sharpness are among the operations.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     _takes_columns = False  # Its weights come from NumPy's generator.

@@ -37,7 +37,15 @@ def _scaled(height: int, width: int, factor: float) -> tuple[int, int]:
 
 
 class RandomResize(_RandomSize):
-    """Bring the shorter side to a length drawn from `min_size` up to, but not including, `max_size`."""
+    """Resize the shorter side to a random length, and keep the aspect ratio.
+
+    Args:
+        min_size: the least length.
+        max_size: one more than the greatest length.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -58,7 +66,15 @@ class RandomResize(_RandomSize):
 
 
 class RandomShortestSize(_RandomSize):
-    """Bring the shorter side to one of `min_size`, or to less if the longer would pass `max_size`."""
+    """Resize the shorter side to a length chosen from a list, and keep the aspect ratio.
+
+    Args:
+        min_size: the lengths to choose from, or one length.
+        max_size: the most that the longer side may be. The image is made smaller if it would be more.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -83,7 +99,15 @@ class RandomShortestSize(_RandomSize):
 
 
 class ScaleJitter(_RandomSize):
-    """Fit within `target_size`, which is (width, height), and scale that by a factor drawn from `scale_range`."""
+    """Resize the image to fit a target size, times a random factor. It keeps the aspect ratio.
+
+    Args:
+        target_size: the (width, height) to fit within.
+        scale_range: a (low, high) range of factors.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -114,7 +138,15 @@ def _draw_margins(stream: Stream, height: int, width: int, factors: Pair) -> Box
 
 
 class RandomZoomOut(_RandomApplyTransform):
-    """With probability `p`, put the image somewhere on a canvas that is larger by a factor from `side_range`."""
+    """Put the image at a random place on a larger background, with probability `p`.
+
+    Args:
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        side_range: a (low, high) range for how many times larger the background's sides are.
+        p: the probability that it is applied.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 
@@ -134,7 +166,12 @@ class RandomZoomOut(_RandomApplyTransform):
 
 
 class FiveCrop(Transform):
-    """Replace each image by a tuple of its four corners and its middle."""
+    """Replace each image by a tuple of five crops: its four corners and its middle.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _takes_columns = False
@@ -156,7 +193,13 @@ class FiveCrop(Transform):
 
 
 class TenCrop(FiveCrop):
-    """Replace each image by a tuple of `FiveCrop`'s five, then the five of its mirror image."""
+    """Replace each image by a tuple of ten crops: the five of `FiveCrop`, then the five of its mirror image.
+
+    Args:
+        size: the result's (height, width), or one number for a square.
+        vertical_flip: whether the mirror image is flipped vertically instead of horizontally.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, size: int | Sequence[int], vertical_flip: bool = False, *, device: Any = None) -> None:
         super().__init__(size, device=device)

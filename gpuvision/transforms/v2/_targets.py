@@ -20,7 +20,12 @@ class _OnBoxes(Transform):
 
 
 class ConvertBoundingBoxFormat(_OnBoxes):
-    """Give boxes another format. Both must be rotated, or neither."""
+    """Convert boxes to another format.
+
+    Args:
+        format: a `BoundingBoxFormat` or its name. The old and the new format must both be rotated, or both upright.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, format: BoundingBoxFormat | str, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -32,7 +37,12 @@ class ConvertBoundingBoxFormat(_OnBoxes):
 
 
 class NormalizeBoundingBoxes(_OnBoxes):
-    """Make boxes bare arrays of shares of the width and height, in `format` or their own. Put it last."""
+    """Turn boxes into plain arrays of fractions of the image's width and height. Put it last.
+
+    Args:
+        format: the result's `BoundingBoxFormat`. By default the boxes keep their own.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, format: BoundingBoxFormat | str | None = None, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -43,7 +53,12 @@ class NormalizeBoundingBoxes(_OnBoxes):
 
 
 class ClampBoundingBoxes(_OnBoxes):
-    """Bring boxes within their canvas. `clamping_mode` is "soft", "hard", None, or "auto" for the boxes' own."""
+    """Move the edges of boxes so that they lie inside the image.
+
+    Args:
+        clamping_mode: "soft", "hard" or None, as in `tv_tensors.BoundingBoxes`. "auto" uses the boxes' own mode.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, clamping_mode: str | None = "auto", *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -54,7 +69,12 @@ class ClampBoundingBoxes(_OnBoxes):
 
 
 class SetClampingMode(_OnBoxes):
-    """Set how later steps clamp boxes: "soft", "hard" or None."""
+    """Set how later transforms clamp the boxes to the image.
+
+    Args:
+        clamping_mode: "soft", "hard" or None, as in `tv_tensors.BoundingBoxes`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, clamping_mode: str | None, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -66,7 +86,11 @@ class SetClampingMode(_OnBoxes):
 
 
 class ClampKeyPoints(Transform):
-    """Bring keypoints onto their canvas's pixels."""
+    """Move keypoints that lie outside the image to its nearest pixel.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _transformed_types = (KeyPoints,)
@@ -89,10 +113,14 @@ class _Sanitize(Transform):
 
 
 class SanitizeBoundingBoxes(_Sanitize):
-    """Drop boxes that are too small or not wholly on the canvas, with their labels and instance masks.
+    """Drop boxes that are too small or not wholly inside the image, along with their labels and instance masks.
 
-    By default the labels are the second of a pair, or a dict's "labels". `labels_getter` may instead be None, or a
-    function of the sample that gives an array or a tuple of them, such as areas and keypoints too.
+    Args:
+        min_size: the least width and height of a box that is kept, in pixels.
+        min_area: the least area of a box that is kept, in pixels.
+        labels_getter: a function that finds the sample's arrays with a row for each box, such as labels, areas and
+            keypoints. "default" takes the second of a pair, or a dict's "labels". None means that there are none.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     def __init__(
@@ -115,7 +143,12 @@ class SanitizeBoundingBoxes(_Sanitize):
 
 
 class SanitizeKeyPoints(_Sanitize):
-    """Drop the points, or groups of them, that are not wholly on the canvas, and the labels that the getter finds."""
+    """Drop the keypoints, or groups of them, that are not wholly inside the image.
+
+    Args:
+        labels_getter: a function that finds the sample's arrays to drop the same rows from, "default", or None.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, labels_getter: LabelsGetter = None, *, device: Any = None) -> None:
         super().__init__(labels_getter, device)
@@ -126,7 +159,12 @@ class SanitizeKeyPoints(_Sanitize):
 
 
 class UniformTemporalSubsample(Transform):
-    """Keep `num_samples` evenly spaced frames of a video. In a chain, no step works on the others."""
+    """Keep evenly spaced frames of a video. A pipeline does no work on the other frames.
+
+    Args:
+        num_samples: the number of frames to keep.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
     _takes_columns = False

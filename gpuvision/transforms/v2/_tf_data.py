@@ -27,16 +27,18 @@ def tf_map(
     encoded: str | int | None = None,
     output_signature: Any = None,
 ) -> Callable[..., Any]:
-    """A function for `tf.data.Dataset.map` that runs `transform` on each element, on the CPU, with static shapes.
+    """Make a function for `tf.data.Dataset.map` that transforms each element on the CPU, with static shapes.
 
-    An element is an HWC image or a file's bytes, alone or nested with labels. Images come out HWC.
+    An element is an HWC image or a file's bytes, alone or nested with labels. Images come out as HWC.
 
     Args:
-        seed, epoch: make the draws reproducible, and equal to `batch`'s. The function then takes the (index, element)
-            pairs of `dataset.enumerate()`, and returns the element alone.
+        transform: the transform to run.
+        seed: makes the results reproducible, and equal to those of `batch`. The function then takes the (index,
+            element) pairs of `dataset.enumerate()`, and returns the element alone.
+        epoch: change it to get other random parameters from the same seed.
         encoded: the key or position of the file's bytes, if the element holds several strings.
-        output_signature: `tf.TensorSpec`s of the result. By default it is found by recording the transform on blank
-            elements, so give it if your own steps cannot take those.
+        output_signature: the `tf.TensorSpec`s of the result. By default they are found by trying the transform on blank
+            elements, so give them if your own steps cannot take those.
     """
     import tensorflow as tf
 

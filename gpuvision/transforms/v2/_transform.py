@@ -44,8 +44,9 @@ _HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform", "_c
 class PartialBatch(NamedTuple):
     """What `batch(..., on_error="skip")` returns.
 
-    `batch` holds the good samples in order, or is None if there are none. Each error's `.index` is the position of a
-    sample that was left out.
+    Args:
+        batch: the good samples in order, or None if there are none.
+        errors: an error for each sample that was left out. Its `.index` is that sample's position.
     """
 
     batch: Any
@@ -53,10 +54,15 @@ class PartialBatch(NamedTuple):
 
 
 class Transform:
-    """Subclasses draw in `make_params` and apply the draw in `transform`, as in torchvision.
+    """The base class of all transforms.
 
-    They are given real arrays of the caller's kind, and draw from `gpuvision.rng()`. One that only passes its input to
-    gpuvision's functionals can set `fusable = True`; it is then given pending images and joins the fused chain.
+    To write your own, choose the random parameters in `make_params`, with `gpuvision.rng()`, and apply them in
+    `transform`. Those methods get real arrays of the caller's kind. If they only pass their input on to gpuvision's
+    functionals, set `fusable = True` in the class. They then get placeholders, and are fused with the rest of the
+    pipeline.
+
+    Args:
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = False
@@ -98,14 +104,27 @@ class Transform:
         cls._overrides_call = bool(theirs & {"__call__", "forward"})
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        """Raise if the sample, given as all its leaves, does not suit this transform."""
+        """Raise an error if the sample does not suit this transform.
+
+        Args:
+            flat_inputs: the leaves of a sample, as a list.
+        """
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        """Draw once for the whole sample, given the leaves that will be transformed."""
+        """Choose the random parameters for a whole sample, and return them as a dict.
+
+        Args:
+            flat_inputs: the leaves that will be transformed.
+        """
         return {}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        """Apply the draw to one leaf."""
+        """Transform one leaf, and return the result.
+
+        Args:
+            inpt: an image, a mask, boxes or keypoints.
+            params: what `make_params` returned.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define transform(self, inpt, params)")
 
     def __call__(self, *inputs: Any, to: str | None = None, layout: str | None = None, device: Any = None) -> Any:
@@ -137,7 +156,11 @@ class Transform:
         return collate_samples(samples, call, layout, stacked=False)[0]
 
     def forward(self, *inputs: Any) -> Any:
-        """What a call runs. Subclasses may replace it."""
+        """Transform one sample. A plain call runs this, and a subclass may replace it.
+
+        Args:
+            *inputs: the sample, as one argument or several.
+        """
         if not inputs:
             raise TypeError(f"{type(self).__name__} needs a sample to transform")
         sample = Sample(inputs if len(inputs) > 1 else inputs[0], rng())
@@ -163,7 +186,12 @@ class Transform:
         return sample.tree
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
-        """Transform one sample with draws keyed by `rng`, as Grain asks. `t(element, rng)` is the same."""
+        """Transform one sample with random parameters from a NumPy generator, as Grain asks.
+
+        Args:
+            element: the sample.
+            rng: the generator. Calling `transform(element, rng)` does the same.
+        """
         outer, current.stream = current.stream, Stream(derive(0, int(rng.integers(2**63))))
         try:
             return self(element)
@@ -184,24 +212,28 @@ class Transform:
         on_error: str = "raise",
         return_geometry: bool = False,
     ) -> Any:
-        """Transform many samples at once, each with its own draw.
+        """Transform many samples at once. Each gets its own random parameters.
 
         Args:
             samples: a list of samples of any sizes, one array whose first axis is N, or an `io.EncodedBatch`.
-            seed, epoch, indices: a sample's draws depend on (seed, epoch, its index) and on nothing else. `indices`
-                defaults to `range(N)`. With no seed, each call takes a fresh one.
-            to: "numpy", "cupy", "torch", "jax" or "tensorflow". Every numeric leaf comes out as a plain array of it, on
-                the images' device.
-            layout: "CHW" or "HWC"; by default CHW for torch and HWC for the others.
-            device: None leaves arrays where they are, and decodes files on the GPU if one is usable.
+            seed: a sample's random parameters depend on the seed, the epoch and its index, and on nothing else. With no
+                seed, each call takes a fresh one.
+            epoch: change it to get other random parameters from the same seed.
+            indices: each sample's index in your data set. The default is `range(N)`.
+            to: "numpy", "cupy", "torch", "jax" or "tensorflow". Every numeric leaf becomes a plain array of that
+                framework, on the images' device.
+            layout: "CHW" or "HWC". The default is CHW for torch and HWC for the others.
+            device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves arrays where they are, and decodes files on the
+                GPU if one is usable.
             collate: "stack" stacks each leaf. "list" turns (image, target) samples into (images, targets), two lists.
                 `gpuvision.data.Padded(...)` pads to fixed shapes. A function gets the list of transformed samples.
-            on_error: "raise", or "skip" to get `(batch, errors)`: the good samples, and why the others are missing.
-            return_geometry: the batch becomes `(batch, geometry)`, whose `to_source` maps predicted boxes back.
+            on_error: "raise", or "skip" to get a `PartialBatch` of the good samples and the errors of the others.
+            return_geometry: whether to return `(batch, geometry)`. `geometry.to_source` maps predicted boxes back to
+                the original images.
         """
         check_collate(collate)
         if on_error not in ("raise", "skip"):
-            raise ValueError(f"on_error is 'raise' or 'skip', got {on_error!r}")
+            raise ValueError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
         call = self._batch_call(to, device)
         call.traces, collate = return_geometry, self._collate_for(collate)
@@ -222,9 +254,15 @@ class Transform:
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
     def explain(self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None) -> str:
-        """How `batch` would run one draw on this sample: the back end, the decode window and the stages.
+        """Describe how `batch` would run a sample: the device, the decoded region and the passes over the pixels.
 
-        Pixels are computed only if your own code in the chain needs them.
+        No pixels are computed, unless your own code in the pipeline needs them.
+
+        Args:
+            sample: one sample.
+            seed: chooses the random parameters.
+            to: the framework, as in `batch`.
+            device: the device, as in `batch`.
         """
         call = self._batch_call(to, device)
         call.log = []
@@ -232,9 +270,12 @@ class Transform:
         return "\n".join(call.log)
 
     def warmup(self, sample: Any = None, *, to: str | None = None, device: Any = None) -> None:
-        """Compile the kernels and start the decoder now, so that the first request does not wait for them.
+        """Compile the kernels and start the decoder now, so that the first request does not wait. No seed is advanced.
 
-        `sample` is one like those to come; by default it is a generated RGB JPEG. No seed is advanced.
+        Args:
+            sample: one like those to come. By default it is a generated RGB JPEG.
+            to: the framework, as in `batch`.
+            device: the device, as in `batch`.
         """
         call = self._batch_call(to, device)
         recorded = self._recorded([example_image() if sample is None else sample], 0, 0, None, call)
@@ -402,7 +443,7 @@ class Transform:
         return call_kernel(functional, inpt, *args, **kwargs)
 
     def extra_repr(self) -> str:
-        """The arguments that `repr` shows."""
+        """Return the arguments as `repr` shows them."""
         shown = (bool, int, float, str, tuple, list, enum.Enum, np.dtype)
         values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         values["device"] = values.get("device") or (self._device and str(self._device))

@@ -32,7 +32,7 @@ def run_user_code(step: Callable[..., Any], samples: Sequence[Sample], call: Cal
 def cut_chain(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
     force(samples, call)
     if call.log is not None:
-        call.log.append(f"then {_name_of(step)} runs on real arrays, so the chain is cut here")
+        call.log.append(f"then {_name_of(step)} runs on real arrays, so it is not fused")
 
 
 def call_each(step: Callable[..., Any], samples: Sequence[Sample], call: Call, lifted: bool) -> None:

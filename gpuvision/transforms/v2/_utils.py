@@ -32,12 +32,20 @@ def _first(flat_inputs: list[Any], cls: type) -> Any:
 
 
 def get_bounding_boxes(flat_inputs: list[Any]) -> Any:
-    """The first leaf that is `BoundingBoxes`."""
+    """Return the first leaf that is `BoundingBoxes`.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+    """
     return _first(flat_inputs, BoundingBoxes)
 
 
 def get_keypoints(flat_inputs: list[Any]) -> Any:
-    """The first leaf that is `KeyPoints`."""
+    """Return the first leaf that is `KeyPoints`.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+    """
     return _first(flat_inputs, KeyPoints)
 
 
@@ -50,23 +58,42 @@ def refuse_targets(transform: object, flat_inputs: list[Any]) -> None:
 
 
 def check_type(obj: Any, types_or_checks: Iterable[TypeOrCheck]) -> bool:
-    """Whether `obj` is of one of the types, or passes one of the checks."""
+    """Return whether an object is of one of the types, or passes one of the checks.
+
+    Args:
+        obj: a leaf of a sample.
+        types_or_checks: classes, or functions that take a leaf and return a bool.
+    """
     cls = _type_of(obj)
     return any(issubclass(cls, test) if isinstance(test, type) else test(obj) for test in types_or_checks)
 
 
 def has_any(flat_inputs: Iterable[Any], *types_or_checks: TypeOrCheck) -> bool:
-    """Whether any leaf is of any of the types."""
+    """Return whether any leaf is of any of the types.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+        *types_or_checks: classes, or functions that take a leaf and return a bool.
+    """
     return any(check_type(leaf, types_or_checks) for leaf in flat_inputs)
 
 
 def has_all(flat_inputs: list[Any], *types_or_checks: TypeOrCheck) -> bool:
-    """Whether each of the types is among the leaves."""
+    """Return whether each of the types is found among the leaves.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+        *types_or_checks: classes, or functions that take a leaf and return a bool.
+    """
     return all(has_any(flat_inputs, test) for test in types_or_checks)
 
 
 def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
-    """The (height, width) that all the images share."""
+    """Return the (height, width) that all of a sample's images share.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+    """
     if len(flat_inputs) == 1 and type(flat_inputs[0]) is Pending:
         return flat_inputs[0].height, flat_inputs[0].width
     height, width = _agreed([tuple(get_size(leaf)) for leaf in flat_inputs if _answers(get_size, leaf)])
@@ -74,7 +101,11 @@ def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
 
 
 def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
-    """The (channels, height, width) that all the images share."""
+    """Return the (channels, height, width) that all of a sample's images share.
+
+    Args:
+        flat_inputs: the leaves of a sample, as a list.
+    """
     if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending and not image.form.is_mask:
         return image.channels, image.height, image.width
     sizes = [tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)]
@@ -99,7 +130,7 @@ def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
     if any(ever(a != b) for size in sizes[1:] for a, b in zip(size, sizes[0], strict=True)):
         alone()
         raise ValueError(
-            f"one draw serves a whole sample, but its images differ in size: {sorted(set(sizes))}; "
+            f"a sample's images share their random parameters, but these differ in size: {sorted(set(sizes))}; "
             "to transform them independently, use transform.batch(images)"
         )
     return sizes[0]

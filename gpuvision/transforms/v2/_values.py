@@ -14,9 +14,13 @@ from .functional._arguments import numbers_in
 
 
 class ToDtype(Transform):
-    """Cast images to `dtype`, or any leaves by a dict keyed by type.
+    """Convert images to another dtype.
 
-    With `scale`, white stays white: 255 becomes 1.0.
+    Args:
+        dtype: a string or any framework's dtype. A dict by type, such as `{tv_tensors.Mask: "int64", "others": None}`,
+            also converts masks and boxes.
+        scale: whether white stays white, so that 255 becomes 1.0.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = True
@@ -48,14 +52,26 @@ class ToDtype(Transform):
 
 
 class ConvertImageDtype(ToDtype):
-    """`ToDtype(dtype, scale=True)`, by its older name."""
+    """Convert images to a dtype and scale their values. It is the older name of `ToDtype(dtype, scale=True)`.
+
+    Args:
+        dtype: the result's dtype, as a string or any framework's dtype.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(self, dtype: Any = "float32", *, device: Any = None) -> None:
         super().__init__(dtype, scale=True, device=device)
 
 
 class Normalize(Transform):
-    """(x - mean) / std for each channel of a float image. `inplace` overwrites arrays that can be written to."""
+    """Compute `(x - mean) / std` for each channel of a float image.
+
+    Args:
+        mean: the value to subtract, for each channel.
+        std: the value to divide by, for each channel.
+        inplace: whether to overwrite the input, if it can be written to.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     fusable = True
 

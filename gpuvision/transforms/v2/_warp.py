@@ -38,7 +38,17 @@ class _Warp(Transform):
 
 
 class RandomRotation(_Warp):
-    """Turn counter-clockwise by an angle drawn from `degrees`, which is (low, high) or x for (-x, x)."""
+    """Rotate the image counter-clockwise by a random angle.
+
+    Args:
+        degrees: a (low, high) range of angles, or x for the range from -x to x.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        expand: whether the result grows to hold the whole image. This assumes a turn about the middle.
+        center: the (x, y) to turn about, in pixels. By default it is the middle.
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -58,7 +68,11 @@ class RandomRotation(_Warp):
 
     @staticmethod
     def get_params(degrees: Sequence[float]) -> float:
-        """Draw an angle, to give to `rotate` yourself."""
+        """Return a random angle, to give to `functional.rotate`.
+
+        Args:
+            degrees: a (low, high) range of angles.
+        """
         return rng().uniform(float(degrees[0]), float(degrees[1]))
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
@@ -74,10 +88,18 @@ def _draw_shift(stream: Stream, share: float, side: int) -> int:
 
 
 class RandomAffine(_Warp):
-    """`functional.affine` with drawn arguments.
+    """Rotate, shift, scale and shear the image by random amounts. The result keeps its size.
 
-    `degrees` and `shear` are (low, high) or x for (-x, x); four shears are the ranges along x and y. `translate` is the
-    largest shift, as shares of the width and height. `scale` is (low, high).
+    Args:
+        degrees: a (low, high) range of angles, or x for the range from -x to x.
+        translate: the largest shifts along x and y, as fractions of the width and height.
+        scale: a (low, high) range of factors.
+        shear: a range of angles along x, given as `degrees` is. Four numbers are the ranges along x and y.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        center: the (x, y) to turn about, in pixels. By default it is the middle.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     def __init__(
@@ -108,7 +130,15 @@ class RandomAffine(_Warp):
     def get_params(
         degrees: Any, translate: Any, scale_ranges: Any, shears: Any, img_size: Sequence[int]
     ) -> tuple[Any, ...]:
-        """Draw (angle, translate, scale, shear), to give to `affine` yourself. `img_size` is (width, height)."""
+        """Return a random (angle, translate, scale, shear), to give to `functional.affine`.
+
+        Args:
+            degrees: a (low, high) range of angles.
+            translate: the largest shifts as fractions of the width and height, or None.
+            scale_ranges: a (low, high) range of factors, or None.
+            shears: two or four ends of the shears' ranges, or None.
+            img_size: the image's (width, height).
+        """
         uniform = rng().uniform
         angle, shears = uniform(*degrees), shears or ()
         shift = tuple(
@@ -133,7 +163,16 @@ def _draw_pull(stream: Stream, scale: float, side: int) -> int:
 
 
 class RandomPerspective(_Warp, _RandomApplyTransform):
-    """With probability `p`, pull each corner in by up to `distortion_scale` of half the width and height."""
+    """Warp the image as if it were seen from another angle, with probability `p`.
+
+    Args:
+        distortion_scale: how far each corner may move inward, as a fraction of half the width and height.
+        p: the probability that it is applied.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -150,7 +189,13 @@ class RandomPerspective(_Warp, _RandomApplyTransform):
 
     @staticmethod
     def get_params(width: int, height: int, distortion_scale: float) -> tuple[list[list[int]], list[list[int]]]:
-        """Draw (startpoints, endpoints), to give to `perspective` yourself."""
+        """Return random (startpoints, endpoints), to give to `functional.perspective`.
+
+        Args:
+            width: the image's width.
+            height: the image's height.
+            distortion_scale: how far each corner may move inward, as a fraction of half the width and height.
+        """
         stream, corners = rng(), [(0, 0), (1, 0), (1, 1), (0, 1)]
 
         def pulled(is_far: int, side: int) -> int:
@@ -191,7 +236,16 @@ def _draw_displacement(alpha: Sequence[float], sigma: Sequence[float], height: i
 
 
 class ElasticTransform(_Warp):
-    """Ripple the image by a random field, of strength `alpha` and smoothness `sigma`. Each is one number or (x, y)."""
+    """Ripple the image by moving its pixels along a smooth random field.
+
+    Args:
+        alpha: the strength of the ripples, as one number or (x, y).
+        sigma: the smoothness of the ripples, as one number or (x, y).
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, one for each channel, or a dict of those by type, such as
+            `{tv_tensors.Mask: 255, "others": 0}`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
 
     def __init__(
         self,
@@ -211,7 +265,13 @@ class ElasticTransform(_Warp):
 
     @staticmethod
     def get_params(alpha: Sequence[float], sigma: Sequence[float], size: Sequence[int]) -> Any:
-        """Draw a displacement for an image of (height, width), to give to `elastic` yourself."""
+        """Return a random displacement, to give to `functional.elastic`.
+
+        Args:
+            alpha: the strength along (x, y).
+            sigma: the smoothness along (x, y).
+            size: the image's (height, width).
+        """
         return drawn_array(_draw_displacement(alpha, sigma, *size), None, "HWC")[None]
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:

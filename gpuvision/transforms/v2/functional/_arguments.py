@@ -18,7 +18,7 @@ Fill = float | Sequence[float] | None
 
 
 class InterpolationMode(StrEnum):
-    """The resampling filters. Wherever one is taken, so are its string, torchvision's and Pillow's."""
+    """The resampling filters. Their strings, and torchvision's and Pillow's enums, are accepted too."""
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"

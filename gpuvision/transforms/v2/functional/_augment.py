@@ -45,7 +45,15 @@ def checked_sigma(sigma: float) -> float:
 
 @functional
 def gaussian_noise(inpt: Any, mean: float = 0.0, sigma: float = 0.1, clip: bool = True, *, device: Any = None) -> Any:
-    """Add normal noise to a float or uint8 image, on a scale where white is 1. Without `clip`, uint8 wraps around."""
+    """Add normally distributed noise to a float or uint8 image.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        mean: the noise's mean, on a scale where white is 1.
+        sigma: the noise's standard deviation, on the same scale.
+        clip: whether to keep values between black and white. Without it, uint8 wraps around.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if inpt.dtype not in FLOATS and inpt.dtype != UINT8:
         raise ValueError(f"gaussian_noise needs uint8 or floats, got {inpt.dtype}; put ToDtype before it")
     if inpt.form.pil_mode in ("P", "PA"):
@@ -70,9 +78,16 @@ def grid_mask(
     *,
     device: Any = None,
 ) -> Any:
-    """Zero a square of side `ratio * tile` in each tile of a grid, as DALI does.
+    """Black out a square in each tile of a grid, as DALI's operator does.
 
-    The grid is turned by `angle`, in radians, about the top left corner, and then shifted by pixels.
+    Args:
+        inpt: an image, a stack of images or a video.
+        tile: the side of each tile of the grid, in pixels.
+        ratio: the side of the black square, as a share of the tile's.
+        angle: how far the grid is turned about the top left corner, in radians. It is shifted afterwards.
+        shift_x: how far the grid is moved along x, in pixels.
+        shift_y: how far the grid is moved along y, in pixels.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     if not always((tile > 0) & (ratio >= 0) & (ratio <= 1) & (abs(tile + angle + shift_x + shift_y) < math.inf)):
         raise ValueError(f"tile must be positive and ratio from 0 to 1, all finite; got tile={tile} and ratio={ratio}")
@@ -110,10 +125,18 @@ def _slice_of(size: int, first: int, length: int) -> tuple[int, int]:
 
 @functional
 def erase(inpt: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False, *, device: Any = None) -> Any:
-    """Set the rectangle of `h` rows from `i` and `w` columns from `j` to `v`.
+    """Overwrite a rectangle of the image.
 
-    `v` is a number, a list with one for each channel, or an array that broadcasts to the rectangle. That is in the
-    image's layout, or CHW if it is a torch tensor.
+    Args:
+        inpt: an image, a stack of images or a video.
+        i: the rectangle's first row.
+        j: its first column.
+        h: its height.
+        w: its width.
+        v: the new value: a number, a list with one for each channel, or an array that broadcasts to the rectangle. An
+            array is in the image's layout, or CHW if it is a torch tensor.
+        inplace: whether to overwrite the input, if it can be written to.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     i, j, h, w = (whole_number(value, "each of i, j, h and w") for value in (i, j, h, w))
     (top, height), (left, width), channels = _slice_of(inpt.height, i, h), _slice_of(inpt.width, j, w), inpt.channels
@@ -154,7 +177,13 @@ def checked_quality(quality: Any) -> int:
 
 @functional
 def jpeg(image: Any, quality: int, *, device: Any = None) -> Any:
-    """Compress a gray or RGB uint8 image as a JPEG, and decode it again. The codec runs on the CPU."""
+    """Compress an image as a JPEG and decode it again. The codec runs on the CPU.
+
+    Args:
+        image: a gray or RGB image in uint8, or a stack of them.
+        quality: from 1 to 100.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if image.dtype != UINT8 or image.channels not in (1, 3) or image.form.pil_mode not in (None, "L", "RGB"):
         raise RuntimeError(
             f"jpeg needs gray or RGB in uint8, got shape {image.shape} in {image.form.pil_mode or image.dtype}; "

@@ -52,7 +52,14 @@ def record_blur(image: Pending, sides: Sequence[int], sigmas: Sequence[float]) -
 def gaussian_blur(
     inpt: Any, kernel_size: int | Sequence[int], sigma: float | Sequence[float] | None = None, *, device: Any = None
 ) -> Any:
-    """Blur, with the edges mirrored. Both arguments are one number or (x, y); by default sigma grows with the size."""
+    """Blur the image with a Gaussian. The edges are mirrored.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        kernel_size: the blur's width in pixels, as one odd number or (x, y).
+        sigma: the standard deviation in pixels, as one number or (x, y). By default it grows with `kernel_size`.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     sides = checked_kernel_size(kernel_size)
     if sigma is None:
         sigma = [0.15 * side + 0.35 for side in sides]
@@ -70,7 +77,13 @@ def gaussian_blur(
 @functional
 @on_colours()
 def adjust_sharpness(inpt: Any, sharpness_factor: float, *, device: Any = None) -> Any:
-    """Scale each pixel's distance from a smoothed copy: 0 is that copy, and 1 changes nothing. The outermost stay."""
+    """Sharpen or smooth the image. The outermost pixels stay as they are.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        sharpness_factor: 0 gives a smoothed image, 1 changes nothing, and more than 1 sharpens.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     factor = checked_factor(sharpness_factor, "sharpness_factor")
     if holds((inpt.height <= 2) | (inpt.width <= 2)):
         return inpt

@@ -96,7 +96,12 @@ def checked_gray_channels(count: Any) -> int:
 
 @functional
 def grayscale_to_rgb(inpt: Any, *, device: Any = None) -> Any:
-    """Give a gray image three equal channels. A PIL image of any mode becomes RGB; other images stay."""
+    """Convert a gray image to three equal channels. A PIL image of any mode becomes RGB, and other images stay.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     mode = inpt.form.pil_mode
     if mode not in (None, "RGB", "L", "LA", "RGBA"):
         from ...._decode._pil_images import image_from
@@ -115,7 +120,13 @@ def grayscale_to_rgb(inpt: Any, *, device: Any = None) -> Any:
 
 @functional
 def rgb_to_grayscale(inpt: Any, num_output_channels: int = 1, *, device: Any = None) -> Any:
-    """The luma, in one channel or in three equal ones."""
+    """Convert the image to gray.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        num_output_channels: 1, or 3 for three equal channels.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     count, mode = checked_gray_channels(num_output_channels), inpt.form.pil_mode
     if mode == "LA":
         inpt = _picked(inpt, (0,), "drop alpha")
@@ -137,7 +148,13 @@ def _to_gray(channels: int, count: int, dtype: np.dtype) -> Pointwise:
 
 @functional
 def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = None) -> Any:
-    """Channel c of the result is channel `permutation[c]` of the input."""
+    """Reorder the channels.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        permutation: channel c of the result is channel `permutation[c]` of the input.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     count = inpt.channels
     if is_column(permutation):  # It was drawn, with a line for each channel.
         if count > 4:
@@ -158,7 +175,13 @@ def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = Non
 @functional
 @on_colours()
 def adjust_brightness(inpt: Any, brightness_factor: float, *, device: Any = None) -> Any:
-    """Multiply by the factor: 0 is black, and 1 changes nothing."""
+    """Make the image brighter or darker.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        brightness_factor: what the values are multiplied by. 0 gives black, and 1 changes nothing.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     program = instruction(_MULTIPLY, checked_factor(brightness_factor, "brightness_factor")) + clip(inpt.dtype)
     return _mapped(inpt, "brightness", program, Effect.BRIGHTNESS)
 
@@ -166,7 +189,13 @@ def adjust_brightness(inpt: Any, brightness_factor: float, *, device: Any = None
 @functional
 @on_colours()
 def adjust_saturation(inpt: Any, saturation_factor: float, *, device: Any = None) -> Any:
-    """Scale each pixel's distance from its own gray: 0 is gray, and 1 changes nothing."""
+    """Scale each pixel's distance from its own gray.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        saturation_factor: 0 gives a gray image, 1 changes nothing, and more than 1 gives stronger colours.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     factor = checked_factor(saturation_factor, "saturation_factor")
     program = instruction(_SATURATE, *_LUMA, factor, 1 - factor, inpt.dtype not in FLOATS) + clip(inpt.dtype)
     return inpt if inpt.channels == 1 else _mapped(inpt, "saturation", program, Effect.SATURATION)
@@ -175,7 +204,13 @@ def adjust_saturation(inpt: Any, saturation_factor: float, *, device: Any = None
 @functional
 @on_colours()
 def adjust_contrast(inpt: Any, contrast_factor: float, *, device: Any = None) -> Any:
-    """Scale each pixel's distance from the image's mean gray: 0 is flat, and 1 changes nothing."""
+    """Scale each pixel's distance from the image's mean gray.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        contrast_factor: 0 gives a flat gray, 1 changes nothing, and more than 1 adds contrast.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     factor, (measuring, unit) = (
         checked_factor(contrast_factor, "contrast_factor"),
         _summable_gray(inpt.channels, inpt.dtype),
@@ -195,7 +230,13 @@ def _summable_gray(channels: int, dtype: np.dtype) -> tuple[bytes, float]:
 @functional
 @on_colours()
 def adjust_hue(inpt: Any, hue_factor: float, *, device: Any = None) -> Any:
-    """Turn the hue of HSV by this share of the circle, from -0.5 to 0.5."""
+    """Turn the hue of each pixel around the HSV colour circle.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        hue_factor: the fraction of a full turn, from -0.5 to 0.5.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if not always(abs(hue_factor) <= 0.5):
         raise ValueError(f"hue_factor must be from -0.5 to 0.5, got {hue_factor}")
     turn = instruction(_HUE, as_float(hue_factor) % 1 * 6)
@@ -206,7 +247,14 @@ def adjust_hue(inpt: Any, hue_factor: float, *, device: Any = None) -> Any:
 @functional
 @on_colours(any_channels=True)
 def adjust_gamma(inpt: Any, gamma: float, gain: float = 1, *, device: Any = None) -> Any:
-    """gain * x ** gamma, on a scale where white is 1."""
+    """Compute `gain * x ** gamma`, on a scale where white is 1.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        gamma: the exponent. More than 1 darkens the image.
+        gain: a factor that is applied afterwards.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     gamma = checked_factor(gamma, "gamma")
     if gamma:
         power = instruction(Op.POWER, gamma, 1 - 2 * (gamma % 2) if gamma.is_integer() else math.nan)
@@ -219,14 +267,26 @@ def adjust_gamma(inpt: Any, gamma: float, gain: float = 1, *, device: Any = None
 @functional
 @on_colours(any_channels=True)
 def invert(inpt: Any, *, device: Any = None) -> Any:
-    """White minus each value."""
+    """Invert the colours, so that each value becomes white minus itself.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return _mapped(inpt, "invert", _solarization(-math.inf, inpt.dtype))
 
 
 @functional
 @on_colours(any_channels=True)
 def solarize(inpt: Any, threshold: float, *, device: Any = None) -> Any:
-    """Invert the values from `threshold` up. It is on the image's own scale: 128 for uint8 is 0.5 for floats."""
+    """Invert the bright values.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        threshold: values from this one up are inverted. It is on the image's own scale, so 128 in uint8 is 0.5 in
+            floats.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     white = brightest(inpt.dtype)
     if threshold > white:
         if inpt.form.pil_mode is not None:  # Pillow takes it, and timm's policies ask for 256.
@@ -247,7 +307,13 @@ def _solarization(threshold: float, dtype: np.dtype) -> bytes:
 @functional
 @on_colours(any_channels=True)
 def posterize(inpt: Any, bits: int, *, device: Any = None) -> Any:
-    """Keep the highest `bits` bits of each value, from 0 to 8."""
+    """Reduce the number of levels in each channel.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        bits: how many of the highest bits to keep, from 0 to 8.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return _mapped(inpt, "posterize", _posterization(checked_bits(bits), inpt.dtype))
 
 
@@ -263,7 +329,12 @@ def _posterization(bits: int, dtype: np.dtype) -> bytes:
 @functional
 @on_colours()
 def autocontrast(inpt: Any, *, device: Any = None) -> Any:
-    """Stretch each channel from its darkest and brightest values to black and white. A flat channel stays."""
+    """Stretch each channel so that its darkest value is black and its brightest is white. A flat channel stays.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     floats, rounding = (1 / brightest(inpt.dtype),), clip(inpt.dtype)
     return _then(inpt, Measured("autocontrast", Statistic.RANGE, b"", inpt.channels, b"", Op.STRETCH, floats, rounding))
 
@@ -271,6 +342,11 @@ def autocontrast(inpt: Any, *, device: Any = None) -> Any:
 @functional
 @on_colours(any_channels=True)
 def equalize(inpt: Any, *, device: Any = None) -> Any:
-    """Flatten each channel's histogram, in 256 levels."""
+    """Equalize each channel's histogram, in 256 levels.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     levels, back = rescale(inpt.dtype, UINT8), rescale(UINT8, inpt.dtype)
     return _then(inpt, Measured("equalize", Statistic.HISTOGRAM, levels, inpt.channels, levels, Op.LOOK_UP, (), back))

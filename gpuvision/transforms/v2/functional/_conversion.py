@@ -27,7 +27,13 @@ def _plain_form(to: str) -> Form:
 
 
 def to_image(inpt: Any, *, to: str = "torch", device: Any = None) -> Any:
-    """Any image as a `tv_tensors.Image` over `to`'s arrays, with the same values."""
+    """Convert any image to a `tv_tensors.Image`, with the same values.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if to == "torch" and device is None and isinstance(inpt, getattr(sys.modules.get("torch"), "Tensor", ())):
         return Image(inpt)
     return _to_image(inpt, to, device=device)
@@ -43,7 +49,13 @@ def _to_image(inpt: Any, to: str, *, device: Any = None) -> Any:
 
 
 def pil_to_tensor(pic: Any, *, to: str = "torch", device: Any = None) -> Any:
-    """A PIL or encoded image as a plain array of `to`, with the same values."""
+    """Convert a PIL image or a file to a plain array, with the same values.
+
+    Args:
+        pic: a PIL image or an `EncodedImage`.
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return _pil_to_tensor(pic, to, device=device)
 
 
@@ -61,7 +73,13 @@ def is_picture(image: Pending) -> bool:
 
 @functional
 def to_tensor(inpt: Any, *, to: str = "torch", device: Any = None) -> Any:
-    """A PIL image, an encoded image or an HWC array as a plain array of `to`; uint8 becomes floats in [0, 1]."""
+    """Convert an image to a plain array. uint8 values become floats from 0 to 1.
+
+    Args:
+        inpt: a PIL image, an `EncodedImage` or an HWC array.
+        to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow".
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if inpt.form.framework.name == "torch":
         raise TypeError("to_tensor got a torch tensor already; use to_dtype(x, 'float32', scale=True) to scale it")
     form = _plain_form(to)
@@ -78,7 +96,12 @@ def to_tensor(inpt: Any, *, to: str = "torch", device: Any = None) -> Any:
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Any:
-    """One image as a PIL image, on the host. Floats in [0, 1] become uint8, unless `mode` is "F"."""
+    """Convert one image to a PIL image, on the host. Floats from 0 to 1 become uint8, unless `mode` is "F".
+
+    Args:
+        pic: the image.
+        mode: the PIL mode. By default it follows from the channels and the dtype.
+    """
     if getattr(pic, "requires_grad", False):  # A picture to look at cannot be mistaken for part of a graph.
         pic = pic.detach()
     return _to_pil_image(pic, mode)

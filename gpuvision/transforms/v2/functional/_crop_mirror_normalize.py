@@ -151,26 +151,36 @@ def crop_mirror_normalize(
     collate: str | None = None,
     device: Any = None,
 ) -> Any:
-    """Crop, mirror, compute `(x - mean) / std * scale + shift`, transpose and cast, in one kernel, as DALI does.
+    """Crop, mirror, normalize, transpose and cast in one kernel, as DALI's operator does.
+
+    The result is `(x - mean) / std * scale + shift`.
 
     Args:
         images: one image, a stacked batch, or a list of images of any sizes.
-        crop: (height, width), or None to keep all.
-        mean, std: in the input's own scale, so 0-255 for uint8.
-        mirror, crop_pos_x, crop_pos_y: one value, or one per sample. A position of 0 is left or top, 0.5 the centre.
-        input_layout: of bare arrays, if it is not their framework's habit.
+        crop: the (height, width) to cut out, one number for a square, or None to keep the whole image.
+        mean: the value to subtract from each channel, on the input's own scale, so 0 to 255 for uint8.
+        std: the value to divide each channel by, on the same scale.
+        mirror: whether to flip horizontally: one bool, or one for each image.
+        output_layout: "CHW" or "HWC".
+        dtype: the result's dtype, as a string or any framework's dtype.
+        crop_pos_x: the crop's place, from 0 at the left to 1 at the right: one number, or one for each image.
+        crop_pos_y: the same, from the top to the bottom.
+        input_layout: "CHW" or "HWC" for plain arrays, if they are not in their framework's usual layout.
+        scale: a factor that is applied after normalizing.
+        shift: a number that is added last.
         pad_output: add channels up to a power of two. They are zero, or `fill_values` if the policy is "pad".
-        out_of_bounds_policy: for a crop larger than the image: "error", "trim_to_shape", or "pad" with
-            `fill_values`, which are values of the output.
-        rounding: of the crop's corner: "round" (halves away from zero) or "truncate".
+        out_of_bounds_policy: what to do if the crop is larger than the image: "error", "trim_to_shape" or "pad".
+        fill_values: what the policy "pad" pads with, as values of the output.
+        rounding: how the crop's corner becomes a whole pixel: "round" (halves away from zero) or "truncate".
         collate: for a list, "stack" or "list". By default the results are stacked if they have one shape.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     settings = Settings(
         *(crop, mean, std, output_layout, dtype, input_layout, scale, shift),
         *(pad_output, out_of_bounds_policy, fill_values, rounding),
     )
     if collate not in (None, "stack", "list"):
-        raise ValueError(f"collate is 'stack', 'list' or None, got {collate!r}")
+        raise ValueError(f"collate must be 'stack', 'list' or None, got {collate!r}")
     each, call = PerSample(mirror, crop_pos_y, crop_pos_x), Call(device)
 
     def record(image: Pending, index: int, count: int) -> Pending:

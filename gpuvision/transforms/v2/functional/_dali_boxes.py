@@ -33,7 +33,14 @@ def like(values: np.ndarray, given: Any) -> Any:
 
 
 def bb_flip(bboxes: Any, *, horizontal: int = 1, vertical: int = 0, ltrb: bool = False) -> Any:
-    """Mirror (N, 4) boxes, which are x, y, width and height, or with `ltrb` left, top, right and bottom."""
+    """Mirror boxes whose coordinates run from 0 to 1, as DALI's operator does.
+
+    Args:
+        bboxes: an (N, 4) array.
+        horizontal: whether to swap left and right.
+        vertical: whether to swap top and bottom.
+        ltrb: whether the columns are left, top, right and bottom. Otherwise they are x, y, width and height.
+    """
     values = relative_boxes(bboxes)
     for axis in (axis for axis, wanted in enumerate((horizontal, vertical)) if wanted):
         if ltrb:
@@ -113,22 +120,33 @@ def random_bbox_crop(
     thresholds: float | Sequence[float] = (0.0,),
     total_num_attempts: int = -1,
 ) -> tuple[Any, ...]:
-    """Draw a window that overlaps one image's (N, 4) boxes well enough, with the arguments of DALI's operator.
+    """Choose a random crop region that overlaps an image's boxes well enough, as DALI's operator does.
 
-    Returns the window's anchor (x, y) and shape (width, height), the boxes that it keeps as shares of it, their
-    `labels` if given, and their indices if asked. The window is in pixels if `crop_shape` is given, else in shares of
-    the image.
+    Returns the region's (x, y) and its (width, height), the boxes that it keeps as fractions of it, their labels if you
+    gave some, and their indices if you asked. The region is in pixels if `crop_shape` is given, and otherwise in
+    fractions of the image.
 
     Args:
-        thresholds, threshold_type: each round picks one threshold, or with `allow_no_crop` perhaps none, and tries
-            `num_attempts` windows. One will do if its "iou" or "overlap" reaches that for all the boxes, or for any.
-        scaling, aspect_ratio: (low, high) for a window's sides and its width to height; both are (1, 1) by default.
-        crop_shape, input_shape, shape_layout: a fixed window instead, and the image's size. Width comes first by
-            default.
-        bbox_layout: the columns, from x, y, X, Y, W and H; by default "xyXY", or "xyWH" without `ltrb`.
-        bbox_prune_threshold: keep boxes by this share of their area, and not by their centre.
-        total_num_attempts: then the best so far is taken, with a warning unless `quiet`.
-        seed: -1 draws from `gpuvision.rng()`.
+        boxes: an (N, 4) array, with coordinates from 0 to 1.
+        labels: an array with a row for each box, or None.
+        all_boxes_above_threshold: whether all the boxes must reach the threshold. Otherwise one is enough.
+        allow_no_crop: whether keeping the whole image is one of the choices, beside the thresholds.
+        aspect_ratio: a (low, high) range for the region's width divided by its height. The default is (1, 1).
+        bbox_layout: the order of the columns, from x, y, X, Y, W and H. The default is "xyXY", or "xyWH" without
+            `ltrb`.
+        bbox_prune_threshold: keep a box if this share of its area is inside. By default its centre must be inside.
+        crop_shape: a fixed size for the region, in place of `scaling` and `aspect_ratio`.
+        input_shape: the image's size, which `crop_shape` needs.
+        ltrb: whether the columns are left, top, right and bottom. Otherwise they are x, y, width and height.
+        num_attempts: the number of regions to try before another threshold is chosen.
+        output_bbox_indices: whether to return the indices of the kept boxes too.
+        quiet: whether to leave out the warning of `total_num_attempts`.
+        scaling: a (low, high) range for the region's sides, as fractions of the image's. The default is (1, 1).
+        seed: a seed for this call, or -1 to use `gpuvision.rng()`.
+        shape_layout: the order in `crop_shape` and `input_shape`. By default the width comes first.
+        threshold_type: how overlap is measured: "iou", or "overlap" for the share of the box that is inside.
+        thresholds: the required overlaps. Each round chooses one.
+        total_num_attempts: after so many tries, the best region so far is taken, with a warning.
     """
     layout = bbox_layout or ("xyXY" if ltrb else "xyWH")
     crop, image = (
@@ -148,7 +166,7 @@ def random_bbox_crop(
         0 <= scaling[0] <= scaling[1] > 0 and 0 < aspect_ratio[0] <= aspect_ratio[1] and num_attempts > 0 and choices
     ):
         raise ValueError(
-            "scaling and aspect_ratio must be positive (low, high), with a threshold and an attempt to try"
+            "scaling and aspect_ratio must be positive (low, high), and there must be at least one threshold and one attempt"
         )
     order = [layout.index(letter) for letter in ("xyWH" if "W" in layout else "xyXY")]
     ends, stream = relative_boxes(boxes)[:, order], rng() if seed < 0 else Stream(derive(0, seed))
@@ -176,9 +194,13 @@ def random_bbox_crop(
             break
     else:
         if total_num_attempts <= 0:
-            raise ValueError(f"no window of {_MOST_ATTEMPTS} would do; lower the thresholds, or set total_num_attempts")
+            raise ValueError(
+                f"none of {_MOST_ATTEMPTS} crops overlapped the boxes enough; lower the thresholds, or set total_num_attempts"
+            )
         if not quiet:
-            warnings.warn(f"no window of {total_num_attempts} would do, so the best is taken", stacklevel=3)
+            warnings.warn(
+                f"none of {total_num_attempts} crops overlapped the boxes enough, so the best is taken", stacklevel=3
+            )
 
     _, anchor, shape, window, keep = best
     kept, indices = seen_from(ends[keep], window), np.flatnonzero(keep).astype(np.int32)

@@ -16,6 +16,7 @@ from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role
 from ...._record._sample import Sample
 from ...._record._targets import ON_HOST, is_target, lower, restore
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
+from ._docstrings import docstring_for
 
 Arguments = ParamSpec("Arguments")
 Kernel = Callable[..., Any]
@@ -144,10 +145,14 @@ def call_kernel(function: Kernel, leaf: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def register_kernel(functional: Kernel | str, tv_tensor_cls: type) -> Callable[[Kernel], Kernel]:
-    """A decorator for the function that `functional` runs on your own subclass of `tv_tensors.TVTensor`.
+    """Return a decorator that tells a functional what to do with your own type of leaf.
 
-    The kernel gets the leaf, and the functional's other arguments by name. Every transform that uses the functional
-    then uses the kernel, and the others pass the leaf through.
+    The decorated function gets the leaf, and the functional's other arguments by name. Every transform that uses the
+    functional then calls it. The other transforms pass the leaf through.
+
+    Args:
+        functional: one of gpuvision's functionals, or its name.
+        tv_tensor_cls: your subclass of `tv_tensors.TVTensor`.
     """
     function = getattr(sys.modules[__package__], functional, None) if isinstance(functional, str) else functional
     if not callable(function) or function not in _kernels:
@@ -181,5 +186,6 @@ def for_pixels(function: Kernel, suffix: str) -> Kernel:
 
 def published(run: Any, function: Kernel, suffix: str, signature: inspect.Signature) -> Kernel:
     run.__name__ = run.__qualname__ = f"{function.__name__}_{suffix}"
-    run.__module__, run.__doc__, run.__signature__ = __package__, function.__doc__, signature
+    run.__module__, run.__signature__ = __package__, signature
+    run.__doc__ = docstring_for(function, suffix, list(signature.parameters))
     return run

@@ -58,13 +58,28 @@ def _record_pad(image: Pending, top: int, left: int, bottom: int, right: int, bo
 
 @functional
 def crop(inpt: Any, top: int, left: int, height: int, width: int, *, device: Any = None) -> Any:
-    """Cut out a rectangle. Any part of it outside the image is zero."""
+    """Cut out a region. Any part of it that is outside the image is zero.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        top: the first row of the region.
+        left: the first column of the region.
+        height: the region's height.
+        width: the region's width.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return record_crop(inpt, top, left, height, width)
 
 
 @functional
 def center_crop(inpt: Any, output_size: int | Sequence[int], *, device: Any = None) -> Any:
-    """Cut out the middle. A smaller image is first padded with zeros."""
+    """Cut out the middle of the image. A smaller image is first padded with zeros.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        output_size: the result's (height, width), or one number for a square.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if type(output_size) is tuple and len(output_size) == 2 and type(output_size[0]) is type(output_size[1]) is int:
         height, width = output_size
     else:
@@ -74,13 +89,25 @@ def center_crop(inpt: Any, output_size: int | Sequence[int], *, device: Any = No
 
 @functional
 def horizontal_flip(inpt: Any, *, flip_index: Sequence[int] | None = None, device: Any = None) -> Any:
-    """Swap left and right. Keypoint k of each object then becomes what was `flip_index[k]`, if that is given."""
+    """Swap left and right.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        flip_index: for keypoints: point k of each object becomes what was point `flip_index[k]`, so that a left eye
+            stays a left eye.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return inpt.moved(_HORIZONTAL, inpt.height, inpt.width)
 
 
 @functional
 def vertical_flip(inpt: Any, *, device: Any = None) -> Any:
-    """Swap top and bottom."""
+    """Swap top and bottom.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return inpt.moved(_VERTICAL, inpt.height, inpt.width)
 
 
@@ -88,10 +115,15 @@ def vertical_flip(inpt: Any, *, device: Any = None) -> Any:
 def pad(
     inpt: Any, padding: int | Sequence[int], fill: Fill = None, padding_mode: str = "constant", *, device: Any = None
 ) -> Any:
-    """Pad by one amount, (x, y) or (left, top, right, bottom); a negative amount crops.
+    """Add a border around the image.
 
-    `padding_mode` is "constant" (with `fill`, one number or one per channel), "edge", "reflect" or "symmetric", which
-    is a reflection that repeats the edge pixel.
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        padding: one amount for all sides, (x, y), or (left, top, right, bottom). A negative amount crops.
+        fill: the value of new pixels: a number, or one for each channel.
+        padding_mode: "constant" uses `fill`, and "edge" repeats the last pixel. "reflect" mirrors the image without
+            repeating that pixel, and "symmetric" mirrors it with that pixel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     left, top, right, bottom = parse_padding(padding)
     border, is_pil = parse_border(padding_mode), inpt.form.pil_mode is not None
@@ -121,7 +153,13 @@ def pad(
 
 @functional
 def five_crop(inpt: Any, size: int | Sequence[int], *, device: Any = None) -> Any:
-    """The top left, top right, bottom left and bottom right corners, and the middle, from one decode."""
+    """Return five crops: the top left, top right, bottom left and bottom right corners, and the middle.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        size: the result's (height, width), or one number for a square.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     height, width = parse_size(size)
     if height > inpt.height or width > inpt.width:
         raise ValueError(f"cannot crop {height}x{width} from {inpt.height}x{inpt.width} pixels; resize first")
@@ -132,6 +170,13 @@ def five_crop(inpt: Any, size: int | Sequence[int], *, device: Any = None) -> An
 
 @functional
 def ten_crop(inpt: Any, size: int | Sequence[int], vertical_flip: bool = False, *, device: Any = None) -> Any:
-    """`five_crop` of the image, then of its mirror image."""
+    """Return the five crops of `five_crop`, then the five of the mirror image.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        size: the result's (height, width), or one number for a square.
+        vertical_flip: whether the mirror image is flipped vertically instead of horizontally.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     mirrored = inpt.moved(_VERTICAL if vertical_flip else _HORIZONTAL, inpt.height, inpt.width)
     return five_crop(inpt, size) + five_crop(mirrored, size)

@@ -19,7 +19,11 @@ def _described(inpt: Any) -> Pending:
 
 @question
 def get_size(inpt: Any) -> list[int]:
-    """[height, width], of an image, a mask, or the canvas of boxes or keypoints."""
+    """Return [height, width].
+
+    Args:
+        inpt: an image, a video or a mask. Boxes and keypoints give their `canvas_size`.
+    """
     if kind_of(inpt) is Kind.TARGET and is_target(inpt):
         return list(size_of(inpt))
     image = _described(inpt)
@@ -27,26 +31,42 @@ def get_size(inpt: Any) -> list[int]:
 
 
 def get_image_size(inpt: Any) -> list[int]:
-    """[width, height], the other way round from `get_size`."""
+    """Return [width, height], which is the other way round from `get_size`.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+    """
     return get_size(inpt)[::-1]
 
 
 @question
 def get_dimensions(inpt: Any) -> list[int]:
-    """[channels, height, width], whatever the layout."""
+    """Return [channels, height, width], whatever the layout.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+    """
     image = _described(inpt)
     return [image.channels, image.height, image.width]
 
 
 @question
 def get_num_channels(inpt: Any) -> int:
-    """The number of channels."""
+    """Return the number of channels.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+    """
     return _described(inpt).channels
 
 
 @question
 def get_num_frames(inpt: Any) -> int:
-    """The length of the last leading dimension."""
+    """Return the number of frames.
+
+    Args:
+        inpt: a video, whose frames are along the fourth axis from the end.
+    """
     image = _described(inpt)
     if not image.source.lead:
         raise TypeError(f"a video has at least four dimensions, got shape {image.shape}")
@@ -54,7 +74,11 @@ def get_num_frames(inpt: Any) -> int:
 
 
 def is_pure_tensor(inpt: Any) -> bool:
-    """Whether `inpt` is a torch tensor that is not one of tv_tensors' types."""
+    """Return whether something is a torch tensor and not one of the `tv_tensors` types.
+
+    Args:
+        inpt: any object.
+    """
     if type(inpt) is Pending:
         return inpt.form.framework.name == "torch" and inpt.form.wrapper is None
     return kind_of(inpt) is Kind.ARRAY and framework_of(inpt).name == "torch"  # type: ignore[union-attr]

@@ -118,7 +118,17 @@ def resize(
     *,
     device: Any = None,
 ) -> Any:
-    """Resize to (height, width), or bring the shorter side to `size` while the longer stays within `max_size`."""
+    """Resize the image.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        size: the result's (height, width). One number is the length of the shorter side, and keeps the aspect ratio.
+            With None, the longer side becomes `max_size`.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        max_size: the most that the longer side may be, if `size` is one number or None.
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     height, width = resized_size(inpt.height, inpt.width, sides_of(size, max_size), max_size)
     return record_resize(inpt, height, width, interpolation, antialias)
 
@@ -136,7 +146,19 @@ def resized_crop(
     *,
     device: Any = None,
 ) -> Any:
-    """`crop`, then `resize`."""
+    """Cut out a region and resize it.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        top: the first row of the region.
+        left: the first column of the region.
+        height: the region's height.
+        width: the region's width.
+        size: the result's (height, width), or one number for the length of its shorter side.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     image = record_crop(inpt, top, left, height, width)
     height, width = resized_size(image.height, image.width, sides_of(size, None), None)
     return record_resize(image, height, width, interpolation, True if image.form.pil_mode else antialias)

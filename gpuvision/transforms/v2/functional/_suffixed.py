@@ -87,17 +87,29 @@ def _for_target(function: Kernel, suffix: str, names: list[str]) -> Kernel:
 
 
 def get_size_mask(mask: Any) -> list[int]:
-    """[height, width]."""
+    """Return a mask's [height, width].
+
+    Args:
+        mask: an array of shape (..., H, W).
+    """
     return list(mask.shape[-2:])
 
 
 def get_size_bounding_boxes(bounding_box: Any) -> list[int]:
-    """The canvas's [height, width]."""
+    """Return the [height, width] of the image that the boxes belong to.
+
+    Args:
+        bounding_box: a `BoundingBoxes`.
+    """
     return list(bounding_box.canvas_size)
 
 
 def get_size_keypoints(keypoints: Any) -> list[int]:
-    """The canvas's [height, width]."""
+    """Return the [height, width] of the image that the keypoints belong to.
+
+    Args:
+        keypoints: a `KeyPoints`.
+    """
     return list(keypoints.canvas_size)
 
 

@@ -47,7 +47,14 @@ def returned(result: Any, inpt: Any) -> Any:
 def convert_bounding_box_format(
     inpt: Any, old_format: Format = None, new_format: Format = None, inplace: bool = False
 ) -> Any:
-    """The same boxes in another format; both must be rotated, or neither. `inplace` overwrites writable host arrays."""
+    """Convert boxes to another format. Both formats must be rotated, or both upright.
+
+    Args:
+        inpt: a `BoundingBoxes`, or a plain array of boxes.
+        old_format: the `BoundingBoxFormat` of a plain array. `BoundingBoxes` know their own.
+        new_format: the result's format.
+        inplace: whether to overwrite the input, if it is a writable array on the host.
+    """
     if new_format is None:
         raise TypeError("convert_bounding_box_format needs new_format")
     boxes, new_format = lowered(inpt, BoundingBoxes, old_format=old_format), parse_format(new_format)
@@ -69,7 +76,14 @@ def convert_bounding_box_format(
 def clamp_bounding_boxes(
     inpt: Any, format: Format = None, canvas_size: tuple[int, int] | None = None, clamping_mode: str | None = "auto"
 ) -> Any:
-    """Bring boxes within their canvas. `clamping_mode` is "soft", "hard", None, or "auto" for the boxes' own."""
+    """Move the edges of boxes so that they lie inside the image.
+
+    Args:
+        inpt: a `BoundingBoxes`, or a plain array of boxes.
+        format: the `BoundingBoxFormat` of a plain array. `BoundingBoxes` know their own.
+        canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
+        clamping_mode: "soft", "hard" or None, as in `tv_tensors.BoundingBoxes`. "auto" uses the boxes' own mode.
+    """
     if clamping_mode != "auto":
         checked_clamping(clamping_mode)
     elif kind_of(inpt) is Kind.ARRAY:
@@ -82,7 +96,12 @@ def clamp_bounding_boxes(
 
 
 def clamp_keypoints(inpt: Any, canvas_size: tuple[int, int] | None = None) -> Any:
-    """Bring keypoints onto their canvas's pixels."""
+    """Move keypoints that lie outside the image to its nearest pixel.
+
+    Args:
+        inpt: a `KeyPoints`, or a plain array of shape (..., 2).
+        canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
+    """
     points = lowered(inpt, KeyPoints, canvas_size=canvas_size)
     return returned(
         points.but(points.data.clip(0, points.per_row(*points.canvas_size[::-1]) - 1).astype(points.data.dtype)), inpt
@@ -116,14 +135,27 @@ def sanitize_bounding_boxes(
     min_size: float = 1.0,
     min_area: float = 1.0,
 ) -> tuple[Any, Any]:
-    """The boxes that are large enough and wholly on the canvas, and a boolean array that says which those were."""
+    """Return the boxes that are large enough and wholly inside the image, and a boolean array that marks them.
+
+    Args:
+        bounding_boxes: a `BoundingBoxes`, or a plain array of boxes.
+        format: the `BoundingBoxFormat` of a plain array. `BoundingBoxes` know their own.
+        canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
+        min_size: the least width and height of a box that is kept, in pixels.
+        min_area: the least area of a box that is kept, in pixels.
+    """
     boxes = lowered(bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size)
     keep = sound_boxes(boxes, min_size, min_area)
     return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.home.array(keep)
 
 
 def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = None) -> tuple[Any, Any]:
-    """The points, or groups of them, that are wholly on the canvas, and a boolean array that says which those were."""
+    """Return the keypoints or groups that are wholly inside the image, and a boolean array that marks them.
+
+    Args:
+        key_points: a `KeyPoints`, or a plain array of shape (..., 2).
+        canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
+    """
     points = lowered(key_points, KeyPoints, canvas_size=canvas_size)
     keep = sound_points(points)
     return returned(points.but(points.data[keep]), key_points), points.home.array(keep)
@@ -136,9 +168,11 @@ def _per_column(boxes: HostBoxes, format: BoundingBoxFormat) -> np.ndarray:
 
 
 def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
-    """`BoundingBoxes` as shares of their canvas's width and height, in `format` or their own.
+    """Return boxes as a plain float array of fractions of the image's width and height.
 
-    The result is a bare float array, since transforms must no longer take it for pixels.
+    Args:
+        inpt: a `BoundingBoxes`.
+        format: the result's `BoundingBoxFormat`. By default the boxes keep their own.
     """
     if not isinstance(inpt, BoundingBoxes):
         raise TypeError(f"expected BoundingBoxes, got {type(inpt).__name__}")
@@ -149,7 +183,13 @@ def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
 
 
 def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canvas_size: tuple[int, int]) -> Any:
-    """An array of shares of the width and height, as `BoundingBoxes` on a canvas of (height, width)."""
+    """Turn fractions of an image's width and height into `BoundingBoxes` in pixels.
+
+    Args:
+        inpt: a plain array of boxes.
+        format: their `BoundingBoxFormat`.
+        canvas_size: the image's (height, width).
+    """
     boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     values = formats.as_floats(boxes.data)
     values *= _per_column(boxes, boxes.format)

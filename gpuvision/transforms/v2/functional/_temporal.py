@@ -12,7 +12,13 @@ from ._dispatch import functional
 
 @functional
 def uniform_temporal_subsample(inpt: Any, num_samples: int, *, device: Any = None) -> Any:
-    """`num_samples` evenly spaced frames, from the first to the last. The others are never touched."""
+    """Keep evenly spaced frames of a video, from the first to the last. The others are never read.
+
+    Args:
+        inpt: a video, whose frames are along the fourth axis from the end.
+        num_samples: the number of frames to keep.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if not inpt.source.lead or not inpt.source.lead[-1] or operator.index(num_samples) < 1:
         raise ValueError(
             f"cannot take {num_samples} frames of shape {inpt.shape}; a video has at least four dimensions"

@@ -41,12 +41,25 @@ def record_to_dtype(image: Pending, dtype: np.dtype, scale: bool) -> Pending:
 
 @functional
 def to_dtype(inpt: Any, dtype: Any = FLOAT32, scale: bool = False, *, device: Any = None) -> Any:
-    """Cast to `dtype`. With `scale`, white stays white: 255 in uint8, 65535 in uint16 and 1.0 in floats."""
+    """Convert to another dtype.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        dtype: the result's dtype, as a string or any framework's dtype.
+        scale: whether white stays white. White is 255 in uint8, 65535 in uint16 and 1.0 in floats.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return record_to_dtype(inpt, as_dtype(dtype), scale and not inpt.form.is_mask)
 
 
 def convert_image_dtype(image: Any, dtype: Any = FLOAT32, *, device: Any = None) -> Any:
-    """`to_dtype` with `scale=True`, by its older name."""
+    """Convert an image to a dtype and scale its values. It is the older name of `to_dtype` with `scale=True`.
+
+    Args:
+        image: an image, a stack of images or a video.
+        dtype: the result's dtype, as a string or any framework's dtype.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     return to_dtype(image, dtype, scale=True, device=device)
 
 
@@ -68,7 +81,15 @@ def _normalization(mean: Any, std: Any, channels: int, dtype: np.dtype, inplace:
 def normalize(
     inpt: Any, mean: Sequence[float], std: Sequence[float], inplace: bool = False, *, device: Any = None
 ) -> Any:
-    """(x - mean) / std for each channel of a float image. `inplace` overwrites arrays that can be written to."""
+    """Compute `(x - mean) / std` for each channel of a float image.
+
+    Args:
+        inpt: an image, a stack of images or a video.
+        mean: the value to subtract, for each channel.
+        std: the value to divide by, for each channel.
+        inplace: whether to overwrite the input, if it can be written to.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     if inpt.dtype not in FLOATS or inpt.form.pil_mode is not None:
         given = "a PIL image" if inpt.form.pil_mode else inpt.dtype
         raise TypeError(f"normalize needs a float array, got {given}; put ToDtype('float32', scale=True) before it")

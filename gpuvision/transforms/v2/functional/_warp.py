@@ -99,7 +99,19 @@ def affine(
     *,
     device: Any = None,
 ) -> Any:
-    """Shear, turn clockwise and scale about `center`, by default the middle; then translate. Angles are in degrees."""
+    """Shear, rotate and scale the image about a point, and then shift it. The result keeps its size.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        angle: the clockwise rotation, in degrees.
+        translate: the shift along (x, y), in pixels.
+        scale: the factor by which the image grows.
+        shear: the angle along x, or the angles along (x, y), in degrees.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, or one for each channel.
+        center: the (x, y) to turn about, in pixels. By default it is the middle.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     matrix = inverse_affine(inpt.height, inpt.width, angle, translate, scale, shear, center)
     return record_warp(inpt, "affine warp", matrix, (inpt.height, inpt.width), interpolation, fill)
 
@@ -115,7 +127,17 @@ def rotate(
     *,
     device: Any = None,
 ) -> Any:
-    """Turn counter-clockwise by `angle` degrees. `expand` makes room for an image that turns about its middle."""
+    """Rotate the image.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        angle: the counter-clockwise rotation, in degrees.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        expand: whether the result grows to hold the whole image. This assumes a turn about the middle.
+        center: the (x, y) to turn about, in pixels. By default it is the middle.
+        fill: the value of new pixels: a number, or one for each channel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     matrix, height, width = inverse_rotation(inpt.height, inpt.width, angle, expand, center)
     if center is None and holds(angle % 90 == 0) and (expand or holds((height == width) | (angle % 180 == 0))):
         taps_for(interpolation)
@@ -136,7 +158,18 @@ def perspective(
     *,
     device: Any = None,
 ) -> Any:
-    """Move four (x, y) `startpoints` to `endpoints`. Or give None for both, and the way back's 8 `coefficients`."""
+    """Warp the image so that four points move to four others.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        startpoints: four (x, y) points of the input.
+        endpoints: where those points go.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, or one for each channel.
+        coefficients: in place of the points, which are then None: the 8 coefficients of the map from the output to the
+            input.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     matrix = inverse_perspective(startpoints, endpoints, coefficients)
     return record_warp(inpt, "perspective warp", matrix, (inpt.height, inpt.width), interpolation, fill)
 
@@ -150,7 +183,16 @@ def elastic(
     *,
     device: Any = None,
 ) -> Any:
-    """Read each pixel from its place plus `displacement`: (1, H, W, 2), x first, in halves of the width and height."""
+    """Move each pixel by its own displacement.
+
+    Args:
+        inpt: an image, a stack of images, a video, a mask, boxes or keypoints.
+        displacement: an array of shape (1, H, W, 2), with x first. Each output pixel is read from its own place plus
+            this, in units of half the width and half the height.
+        interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
+        fill: the value of new pixels: a number, or one for each channel.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
     size = (inpt.height, inpt.width)
     if type(displacement) is not Pending:
         if tuple(getattr(displacement, "shape", (1, *size, 2))) != (1, *size, 2):
