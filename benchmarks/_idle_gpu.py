@@ -76,7 +76,7 @@ def idle_gpu() -> Iterator[list[str]]:
     vars(cupy).update(
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
-        PinnedMemoryPool=lambda: SimpleNamespace(malloc=_pinned),
+        PinnedMemoryPool=lambda: SimpleNamespace(malloc=_pinned, free_all_blocks=lambda: None),
         ctxGetCurrent=lambda: 1,
         is_capturing=lambda: False,
         empty=_Array,

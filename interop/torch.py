@@ -51,6 +51,7 @@ class TransformModule(torch.nn.Module):
         return self.transform(*inputs)
 
     def extra_repr(self) -> str:
+        """Return the transform as `repr` shows it."""
         return repr(self.transform)
 
 

@@ -15,6 +15,7 @@ from gpuvision.transforms import v2
 
 HEIGHT, WIDTH, COLUMNS = 150, 200, 4
 _FINER = 4  # The scene is drawn larger and then shrunk, for smooth edges.
+_GRAY = {tv_tensors.Mask: 0, "others": 128}
 _HOUSE = [(30, 125), (30, 80), (22, 80), (60, 48), (98, 80), (90, 80), (90, 125)]
 _TREE = [(146, 130), (146, 112), (125, 112), (151, 52), (177, 112), (156, 112), (156, 130)]
 
@@ -52,8 +53,8 @@ WITH_TARGETS = {
         *(v2.RandomIoUCrop(sampler_options=[0.3]), v2.RandomHorizontalFlip(1), v2.RandomVerticalFlip(1)),
     ],
     "sizes": [
-        *(v2.Resize((150, 120)), v2.RandomResize(70, 120), v2.RandomShortestSize([90, 120]), v2.Pad(10, 128)),
-        *(v2.ScaleJitter((200, 200), (0.4, 0.8)), v2.Letterbox(200), v2.RandomZoomOut(128, (1.5, 2), 1)),
+        *(v2.Resize((150, 120)), v2.RandomResize(70, 120), v2.RandomShortestSize([90, 120]), v2.Pad(10, _GRAY)),
+        *(v2.ScaleJitter((200, 200), (0.4, 0.8)), v2.Letterbox(200), v2.RandomZoomOut(_GRAY, (1.5, 2), 1)),
     ],
     "warps": [
         v2.RandomRotation((15, 25), "bilinear"),
@@ -72,7 +73,7 @@ IMAGE_ONLY = {
         *(v2.GaussianBlur(13, 3), v2.RandomAdjustSharpness(9, 1), v2.GaussianNoise(), v2.JPEG(4)),
         *(v2.RandomErasing(1, (0.1, 0.2)), v2.GridMask(40, 0.4, 0.3)),
     ],
-    "policies": [v2.AutoAugment(), v2.RandAugment(magnitude=15), v2.TrivialAugmentWide(), v2.AugMix(8)],
+    "policies": [v2.AutoAugment("svhn"), v2.RandAugment(magnitude=15), v2.TrivialAugmentWide(), v2.AugMix(8)],
 }
 
 
@@ -90,7 +91,7 @@ def _several_images() -> list[Cell]:
     pair, cells = (np.stack([image, other]).astype(np.float32), np.arange(2)), [_cell("original", image)]
     for mixing in (v2.MixUp(alpha=20, num_classes=2), v2.CutMix(alpha=20, num_classes=2)):
         cells.append(_cell(type(mixing).__name__, mixing(*pair)[0][0].astype(np.uint8)))
-    cells.append(_cell("Mosaic", v2.Mosaic(110)([scene(k / 5) for k in range(4)])))
+    cells.append(_cell("Mosaic", v2.Mosaic(110)([scene(k / 6) for k in range(4)])))
     for transform in (v2.FiveCrop(70), v2.MultiView([v2.RandomResizedCrop(70)] * 3)):
         views = [v2.functional.pad(view, 2) for view in transform(image)]
         cells.append(_cell(type(transform).__name__, np.hstack(views)))

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class ImageReadMode(Enum):
-    """The channels to decode into. UNCHANGED keeps the file's own. Each member equals torchvision's of the same name."""
+    """The channels to decode into. UNCHANGED keeps the file's own. Each member equals torchvision's of that name."""
 
     # But for the first, a mode's value is its number of channels.
     UNCHANGED, GRAY, GRAY_ALPHA, RGB, RGB_ALPHA = range(5)

@@ -19,7 +19,7 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "info",
         help="show the devices and libraries that were found",
-        description="Show the devices, decoders, engines and versions that were found, and what to install for the rest.",
+        description="Show the devices, decoders, engines and versions found, and what to install for the rest.",
     )
     parser.set_defaults(run=_run)
 

@@ -401,7 +401,7 @@ class Loader:
         self._place.loaded, self._newest_pass = loaded if is_own else loaded._replace(rank=None, notes={}), _no_pass
 
     def as_dataloader(self) -> Any:
-        """Return a `torch.utils.data.DataLoader` of the same batches, for Accelerate and Hugging Face's `Trainer`.
+        """Return a torch `DataLoader` of the same batches, for Accelerate and Hugging Face's `Trainer`.
 
         They can skip its first batches and gather its results, and they do not shard it again.
         """
@@ -428,7 +428,7 @@ class Loader:
         return Batches(self)
 
     def close(self) -> None:
-        """End any pass and stop the threads now, instead of when the loader is dropped. A later pass starts them again."""
+        """End any pass and stop the threads, without waiting to be dropped. A later pass starts them again."""
         if (newest := self._newest_pass()) is not None:
             newest.close()
         self._runner.close()

@@ -166,7 +166,8 @@ def random_bbox_crop(
         0 <= scaling[0] <= scaling[1] > 0 and 0 < aspect_ratio[0] <= aspect_ratio[1] and num_attempts > 0 and choices
     ):
         raise ValueError(
-            "scaling and aspect_ratio must be positive (low, high), and there must be at least one threshold and one attempt"
+            "scaling and aspect_ratio must be positive (low, high), "
+            "and there must be at least one threshold and one attempt"
         )
     order = [layout.index(letter) for letter in ("xyWH" if "W" in layout else "xyXY")]
     ends, stream = relative_boxes(boxes)[:, order], rng() if seed < 0 else Stream(derive(0, seed))
@@ -195,7 +196,8 @@ def random_bbox_crop(
     else:
         if total_num_attempts <= 0:
             raise ValueError(
-                f"none of {_MOST_ATTEMPTS} crops overlapped the boxes enough; lower the thresholds, or set total_num_attempts"
+                f"none of {_MOST_ATTEMPTS} crops overlapped the boxes enough; "
+                "lower the thresholds, or set total_num_attempts"
             )
         if not quiet:
             warnings.warn(
