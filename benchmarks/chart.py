@@ -5,7 +5,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 COLUMN = "train, 2 threads"
-TITLE = "ImageNet train chain on 2 CPU cores, JPEG to batch: images per second"
+TITLE = "ImageNet training pipeline on 2 CPU cores, JPEG to batch: images per second"
 WIDTH, LEFT, TOP, LINE, LONGEST = 640, 160, 44, 30, 410
 
 

@@ -18,19 +18,20 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 FRAMEWORKS = {"torch", "jax", "tensorflow", "keras", "transformers", "datasets", "ray", "nvidia.dali", "albumentations"}
+CUDA_COMPILER = "cuda.bindings.nvrtc"
 BACKENDS = ["cpu", "emulated", "emulated-reversed", *(["gpu"] if Driver.usable() else [])]
 
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "emulated", "gpu"], help="run only the tests of this back end")
-    parser.addoption("--quick", action="store_true", help="leave out what needs a framework, the emulator or a process")
+    parser.addoption("--quick", action="store_true", help="leave out what needs a framework, CUDA code or a process")
 
 
 class LeaveOutFrameworks:
     """An importer. A test that needs a framework is known by its importing one."""
 
     def find_spec(self, name, path=None, target=None):
-        if name in FRAMEWORKS:
+        if name in FRAMEWORKS or name == CUDA_COMPILER:
             pytest.skip(f"--quick leaves out {name}", allow_module_level=True)
 
 

@@ -173,7 +173,7 @@ def test_bad_mixing():
         (lambda: mix(images, np.array([0, 1])), ValueError, "a batch of 2 images"),
         (lambda: mix(images, [0, 1, 2]), ValueError, "found no labels"),
         (lambda: mix(noise(3, 4, 4, 3), np.arange(3)), RuntimeError, "ToDtype"),
-        (lambda: v2.CutMix()(images, np.arange(3)), ValueError, "need num_classes"),
+        (lambda: v2.CutMix()(images, np.arange(3)), ValueError, "so pass num_classes"),
         (lambda: mix.batch([(images[0], 0)]), ValueError, "on the result of batch"),
     ]:
         with pytest.raises(error, match=words):

@@ -156,7 +156,7 @@ def test_every_way_to_give_a_file(tmp_path):
 
 BAD_FILES = {
     "empty": lambda: b"",
-    "not a sound header": lambda: b"hello",
+    "not a valid header": lambda: b"hello",
     "an HTML page": lambda: b"\xef\xbb\xbf\n<!DOCTYPE html><title>404</title>",
     "a Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n",
     "a HEIC file": lambda: b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99),

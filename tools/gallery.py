@@ -42,12 +42,12 @@ def scene(hue: float = 0.0) -> tuple[Any, dict[str, Any]]:
     boxes, size = np.array([mask.getbbox() for mask in masks], np.float32), (HEIGHT, WIDTH)
     return v2.functional.adjust_hue(np.asarray(picture.reduce(_FINER)), hue), {
         "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size),
-        "masks": tv_tensors.Mask(np.stack(masks)),
+        "masks": tv_tensors.Mask(np.array(masks)),
         "tops": tv_tensors.KeyPoints(np.array([[_HOUSE[3]], [_TREE[3]]], np.float32), canvas_size=size),
     }
 
 
-WITH_TARGETS = {
+WITH_TARGETS: dict[str, list[v2.Transform]] = {
     "crops": [
         *(v2.CenterCrop(110), v2.RandomCrop(110), v2.RandomResizedCrop(150, (0.3, 0.5)), v2.FixedSizeCrop(170)),
         *(v2.RandomIoUCrop(sampler_options=[0.3]), v2.RandomHorizontalFlip(1), v2.RandomVerticalFlip(1)),
@@ -63,7 +63,7 @@ WITH_TARGETS = {
         v2.ElasticTransform(120.0),
     ],
 }
-IMAGE_ONLY = {
+IMAGE_ONLY: dict[str, list[v2.Transform]] = {
     "colours": [
         *(v2.ColorJitter(0.5, 0.5, 0.5, 0.2), v2.RandomPhotometricDistort(p=1), v2.Grayscale(3), v2.RandomInvert(1)),
         *(v2.RandomChannelPermutation(), v2.RandomPosterize(2, 1), v2.RandomSolarize(160, 1), v2.RandomEqualize(1)),
