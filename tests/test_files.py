@@ -274,7 +274,7 @@ def test_refusals_need_little_memory():
             lambda: v2.Identity().batch([small], collate=gv.data.Padded(10**6)),
             lambda: v2.CenterCrop(2)((small, loop)),
         ):
-            pytest.raises(ValueError, call).match("past the limit|holds itself")
+            pytest.raises(ValueError, call).match("past the limit|contains itself")
     """,
         OPENBLAS_NUM_THREADS="1",
     )
