@@ -41,8 +41,10 @@ gallery: .venv/has-$(DEMO_EXTRA)
 benchmark: .venv/has-dev-$(GPU_EXTRA)
 	$(BIN)/python -m benchmarks.cpu $${IMAGES:+"$$IMAGES"}
 
+# Compiling every module of the frameworks takes minutes, so Python compiles and caches only those that are imported.
+unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 .venv/has-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[$(subst -,$(comma),$*)]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$(subst -,$(comma),$*)]"
 	touch $@
