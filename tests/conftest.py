@@ -20,6 +20,10 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 FRAMEWORKS = {"torch", "jax", "tensorflow", "keras", "transformers", "datasets", "ray", "nvidia.dali", "albumentations"}
 CUDA_COMPILER = "cuda.bindings.nvrtc"
 BACKENDS = ["cpu", "emulated", "emulated-reversed", *(["gpu"] if Driver.usable() else [])]
+# Running a block's threads in reverse exposes a missing barrier, so only the tests of kernels are repeated that way.
+KERNEL_TESTS = {
+    f"test_{name}" for name in ("augment", "builtin_decoder", "colour", "nms", "resize", "roi", "tuned_kernels", "warp")
+}
 
 
 def pytest_addoption(parser):
@@ -47,6 +51,7 @@ def no_processes_if_quick(request, monkeypatch):
 
 
 def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if backend_of(item) != "emulated-reversed" or item.path.stem in KERNEL_TESTS]
     wanted = config.getoption("--backend")
     if wanted:
         items[:] = [item for item in items if backend_of(item) == wanted]
