@@ -1,4 +1,9 @@
-"""The JPEG decoder's kernels, and the structs that they share with the host. jpeg.cuh says what each field means."""
+"""The JPEG decoder's kernels, and the constants and structs that they share with the host.
+
+jpeg.cuh says what each field means.
+"""
+
+from enum import IntEnum
 
 import numpy as np
 
@@ -9,6 +14,36 @@ PART_BYTES = THREADS * PIECE_BITS // 8  # of a scan, for one block
 GROUP_BLOCKS = THREADS  # 8x8 blocks, for one block of threads
 TILE_PIXELS = 16 * THREADS
 MOST_FILE_BYTES = 500_000_000  # Positions in a scan are counted in bits, in 32-bit integers.
+
+# The row-major index of each coefficient, in the order in which a file has them.
+ZIGZAG = (
+    *(0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5, 12, 19, 26, 33, 40, 48),
+    *(41, 34, 27, 20, 13, 6, 7, 14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23),
+    *(30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63),
+)
+
+# The Loeffler-Ligtenberg-Moschytz inverse DCT in fixed point, which is libjpeg's accurate integer one. Each pair
+# weighs two of the inputs v0 to v7; `inverse_dct` in jpeg_transform.cuh shows how the sums are combined.
+IDCT_BITS = 13
+IDCT_COLUMN_SHIFT, IDCT_ROW_SHIFT = 11, 18  # The columns go first, and keep two more bits for the rows.
+IDCT_EVEN = ((10703, 4433), (4433, -10704))  # both of (v2, v6)
+IDCT_SHARED = ((9633, 6437), (-6436, 9633))  # both of (v7 + v3, v5 + v1)
+IDCT_ODD = ((4926, -7373), (4177, -20995), (-4176, -20995), (-4927, -7373))  # (v1, v7), (v3, v5), (v5, v3), (v7, v1)
+
+# What each chroma sample, less 128, adds to the luma. The sum for a channel is rounded once.
+COLOUR_BITS = 16
+CR_TO_RED, CB_TO_GREEN, CR_TO_GREEN, CB_TO_BLUE = 91881, -22554, -46802, 116130
+
+
+class Status(IntEnum):
+    """Why a file is left to the next decoder."""
+
+    SOUND = 0
+    BAD_MARKER = 1  # A restart marker is lost or out of order, or the scan ends in another marker than end-of-image.
+    BAD_SCAN = 2  # A code is in no table, a block has too many coefficients, or a segment has too few blocks.
+    NOT_SETTLED = 3  # Finding where the blocks start would take the GPU longer than the CPU.
+    OUT_OF_RANGE = 4  # A sample is so far from mid-gray that libjpeg-turbo's versions disagree on it.
+
 
 _NARROW_FIELDS = (
     *("scan", "end", "height", "width", "components", "across", "down", "chroma_across", "chroma_down"),
@@ -46,6 +81,21 @@ SCRATCH = {
     "pixels": (np.uint32, 1),
 }
 
+_CONSTANTS = {
+    "PIECE": PIECE_BITS,
+    "PART_BYTES": PART_BYTES,
+    "TILE_PIXELS": TILE_PIXELS,
+    "IDCT_BITS": IDCT_BITS,
+    "IDCT_COLUMN_SHIFT": IDCT_COLUMN_SHIFT,
+    "IDCT_ROW_SHIFT": IDCT_ROW_SHIFT,
+    "COLOUR_BITS": COLOUR_BITS,
+    "CR_TO_RED": CR_TO_RED,
+    "CB_TO_GREEN": CB_TO_GREEN,
+    "CR_TO_GREEN": CR_TO_GREEN,
+    "CB_TO_BLUE": CB_TO_BLUE,
+}
+_ARRAYS = {"ZIGZAG": ZIGZAG, "IDCT_EVEN": IDCT_EVEN, "IDCT_SHARED": IDCT_SHARED, "IDCT_ODD": IDCT_ODD}
+
 
 class JpegKernel(Kernel):
     """One of the kernels in jpeg.cu."""
@@ -57,8 +107,14 @@ class JpegKernel(Kernel):
         self.file = "jpeg"
 
     def _finished(self, body: str) -> str:
-        constants = f"PIECE = {PIECE_BITS}, PART_BYTES = {PART_BYTES}, TILE_PIXELS = {TILE_PIXELS}"
-        return prelude(constants, ()) + body.replace("ASSERT_JPEG_LAYOUT;", layout_assertions(_STRUCTS))
+        constants = ", ".join(f"{name} = {value}" for name, value in _CONSTANTS.items())
+        arrays = "".join(_c_array(name, values) for name, values in _ARRAYS.items())
+        return prelude(constants, [Status]) + arrays + body.replace("ASSERT_JPEG_LAYOUT;", layout_assertions(_STRUCTS))
+
+
+def _c_array(name: str, values: tuple) -> str:
+    shape = "".join(f"[{length}]" for length in np.shape(values))
+    return f"__device__ const int {name}{shape} = {str(values).replace('(', '{').replace(')', '}')};\n"
 
 
 KERNELS = {

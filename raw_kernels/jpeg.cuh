@@ -3,9 +3,6 @@
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
-// Why a file is left to the CPU.
-enum Status { SOUND, BAD_MARKER, BAD_SCAN, NOT_SETTLED, OUT_OF_RANGE };
-
 // One file. An MCU is the smallest rectangle of whole blocks of every component.
 struct Jpeg {
     i64 file;                                                 // the address of its first byte
@@ -69,6 +66,8 @@ struct alignas(16) Words {
 
 DEVICE u32 byte_of(const Jpeg& jpeg, int at) { return __ldg(reinterpret_cast<const u8*>(jpeg.file + at)); }
 
+DEVICE void refuse(int* statuses, int which, Status why) { statuses[which] = (int)why; }
+
 // Copies the block's file to shared memory. False if it has a status, which one thread reads so that all agree.
 static DEVICE bool begin_file(Jpeg& shared, const Jpeg* __restrict__ jpegs, const int* statuses, int which) {
     __shared__ int status;
@@ -76,7 +75,7 @@ static DEVICE bool begin_file(Jpeg& shared, const Jpeg* __restrict__ jpegs, cons
     if (t < sizeof(Jpeg) / 4) reinterpret_cast<int*>(&shared)[t] = reinterpret_cast<const int*>(jpegs + which)[t];
     if (t == THREADS - 1) status = *static_cast<const volatile int*>(statuses + which);
     __syncthreads();
-    return status == SOUND;
+    return status == (int)Status::SOUND;
 }
 
 // Among the blocks of an MCU.

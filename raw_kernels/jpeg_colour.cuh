@@ -3,6 +3,8 @@
 
 DEVICE u32 word_at(const u8* address) { return __ldg(reinterpret_cast<const u32*>(address)); }
 
+DEVICE int rounded(int sum) { return (sum + (1 << (COLOUR_BITS - 1))) >> COLOUR_BITS; }
+
 // Four neighbouring chroma samples at full size, by the triangle filter. (x, y) is in the whole image.
 DEVICE void upsample(const Jpeg& jpeg, const u8* plane, int x, int y, int (&out)[4]) {
     const int wide = jpeg.across > jpeg.chroma_across, tall = jpeg.down > jpeg.chroma_down;
@@ -53,9 +55,9 @@ KERNEL jpeg_colour(const Jpeg* __restrict__ jpegs, const int* __restrict__ owner
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
             const int luma = lumas >> 8 * p & 255, b = blue[p] - 128, r = red[p] - 128;
-            rgb[p] = to_byte(luma + ((91881 * r + 32768) >> 16)) |
-                     to_byte(luma + ((-22554 * b - 46802 * r + 32768) >> 16)) << 8 |
-                     to_byte(luma + ((116130 * b + 32768) >> 16)) << 16;
+            rgb[p] = to_byte(luma + rounded(CR_TO_RED * r)) |
+                     to_byte(luma + rounded(CB_TO_GREEN * b + CR_TO_GREEN * r)) << 8 |
+                     to_byte(luma + rounded(CB_TO_BLUE * b)) << 16;
         }
         *reinterpret_cast<uint4*>(pixels + jpeg.first_pixel + 4ll * quad) = uint4{rgb[0], rgb[1], rgb[2], rgb[3]};
     }

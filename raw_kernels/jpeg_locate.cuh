@@ -198,13 +198,13 @@ KERNEL jpeg_settle(const Jpeg* __restrict__ jpegs, int* statuses, const Table* _
     if (!begin_scan(scan, jpegs, statuses, blockIdx.x, tables, clean, bounds)) return;
     // An empty segment lies in no piece, so no walk would miss its blocks.
     for (int k = threadIdx.x; k <= scan.jpeg.restarts; k += THREADS) {
-        if (scan.bounds[k] == (k ? scan.bounds[k - 1] : 0)) statuses[blockIdx.x] = BAD_SCAN;
+        if (scan.bounds[k] == (k ? scan.bounds[k - 1] : 0)) refuse(statuses, blockIdx.x, Status::BAD_SCAN);
     }
     pieces += (i64)scan.jpeg.first_part * THREADS;
     if (join_parts(scan, parts + scan.jpeg.first_part, pieces)) {
         sum_tallies(scan, pieces);
     } else {
-        statuses[blockIdx.x] = NOT_SETTLED;
+        refuse(statuses, blockIdx.x, Status::NOT_SETTLED);
     }
 }
 
@@ -224,5 +224,5 @@ KERNEL jpeg_locate(const Jpeg* __restrict__ jpegs, const int* __restrict__ owner
         const bool is_above = pieces[1].tally.blocks <= jpeg.mcu_top * per_row;
         if (is_above || piece.tally.blocks >= (jpeg.mcu_top + jpeg.mcu_height) * per_row) return;
     }
-    if (!walk<true>(scan, number, piece.start, piece.tally, starts + jpeg.first_block)) statuses[which] = BAD_SCAN;
+    if (!walk<true>(scan, number, piece.start, piece.tally, starts + jpeg.first_block)) refuse(statuses, which, Status::BAD_SCAN);
 }

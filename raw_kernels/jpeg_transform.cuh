@@ -1,24 +1,20 @@
 // From a block's bits to its samples. Its coefficients never reach global memory.
 #include "jpeg_huffman.cuh"
 
-// The row-major index of each coefficient, in the order in which a file has them.
-__device__ const u8 ZIGZAG[64] = {
-    0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5, 12, 19, 26, 33, 40, 48,
-    41, 34, 27, 20, 13, 6, 7, 14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
-    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63,
-};
+DEVICE int weighted(const int (&weights)[2], int first, int second) { return weights[0] * first + weights[1] * second; }
 
-// The Loeffler-Ligtenberg-Moschytz inverse DCT in 13-bit fixed point, which is libjpeg's accurate integer one.
-// No sum overflows for inputs of 16 bits.
+// libjpeg's accurate integer transform. No sum overflows for inputs of 16 bits.
 template <int SHIFT>
 DEVICE void inverse_dct(int (&v)[8]) {
-    const int sum = (v[0] + v[4]) * 8192 + (1 << (SHIFT - 1)), difference = (v[0] - v[4]) * 8192 + (1 << (SHIFT - 1));
-    const int wide = v[2] * 10703 + v[6] * 4433, narrow = v[2] * 4433 - v[6] * 10704;
+    constexpr int ONE = 1 << IDCT_BITS, HALF = 1 << (SHIFT - 1);
+    const int sum = (v[0] + v[4]) * ONE + HALF, difference = (v[0] - v[4]) * ONE + HALF;
+    const int wide = weighted(IDCT_EVEN[0], v[2], v[6]), narrow = weighted(IDCT_EVEN[1], v[2], v[6]);
     const int even[4] = {sum + wide, difference + narrow, difference - narrow, sum - wide};
-    const int a = (v[7] + v[3]) * -6436 + (v[5] + v[1]) * 9633, b = (v[7] + v[3]) * 9633 + (v[5] + v[1]) * 6437;
+    const int a = weighted(IDCT_SHARED[0], v[7] + v[3], v[5] + v[1]);
+    const int b = weighted(IDCT_SHARED[1], v[7] + v[3], v[5] + v[1]);
     const int odd[4] = {
-        v[1] * 4926 - v[7] * 7373 + b, v[3] * 4177 - v[5] * 20995 + a,
-        v[5] * -4176 - v[3] * 20995 + b, v[7] * -4927 - v[1] * 7373 + a,
+        weighted(IDCT_ODD[0], v[1], v[7]) + a, weighted(IDCT_ODD[1], v[3], v[5]) + b,
+        weighted(IDCT_ODD[2], v[5], v[3]) + a, weighted(IDCT_ODD[3], v[7], v[1]) + b,
     };
 #pragma unroll
     for (int k = 0; k < 4; ++k) v[k] = (even[k] + odd[k]) >> SHIFT, v[7 - k] = (even[k] - odd[k]) >> SHIFT;
@@ -58,7 +54,7 @@ DEVICE void transform_columns(Pairs& pairs) {
         int left[8], right[8];
 #pragma unroll
         for (int y = 0; y < 8; ++y) left[y] = low_half(pairs[4 * y + x][t]), right[y] = high_half(pairs[4 * y + x][t]);
-        inverse_dct<11>(left), inverse_dct<11>(right);
+        inverse_dct<IDCT_COLUMN_SHIFT>(left), inverse_dct<IDCT_COLUMN_SHIFT>(right);
 #pragma unroll
         for (int y = 0; y < 8; ++y) pairs[4 * y + x][t] = pair_of(left[y], right[y]);
     }
@@ -73,7 +69,7 @@ DEVICE bool transform_rows(const Pairs& pairs, u8* out, int pitch) {
         int v[8];
 #pragma unroll
         for (int x = 0; x < 8; ++x) v[x] = (x % 2 ? high_half : low_half)(pairs[4 * y + x / 2][threadIdx.x]);
-        inverse_dct<18>(v);
+        inverse_dct<IDCT_ROW_SHIFT>(v);
         u32 words[2] = {};
 #pragma unroll
         for (int x = 0; x < 8; ++x) seen |= v[x] + 512, words[x / 4] |= to_byte(v[x] + 128) << x % 4 * 8;
@@ -107,5 +103,5 @@ KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ ow
     const int across = jpeg.mcu_width * (component ? jpeg.chroma_across : jpeg.across);
     const int column = (slot - first_block_of(jpeg, component) * mcus) % across;
     u8* out = planes + 64 * (jpeg.first_block + slot - column) + 8 * column;
-    if (!transform_rows(pairs, out, 8 * across)) statuses[which] = OUT_OF_RANGE;
+    if (!transform_rows(pairs, out, 8 * across)) refuse(statuses, which, Status::OUT_OF_RANGE);
 }

@@ -111,7 +111,7 @@ KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ owne
         for (u32 left = packet.restarts; left && segment <= expected; left &= left - 1, ++segment) {
             const int k = __ffs(left) - 1;
             bounds[segment] = 8 * (to + __popc(packet.data & ((1u << k) - 1)));
-            if (segment < expected && byte_of(jpeg, chunk + 16 * t + k + 1) % 8 != segment % 8) statuses[which] = BAD_MARKER;
+            if (segment < expected && byte_of(jpeg, chunk + 16 * t + k + 1) % 8 != segment % 8) refuse(statuses, which, Status::BAD_MARKER);
         }
         u32 at = to;
 #pragma unroll
@@ -122,6 +122,6 @@ KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ owne
         __syncthreads();
     }
     if (t != 0 || (end == NO_END && part + 1 < jpeg.parts)) return;
-    if (end == NO_END || byte_of(jpeg, end + 1) != 0xd9 || restarts < expected) statuses[which] = BAD_MARKER;
+    if (end == NO_END || byte_of(jpeg, end + 1) != 0xd9 || restarts < expected) refuse(statuses, which, Status::BAD_MARKER);
     if (restarts == expected) bounds[expected] = 8 * bytes;
 }
