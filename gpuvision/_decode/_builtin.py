@@ -6,20 +6,18 @@ import numpy as np
 
 from ..interop._gpu import Queue, size_class
 from ..interop._host_memory import address_of
-from ..raw_kernels._jpeg import JPEG, KERNELS, MOST_FILE_BYTES, SCRATCH
+from ..raw_kernels._jpeg import JPEG, KERNELS, SCRATCH
 from ._decoder import Decoded
 from ._files import Files
-from ._header import Coding
 from ._request import ALIGNMENT
+from ._sequential import is_sequential
 
 
 class BuiltinDecoder:
     name, is_late, is_packed = "the builtin decoder", True, False
 
     def accepts(self, files: Files) -> np.ndarray:
-        return (
-            files.ordinary & (files.table["coding"] == Coding.CHECKED.value) & (files.table["end"] <= MOST_FILE_BYTES)
-        )
+        return is_sequential(files)
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
         from ._builtin_layout import lay_out, list_owners
