@@ -129,8 +129,8 @@ __all__ = [
 ]
 
 
-def call_for(chain: Transform, to: str | None, device: Any) -> Call:
-    return chain._batch_call(to, device)
+def call_for(chain: Transform, to: str | None, device: Any, decoder: str | None = None) -> Call:
+    return chain._batch_call(to, device, decoder)
 
 
 def collate_for(chain: Transform, collate: Collate) -> Collate:

@@ -28,6 +28,13 @@ def can_use(decoder: str) -> bool:
     return decoder == "builtin" or _nvimgcodec.has_nvjpeg()
 
 
+def options_for(decoder: str) -> DecoderOptions:
+    """The process's options, with the decoder that one call names."""
+    options = DecoderOptions.default.but(decoder=decoder)
+    check_installed(options)
+    return options
+
+
 def check_installed(options: DecoderOptions) -> None:
     if options.decoder == "nvimgcodec" and _nvimgcodec.library() is None:
         raise RuntimeError(

@@ -80,6 +80,10 @@ class Maker(NamedTuple):
     cache: Cache | None
     fast_decode: bool
     items: Items = Items()
+    decoder: str | None = None
+
+    def new_call(self, device: Any) -> Call:
+        return call_for(self.transform, self.to, device, self.decoder)
 
     def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
         is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
@@ -133,8 +137,8 @@ class Maker(NamedTuple):
             return None, error
 
     def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
-        order, call = step.order, call_for(self.transform, self.to, device)
-        call.fast_decode, cache, for_cache = self.fast_decode, self.cache, call_for(self.transform, self.to, device)
+        order, call = step.order, self.new_call(device)
+        call.fast_decode, cache, for_cache = self.fast_decode, self.cache, self.new_call(device)
 
         call.pads = isinstance(self.collate, Padded)
 

@@ -84,6 +84,8 @@ class Loader:
         steps_per_epoch: makes each epoch this many full batches. If the data runs out first, it starts again.
         storage_options: settings for fsspec, such as credentials, if the files are URLs.
         retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
+        decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto". The
+            default is what `io.configure_decoder` chose. It makes no difference on the CPU.
     """
 
     __module__ = "gpuvision.data"
@@ -120,6 +122,7 @@ class Loader:
         steps_per_epoch: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
         retries: int = RETRIES,
+        decoder: str | None = None,
     ) -> None:
         stream, is_batched = stream_of(source), batch_sampler is not None
         is_sampled = is_batched or sampler is not None
@@ -191,6 +194,7 @@ class Loader:
             cache=Cache(int(cache), parse_device(cache_device) == HOST or sharding is not None) if cache else None,
             fast_decode=fast_decode,
             items=Items(columns and dict(columns), Remote(storage_options, retries), not starts_with_user_code(chain)),
+            decoder=decoder,
         )
         device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
         self._runner = Runner(merge_devices(device_of(chain), device), self._sharded(sharding), prefetch, read_threads)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._devices import CURRENT_GPU, may_choose_gpu, resolve_device
 from .._errors import extend_message
-from .._internal import HOST, Driver, Given, Gpu, Reader, Started, call_for, done
+from .._internal import HOST, Driver, Given, Gpu, Reader, Started, done
 from .._threads import get_num_threads
 from ._ahead import Background
 from ._batches import Made, Maker, Spread
@@ -40,8 +40,8 @@ class Runner:
         self._running: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
     def choose_gpu(self, maker: Maker) -> None:
-        """The one that is current now. A wrong `to` or device raises."""
-        call, before = call_for(maker.transform, maker.to, self.asked), self.gpu
+        """The one that is current now. A wrong `to`, device or decoder raises."""
+        call, before = maker.new_call(self.asked), self.gpu
         named, self.gpu = call.requested_device(), None
         if named not in (None, HOST):
             self.device, self.gpu = f"cuda:{named}", named if self.sharded is None else None
@@ -61,7 +61,7 @@ class Runner:
             side.catch_up()
         if is_stream:
             steps = Background(steps, _STEPS_AHEAD, partial(_thread_for, gpu, side))
-        call = call_for(maker.transform, maker.to, self.device)
+        call = maker.new_call(self.device)
         reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
         # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
         is_ours = type(maker.source).__module__ == __package__ and not getattr(maker.source, "transform", None)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
 from ..._devices import merge_devices, parse_device
 from ..._engines import steps_for_cvcuda
@@ -211,6 +212,7 @@ class Transform:
         collate: Collate = "stack",
         on_error: str = "raise",
         return_geometry: bool = False,
+        decoder: str | None = None,
     ) -> Any:
         """Transform many samples at once. Each gets its own random parameters.
 
@@ -230,12 +232,14 @@ class Transform:
             on_error: "raise", or "skip" to get a `PartialBatch` of the good samples and the errors of the others.
             return_geometry: whether to return `(batch, geometry)`. `geometry.to_source` maps predicted boxes back to
                 the original images.
+            decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto".
+                The default is what `io.configure_decoder` chose. It makes no difference on the CPU.
         """
         check_collate(collate)
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
         layout = None if layout is None else parse_layout(layout)
-        call = self._batch_call(to, device)
+        call = self._batch_call(to, device, decoder)
         call.traces, collate = return_geometry, self._collate_for(collate)
         call.pads = isinstance(collate, Padded)
         if isinstance(samples, EncodedBatch) and len(samples):
@@ -253,7 +257,9 @@ class Transform:
             batch = batch, geometry_of([sample for sample in recorded.apart() if sample.error is None])
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
-    def explain(self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None) -> str:
+    def explain(
+        self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None, decoder: str | None = None
+    ) -> str:
         """Describe how `batch` would run a sample: the device, the decoded region and the passes over the pixels.
 
         No pixels are computed, unless your own code in the pipeline needs them.
@@ -263,21 +269,25 @@ class Transform:
             seed: chooses the random parameters.
             to: the framework, as in `batch`.
             device: the device, as in `batch`.
+            decoder: the JPEG decoder on a GPU, as in `batch`.
         """
-        call = self._batch_call(to, device)
+        call = self._batch_call(to, device, decoder)
         call.log = []
         collate_samples(self._recorded([sample], seed, 0, None, call), call, None, stacked=False)
         return "\n".join(call.log)
 
-    def warmup(self, sample: Any = None, *, to: str | None = None, device: Any = None) -> None:
+    def warmup(
+        self, sample: Any = None, *, to: str | None = None, device: Any = None, decoder: str | None = None
+    ) -> None:
         """Compile the kernels and start the decoder now, so that the first request does not wait. No seed is advanced.
 
         Args:
             sample: one like those to come. By default it is a generated RGB JPEG.
             to: the framework, as in `batch`.
             device: the device, as in `batch`.
+            decoder: the JPEG decoder on a GPU, as in `batch`.
         """
-        call = self._batch_call(to, device)
+        call = self._batch_call(to, device, decoder)
         recorded = self._recorded([example_image() if sample is None else sample], 0, 0, None, call)
         collate_samples(recorded, call, None, stacked=False)
         images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending and not leaf.form.is_mask]
@@ -304,10 +314,12 @@ class Transform:
     def _collate_for(self, collate: Collate) -> Collate:
         return self._batch_padding or collate if collate == "stack" else collate
 
-    def _batch_call(self, to: str | None, device: Any) -> Call:
+    def _batch_call(self, to: str | None, device: Any, decoder: str | None = None) -> Call:
         call = Call(merge_devices(self._device, device), self._engine)
         call.to, call.is_batch = None if to is None else framework_named(to), True
         call.check_device()
+        if decoder is not None:
+            call.decoder = options_for(decoder)
         return call
 
     def _record_given(self, given: Given, keys: np.ndarray, call: Call) -> tuple[Batch, Replace]:
