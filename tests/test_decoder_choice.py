@@ -9,12 +9,13 @@ from gpuvision.transforms import v2
 
 from .support import assert_close, jpeg, pillow_pixels
 
-FILES = [jpeg(40, 56, seed) for seed in range(2)]
+DATA = [jpeg(40, 56, seed) for seed in range(2)]
+FILES = list(map(gv.io.EncodedImage, DATA))
 CROP = v2.CenterCrop(20)
 
 
 def assert_pillows(batch):
-    for image, file in zip(gv.interop.convert(batch, "numpy"), FILES, strict=True):
+    for image, file in zip(gv.interop.convert(batch, "numpy"), DATA, strict=True):
         assert_close(image, pillow_pixels(file)[10:30, 18:38])
 
 
