@@ -1,4 +1,5 @@
-"""What version 0.1.0 gave and stored. Later versions must give the same, and open all of it.
+"""What the releases gave and stored. Later versions must give the same, and open all of it.
 
-`python -m tests.released`, run against that version, wrote `digests.json` and `pickles/`. They are never rewritten.
+`python -m tests.released`, run against the first release, wrote `digests.json` and `pickles/`. `second/` has the same
+for the second release. They are never rewritten.
 """
