@@ -7,10 +7,11 @@ import ctypes
 import math
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from contextlib import AbstractContextManager
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +30,7 @@ OUT_OF_MEMORY_ADVICE = (
 )
 
 _RELAXED_CAPTURE = 2
+_NO_SWITCH = contextlib.nullcontext()
 _INSTALL = "install gpuvision's cu12 or cu13 extra, to match the driver"
 
 
@@ -143,13 +145,15 @@ class Gpu:
         self.cupy = cupy
         self.index = index
         with ThreadPoolExecutor(1) as thread:  # The caller's own device must not change.
-            self._context = thread.submit(self._open).result()
-        self.pool, self._pinned_pool = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()  # not the user's
+            self.context = thread.submit(self._open).result()
+        self.pool, self.pinned_pool = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()  # not the user's
         self.own_queue = self.new_queue()
+        # The queue of a stream that another library owns, by its handle.
+        self.foreign_queue = lru_cache(maxsize=256)(self._wrap_stream)
         self._functions: dict[tuple[str, str], Any] = {}
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
-        self._held: list[tuple[Any, object]] = []
+        self._held: defaultdict[int, deque[tuple[Any, object]]] = defaultdict(deque)
         self._quarantine: deque[Any] = deque()
         self.high_water = HighWater(patience=256)
 
@@ -158,18 +162,9 @@ class Gpu:
         self.cupy.cuda.runtime.free(0)  # The customary way to have the context made.
         return int(self.cupy.cuda.driver.ctxGetCurrent())
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
         """Make it this thread's device. CuPy's own block would, on leaving, open a context on the one before."""
-        driver = self.cupy.cuda.driver
-        if (outer := driver.ctxGetCurrent()) == self._context:
-            yield
-            return
-        driver.ctxSetCurrent(self._context)
-        try:
-            yield
-        finally:
-            driver.ctxSetCurrent(outer)
+        return _NO_SWITCH if self.cupy.cuda.driver.ctxGetCurrent() == self.context else _Switch(self)
 
     def start_thread(self) -> None:
         """For a thread of ours: it stays on this GPU, and its calls do not end another thread's graph capture."""
@@ -188,12 +183,12 @@ class Gpu:
     def free_unused_blocks(self) -> None:
         with self.current():
             self.pool.free_all_blocks()
-            self._pinned_pool.free_all_blocks()
+            self.pinned_pool.free_all_blocks()
 
     def pinned(self, size: int) -> np.ndarray:
         """Host bytes that can be copied to and from the GPU while the host goes on."""
         with self.current():
-            return np.frombuffer(self._pinned_pool.malloc(max(size, 1)), np.uint8, size)
+            return np.frombuffer(self.pinned_pool.malloc(max(size, 1)), np.uint8, size)
 
     def new_queue(self) -> Queue:
         with self.current():
@@ -203,8 +198,7 @@ class Gpu:
         """CuPy's current stream."""
         return Queue(self, self.cupy.cuda.get_current_stream(self.index))
 
-    def foreign_queue(self, handle: int) -> Queue:
-        """A stream that another library owns."""
+    def _wrap_stream(self, handle: int) -> Queue:
         streams = self.cupy.cuda.Stream
         with self.current():
             return Queue(self, streams.from_external(_StreamHandle(handle)) if handle else streams.null)
@@ -219,10 +213,16 @@ class Gpu:
                 self._functions[key] = self._modules[source].get_function(name)
         return self._functions[key]
 
-    def hold(self, event: Any, objects: object) -> None:
-        """Keep `objects` alive until `event` has happened."""
+    def hold(self, stream: int, event: Any, objects: object) -> None:
+        """Keep `objects` alive until `event`, the latest on the stream with that handle, has happened."""
+        finished = []  # They are dropped outside the lock, since dropping can run any code.
         with self._lock:
-            self._held = [entry for entry in self._held if not entry[0].done] + [(event, objects)]
+            for handle, held in list(self._held.items()):
+                while held and held[0][0].done:
+                    finished.append(held.popleft())
+                if not held:
+                    del self._held[handle]
+            self._held[stream].append((event, objects))
 
     def lend(self, array: Any) -> Any:
         """The same memory, safe to hand to a framework whose streams we cannot see.
@@ -237,8 +237,11 @@ class Gpu:
 
     def array_at(self, address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
         """A CuPy array over memory that `owner` keeps alive."""
-        reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)] if all(shape) else []
-        before, after = -sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + dtype.itemsize * all(shape)
+        before, after = 0, 0
+        if all(shape):
+            after = dtype.itemsize
+            for size, stride in zip(shape, strides, strict=True):
+                before, after = before - (size - 1) * min(stride, 0), after + (size - 1) * max(stride, 0)
         memory = self.cupy.cuda.UnownedMemory(address - before, before + after, owner, self.index)
         return self.cupy.ndarray(shape, dtype, self.cupy.cuda.MemoryPointer(memory, before), strides)
 
@@ -247,7 +250,7 @@ class Gpu:
         with self._lock:
             blocks = len(self._quarantine)
             self.synchronize()
-            self._held = []
+            self._held.clear()
             for _ in range(blocks):
                 self._quarantine.popleft()
 
@@ -265,15 +268,12 @@ class Queue:
         self.handle = int(stream.ptr)
         self.allocate = allocate or gpu.pool.malloc
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self.gpu.current():
-            outer = self.gpu.cupy.cuda.get_current_stream(self.gpu.index)
-            try:
-                with self.stream:
-                    yield
-            finally:
-                outer.use()  # The block goes back to the last block's stream, and not to one that `use` chose.
+    def active(self) -> AbstractContextManager[None]:
+        """Make its GPU and its stream current. Inside another such block, this costs next to nothing."""
+        gpu, cuda = self.gpu, self.gpu.cupy.cuda
+        if cuda.driver.ctxGetCurrent() == gpu.context and cuda.get_current_stream(gpu.index).ptr == self.handle:
+            return _NO_SWITCH
+        return _Switch(gpu, self.stream)
 
     def refuse_capture(self, advice: str) -> None:
         if self.handle and self.stream.is_capturing():
@@ -300,7 +300,9 @@ class Queue:
     def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """Pinned host memory to fill and then `upload`."""
         self.refuse_capture("transform outside the capture, and copy the result into the graph's input")
-        return self.gpu.pinned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+        count = math.prod(shape)
+        memory = self.gpu.pinned_pool.malloc(max(count * np.dtype(dtype).itemsize, 1))
+        return np.frombuffer(memory, dtype, count).reshape(shape)
 
     def upload(self, staged: np.ndarray, target: Any = None) -> Any:
         """Start copying pinned memory to the GPU, by default into a new array. The host does not wait."""
@@ -318,7 +320,7 @@ class Queue:
         staged = self.staging(array.shape, array.dtype)
         array.get(stream=self.stream, out=staged, blocking=False)
         done = self.stream.record(self.gpu.cupy.cuda.Event(block=True, disable_timing=True))
-        self.gpu.hold(done, staged)
+        self.gpu.hold(self.handle, done, staged)
 
         def wait() -> np.ndarray:
             done.synchronize()
@@ -344,8 +346,33 @@ class Queue:
             self.stream.wait_event(event)
 
     def hold(self, objects: object) -> None:
-        """Keep `objects` alive until all that is queued so far has run."""
-        self.gpu.hold(self.record(), objects)
+        """Keep `objects` alive until all that is queued so far has run. The queue must be active."""
+        self.gpu.hold(self.handle, self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)), objects)
+
+
+class _Switch:
+    """A block in which a GPU, and perhaps one of its streams, is this thread's current one."""
+
+    def __init__(self, gpu: Gpu, stream: Any = None) -> None:
+        self._gpu, self._stream = gpu, stream
+
+    def __enter__(self) -> None:
+        cuda = self._gpu.cupy.cuda
+        self._outer_context = cuda.driver.ctxGetCurrent()
+        if self._outer_context != self._gpu.context:
+            cuda.driver.ctxSetCurrent(self._gpu.context)
+        if self._stream is not None:
+            self._outer_stream = cuda.get_current_stream(self._gpu.index)
+            self._stream.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            if self._stream is not None:
+                self._stream.__exit__(*error)
+                self._outer_stream.use()  # CuPy goes back to the last block's stream, not to one that `use` chose.
+        finally:
+            if self._outer_context != self._gpu.context:
+                self._gpu.cupy.cuda.driver.ctxSetCurrent(self._outer_context)
 
 
 class _StreamHandle:

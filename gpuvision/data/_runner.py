@@ -126,10 +126,7 @@ def _thread_for(gpu: Gpu | None, side: SideStream | None) -> contextlib.Abstract
 
 
 def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:
-    if side is None:
-        return work(*arguments)
-    with side.active():
-        return work(*arguments)
+    return work(*arguments) if side is None else side.run(work, *arguments)
 
 
 def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> Given:

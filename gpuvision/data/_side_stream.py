@@ -7,7 +7,7 @@ import contextlib
 import enum
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._internal import (
@@ -34,8 +34,17 @@ class SideStream:
         for framework in filter(None, (framework_named("cupy"), self.torch)):
             self.queue.wait_for(framework.queue(self.gpu))
 
+    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `work` with our stream as the current one, of torch too."""
+        with self.queue.active():
+            if self.torch is None:
+                return work(*arguments)
+            with self.torch.working_on(self.queue):
+                return work(*arguments)
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        """The same as a block, for a thread that stays on our stream."""
         with self.queue.active(), contextlib.nullcontext() if self.torch is None else self.torch.working_on(self.queue):
             yield
 
