@@ -11,7 +11,7 @@ from ..._decode._on_gpu import Decoding
 from ..._decode._options import DecoderOptions
 from ..._plan._layouts import IMAGE
 from ..._plan._planner import Plan
-from ..._plan._sources import ArraySource, Blank, FileSource, Sources
+from ..._plan._sources import ArraySource, Blank, FileSource, Source, Sources
 from ...interop._gpu import Queue
 from ._upload import upload_windows
 
@@ -26,10 +26,17 @@ class Inputs:
     def __init__(self, plan: Plan, queue: Queue, options: DecoderOptions) -> None:
         self._plan, self._queue, self._decoding = plan, queue, None
         sources = plan.tape.sources
-        parts = [
-            (s.files, np.arange(k, k + len(s.files))) for s, k in sources.items() if type(s) is Sources and s.files
-        ]
-        if lone := [source for source in sources if isinstance(source, FileSource)]:
+        self._arrays: list[Source] = []  # the sources that have pixels already, on the host or on the GPU
+        parts, lone = [], []
+        for source, number in sources.items():
+            if isinstance(source, Sources):
+                if source.files is not None:
+                    parts.append((source.files, np.arange(number, number + len(source.files))))
+            elif isinstance(source, FileSource):
+                lone.append(source)
+            elif not isinstance(source, Blank):
+                self._arrays.append(source)
+        if lone:
             parts.append((Files.of([source.file for source in lone]), np.array([sources[source] for source in lone])))
         if parts:
             tables, numbers = zip(*parts, strict=True)
@@ -45,15 +52,18 @@ class Inputs:
         with decoded as (layouts, errors):
             if layouts is not None:
                 plan.sources()[self._numbers, :4] = layouts.T
-            if errors := {int(self._numbers[row]): error for row, error in errors.items()}:
+            if errors:
+                errors = {int(self._numbers[row]): error for row, error in errors.items()}
                 plan.sources()[list(errors), _HAS_FAILED] = 1
-            others = [source for source in sources if not isinstance(source, Sources | FileSource | Blank)]
-            resident = [source for source in others if isinstance(source, ArraySource) and source.queue is not None]
+            if not self._arrays:
+                yield errors
+                return
+            resident = [s for s in self._arrays if isinstance(s, ArraySource) and s.queue is not None]
             for producer in {s.queue.handle: s.queue for s in resident if s.queue}.values():
                 queue.wait_for(producer)
             uploaded = {}
-            if len(resident) < len(others):
-                on_host = [source for source in others if getattr(source, "queue", None) is None]
+            if len(resident) < len(self._arrays):
+                on_host = [source for source in self._arrays if getattr(source, "queue", None) is None]
                 uploaded = upload_windows({source: plan.window(sources[source]) for source in on_host}, queue)
             for source, pixels in uploaded.items():
                 plan.place(sources[source], pixels)

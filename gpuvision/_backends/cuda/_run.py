@@ -51,8 +51,10 @@ def start(
             scheduled = choose_launches(plan)
             if len(scheduled.launches):
                 _launch(plan, scheduled, queue)
-        failed = plan.jobs()["failed_source"].tolist() if scheduled.failures else ()
-        errors = {job: bad_sources[plan.source_number(source)] for job, source in enumerate(failed) if source}
+        errors = {}
+        for job, source in enumerate(plan.jobs()["failed_source"].tolist() if scheduled.failures else ()):
+            if source:
+                errors[job] = bad_sources[plan.source_number(source)]
         plan.release()
         return errors
 
@@ -68,18 +70,11 @@ def choose_launches(plan: Plan, most: int = 64) -> _Scheduled:
 def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
     """Upload all that the launches and CV-CUDA's calls read, at once, and queue them."""
     launches, plain_bytes, zeroed_bytes, programs, end, _ = scheduled
-    scratch = [
-        allot((size_class(n),)) if n else None for allot, n in ((queue.empty, plain_bytes), (queue.zeros, zeroed_bytes))
-    ]
-    pools, at = (
-        [0 if block is None else block.data.ptr for block in scratch],
-        end + 15 & -16,
-    )  # CV-CUDA reads 16-byte vectors.
-    calls: dict[int, list[OperatorCall]] = {}
-    for number, kind in enumerate(launches[:, 0].tolist() if plan.tape.operators else ()):
-        if kind >= Kind.OPERATOR:
-            calls[number] = list(calls_for(plan, kind, int(launches.view(LAUNCH)[number, 0]["first_stage"]), pools))
-    data = b"".join([call.data for each in calls.values() for call in each])
+    plain = queue.empty((size_class(plain_bytes),)) if plain_bytes else None
+    zeroed = queue.zeros((size_class(zeroed_bytes),)) if zeroed_bytes else None
+    pools = [0 if plain is None else plain.data.ptr, 0 if zeroed is None else zeroed.data.ptr]
+    calls, data = _cvcuda_calls(plan, launches, pools) if plan.tape.operators else ({}, b"")
+    at = end + 15 & -16  # CV-CUDA reads 16-byte vectors.
     staged = queue.staging((at + len(data) + 16,))
     staged.data[at : at + len(data)] = data
     write_table(address_of(launches), len(launches), *pools, address_of(staged), programs)
@@ -100,7 +95,17 @@ def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
             ]
             KERNELS["weigh", False].launch(queue, 2 * count, rows, *weights)
         KERNELS[_NAMES[kind], all_ops > 0].launch(queue, share * count, rows, words, np.int32(share), *weights)
-    del scratch  # The stream's next allocation may reuse it, which is safe only now.
+    del plain, zeroed  # The stream's next allocation may reuse them, which is safe only now.
+
+
+def _cvcuda_calls(plan: Plan, launches: np.ndarray, pools: list[int]) -> tuple[dict[int, list[OperatorCall]], bytes]:
+    """The calls that stand for some of the launches, by the launch's number, and all the parameters that they read."""
+    calls = {
+        number: list(calls_for(plan, int(launch["kernel"]), int(launch["first_stage"]), pools))
+        for number, launch in enumerate(launches.view(LAUNCH)[:, 0])
+        if launch["kernel"] >= Kind.OPERATOR
+    }
+    return calls, b"".join([call.data for each in calls.values() for call in each])
 
 
 def compile_all(gpu: Gpu) -> None:
