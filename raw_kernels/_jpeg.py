@@ -69,16 +69,16 @@ _STRUCTS = {
     "Start": np.dtype([("bit", "u4"), ("dc", "u4")], True),
 }
 
-# Each scratch array's element, and how many there are for each file, part, byte, segment, block or pixel.
+# Each scratch array's element, and its bytes for each file, part, byte, segment, block or pixel.
 SCRATCH = {
     "tables": (np.uint8, 6 * _STRUCTS["Table"].itemsize),
     "parts": (np.uint8, _STRUCTS["Part"].itemsize),
     "pieces": (np.uint8, THREADS * _STRUCTS["Piece"].itemsize),
     "clean": (np.uint8, 1),
-    "bounds": (np.uint32, 1),
+    "bounds": (np.uint32, 4),
     "starts": (np.uint8, _STRUCTS["Start"].itemsize),
     "planes": (np.uint8, 64),
-    "pixels": (np.uint32, 1),
+    "pixels": (np.uint32, 4),
 }
 
 _CONSTANTS = {

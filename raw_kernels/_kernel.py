@@ -1,7 +1,7 @@
 """Assembling a kernel's source, and launching it with checked arguments."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,11 +73,19 @@ class Kernel:
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, got {len(arguments)}")
         if not 0 < blocks <= MAX_BLOCKS:
             raise ValueError(f"{self.name} cannot run {blocks} blocks")
-        for parameter, argument in zip(self.parameters, arguments, strict=True):
-            problem = _mismatch(parameter, argument, queue.gpu)
-            if problem:
-                raise TypeError(f"argument {parameter.name} of {self.name} must be {problem}")
-        queue.launch(self.compile(queue.gpu), blocks, THREADS, arguments)
+        _check_arguments(self.name, zip(self.parameters, arguments, strict=True), queue.gpu)
+        queue.launch(queue.gpu.function(self.source, self.name, OPTIONS), blocks, THREADS, arguments)
+
+
+def launch_in_order(queue: Any, grids: Sequence[tuple[Kernel, int]], arguments: dict[str, Any]) -> None:
+    """Run each kernel with its number of blocks. They share `arguments` by name, so each is checked only once."""
+    pairs = {parameter: arguments[parameter.name] for kernel, _ in grids for parameter in kernel.parameters}
+    _check_arguments(grids[0][0].file, pairs.items(), queue.gpu)
+    for kernel, blocks in grids:
+        if not 0 < blocks <= MAX_BLOCKS:
+            raise ValueError(f"{kernel.name} cannot run {blocks} blocks")
+        own = tuple(map(pairs.__getitem__, kernel.parameters))
+        queue.launch(queue.gpu.function(kernel.source, kernel.name, OPTIONS), blocks, THREADS, own)
 
 
 class OpKernel(Kernel):
@@ -95,21 +103,27 @@ class OpKernel(Kernel):
         return f"using Real = {'float' if self.real == np.float32 else 'double'};\n{constants}{body}"
 
 
-def _mismatch(parameter: Parameter, argument: Any, gpu: Any) -> str | None:
-    dtype = parameter.dtype
-    if not parameter.is_pointer and dtype.fields is not None:  # CuPy passes a NumPy array of one element by value.
-        is_struct = isinstance(argument, np.ndarray) and (argument.dtype, argument.size) == (dtype, 1)
-        return None if is_struct else "a NumPy array of one such struct"
-    if not parameter.is_pointer:
-        return None if isinstance(argument, np.generic) and argument.dtype == dtype else f"a NumPy {dtype} scalar"
-    if not isinstance(argument, gpu.cupy.ndarray) or argument.device.id != gpu.index:
-        return f"an array on cuda:{gpu.index}"
-    if not argument.flags.c_contiguous or argument.data.ptr % dtype.alignment:
-        return "contiguous and aligned"
-    if dtype.fields is not None:  # CuPy has no structured arrays, so structs travel as bytes.
-        whole = argument.dtype == np.uint8 and argument.nbytes % dtype.itemsize == 0
-        return None if whole else f"the bytes of whole {dtype.itemsize}-byte structs"
-    return None if argument.dtype == dtype else f"of {dtype}"
+def _check_arguments(kernel: str, pairs: Iterable[tuple[Parameter, Any]], gpu: Any) -> None:
+    """Raise unless each argument is what its parameter declares. `kernel` is for the message."""
+    device_array = gpu.cupy.ndarray
+    for (name, dtype, is_pointer), argument in pairs:
+        is_struct = dtype.fields is not None
+        if not is_pointer and is_struct:  # CuPy passes a NumPy array of one element by value.
+            fits = isinstance(argument, np.ndarray) and (argument.dtype, argument.size) == (dtype, 1)
+            wanted = "a NumPy array of one such struct"
+        elif not is_pointer:
+            fits, wanted = isinstance(argument, np.generic) and argument.dtype == dtype, "a NumPy {dtype} scalar"
+        elif not isinstance(argument, device_array) or argument.device.id != gpu.index:
+            fits, wanted = False, "an array on cuda:{device}"
+        elif not argument.flags.c_contiguous or argument.data.ptr % dtype.alignment:
+            fits, wanted = False, "contiguous and aligned"
+        elif is_struct:  # CuPy has no structured arrays, so structs travel as bytes.
+            fits = argument.dtype == np.uint8 and argument.nbytes % dtype.itemsize == 0
+            wanted = "the bytes of whole {dtype.itemsize}-byte structs"
+        else:
+            fits, wanted = argument.dtype == dtype, "of {dtype}"
+        if not fits:
+            raise TypeError(f"argument {name} of {kernel} must be {wanted.format(dtype=dtype, device=gpu.index)}")
 
 
 def _paste_includes(text: str, seen: set[str]) -> str:

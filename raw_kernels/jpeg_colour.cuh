@@ -33,10 +33,10 @@ DEVICE void upsample(const Jpeg& jpeg, const u8* plane, int x, int y, int (&out)
     }
 }
 
-KERNEL jpeg_colour(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, const int* statuses,
+KERNEL jpeg_colour(const Jpeg* __restrict__ jpegs, const int* __restrict__ tile_owners, const int* statuses,
                    const u8* planes, u32* pixels) {
     __shared__ Jpeg jpeg;
-    if (!begin_file(jpeg, jpegs, statuses, owners[blockIdx.x])) return;
+    if (!begin_file(jpeg, jpegs, statuses, tile_owners[blockIdx.x])) return;
     const int quads = jpeg.pitch / 4, first = (blockIdx.x - jpeg.first_tile) * (TILE_PIXELS / 4);
     const i64 plane_bytes = 64ll * jpeg.mcu_width * jpeg.mcu_height;  // for each block of an MCU
     planes += 64 * jpeg.first_block;

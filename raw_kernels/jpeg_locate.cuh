@@ -116,13 +116,13 @@ DEVICE State try_piece(const Scan& scan, int number, State state, Piece& piece) 
 }
 
 // Each round settles at least one more piece, as far as the part's first piece can be trusted.
-KERNEL jpeg_guess(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, const int* statuses,
+KERNEL jpeg_guess(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, const int* statuses,
                   const Table* __restrict__ tables, const u8* clean, const u32* bounds, Part* parts, Piece* pieces) {
     __shared__ Scan scan;
     __shared__ State starts[THREADS + 1];
     __shared__ u16 queue[THREADS];  // The pieces to walk again are packed, so that few warps run.
     __shared__ int queued;
-    if (!begin_scan(scan, jpegs, statuses, owners[blockIdx.x], tables, clean, bounds)) return;
+    if (!begin_scan(scan, jpegs, statuses, part_owners[blockIdx.x], tables, clean, bounds)) return;
     const int t = threadIdx.x, first = (blockIdx.x - scan.jpeg.first_part) * THREADS;
     const int count = min(scan.pieces - first, THREADS);
     if (count <= 0) return;
@@ -208,11 +208,11 @@ KERNEL jpeg_settle(const Jpeg* __restrict__ jpegs, int* statuses, const Table* _
     }
 }
 
-KERNEL jpeg_locate(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, int* statuses,
+KERNEL jpeg_locate(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, int* statuses,
                    const Table* __restrict__ tables, const u8* clean, const u32* bounds,
                    const Piece* __restrict__ pieces, Start* starts) {
     __shared__ Scan scan;
-    const int which = owners[blockIdx.x];
+    const int which = part_owners[blockIdx.x];
     if (!begin_scan(scan, jpegs, statuses, which, tables, clean, bounds)) return;
     const Jpeg& jpeg = scan.jpeg;
     const int number = (blockIdx.x - jpeg.first_part) * THREADS + threadIdx.x;

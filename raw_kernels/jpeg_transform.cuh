@@ -78,13 +78,13 @@ DEVICE bool transform_rows(const Pairs& pairs, u8* out, int pitch) {
     return seen < 1024;
 }
 
-KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, int* statuses,
+KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ group_owners, int* statuses,
                       const Table* __restrict__ tables, const u8* clean, const Start* __restrict__ starts, u8* planes) {
     __shared__ Jpeg jpeg;
     __shared__ Table ac_tables[3];
     __shared__ u32 steps[3][64];
     __shared__ Pairs pairs;
-    const int t = threadIdx.x, which = owners[blockIdx.x];
+    const int t = threadIdx.x, which = group_owners[blockIdx.x];
     if (!begin_file(jpeg, jpegs, statuses, which)) return;
     for (int c = 0; c < jpeg.components; ++c) copy_table(ac_tables[c], tables[6ll * which + 2 * c + 1]);
     if (t < 64 * jpeg.components) {

@@ -48,9 +48,9 @@ DEVICE u32 sum_up_to_lane(u32 value) {
     return value;
 }
 
-KERNEL jpeg_count(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, Part* parts) {
+KERNEL jpeg_count(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, Part* parts) {
     __shared__ Part found;
-    const Jpeg& jpeg = jpegs[owners[blockIdx.x]];
+    const Jpeg& jpeg = jpegs[part_owners[blockIdx.x]];
     const int t = threadIdx.x, first = start_of_part(jpeg, blockIdx.x - jpeg.first_part) + 16 * t;
     if (t == 0) found = {{0, 0}, NO_END, 0, 0, 0};
     __syncthreads();
@@ -74,11 +74,11 @@ KERNEL jpeg_count(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners
 }
 
 // `bounds` gets the bit at which each segment ends.
-KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ owners, int* statuses,
+KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, int* statuses,
                     const Part* __restrict__ parts, u8* clean, u32* bounds) {
     __shared__ Part before;
     __shared__ u32 warp_sums[THREADS / 32];
-    const int t = threadIdx.x, which = owners[blockIdx.x];
+    const int t = threadIdx.x, which = part_owners[blockIdx.x];
     const Jpeg& jpeg = jpegs[which];
     const int part = blockIdx.x - jpeg.first_part, end = parts[blockIdx.x].end;
     if (t == 0) before = {{0, 0}, NO_END, 0, 0, 0};

@@ -11,15 +11,17 @@ import sys
 import time
 import warnings
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import PIL.Image
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._decode import _host
+from gpuvision._decode import _builtin, _host
 from gpuvision._decode._header import FILE, Coding, Status
 from gpuvision._decode._parse import parse_headers
+from gpuvision.raw_kernels._jpeg import SCRATCH
 from gpuvision.transforms import v2
 
 from .emulator import emulated_gpu
@@ -99,6 +101,11 @@ class AnyWindow(v2.Transform):
         )
 
 
+def separate_scratch(queue, lengths):
+    """An allocation for each array, since AddressSanitizer cannot see an overrun that stays inside the arena."""
+    return {name: queue.empty((length * SCRATCH[name][1],)).view(SCRATCH[name][0]) for name, length in lengths.items()}
+
+
 def fuzz_kernels(draw, count, tally):
     """Each file gets the verdict and the pixels of the CPU."""
     files, seed = [mutated(draw, draw.random() < 0.3) for _ in range(count)], draw.getrandbits(32)
@@ -116,7 +123,7 @@ def fuzz_kernels(draw, count, tally):
     _host.HostThenUpload.decode = counted
     try:
         expected, refusals = run("cpu")
-        with emulated_gpu(reverse=seed % 2):
+        with emulated_gpu(reverse=seed % 2), mock.patch.object(_builtin, "allocate_scratch", separate_scratch):
             images, errors = run("gpu")
             images = [image.get() for image in images or ()]
     finally:

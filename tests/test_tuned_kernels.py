@@ -7,6 +7,8 @@ import PIL.Image
 import pytest
 
 from gpuvision import io, recipes, tv_tensors
+from gpuvision.interop._gpu import Gpu
+from gpuvision.raw_kernels._kernel import Kernel, launch_in_order
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
@@ -61,6 +63,16 @@ def test_any_scale_is_pillows(backend, mode, given, made):
         backend.run(F.resize, image, made, mode), pillow_resize(image, *made, PIL.Image.Resampling[mode.upper()])
     )
     assert backend.machine is None or backend.machine.launches == ["weigh", "resize_rgb"]
+
+
+def test_arguments_that_kernels_share_are_checked_for_each_before_any_runs(machine):
+    queue = Gpu.get(0).current_queue()
+    kernels = [
+        Kernel(name, f'extern "C" __global__ void {name}({name[3:]}* data) {{}}') for name in ("of_int", "of_u8")
+    ]
+    with pytest.raises(TypeError, match="argument data of of_int must be of uint8"):
+        launch_in_order(queue, [(kernel, 1) for kernel in kernels], {"data": queue.empty((4,), np.int32)})
+    assert machine.launches == []
 
 
 def test_gamma_is_in_the_table(machine):

@@ -7,6 +7,7 @@ import numpy as np
 from ..interop._gpu import Queue, size_class
 from ..interop._host_memory import address_of
 from ..raw_kernels._jpeg import JPEG, KERNELS, SCRATCH
+from ..raw_kernels._kernel import launch_in_order
 from ._decoder import Decoded
 from ._files import Files
 from ._request import ALIGNMENT
@@ -28,37 +29,43 @@ class BuiltinDecoder:
         sizes = lay_out(address_of(files.table), count, *map(address_of, (windows, places, rows, memory)))
         clean_bytes, segment_count, block_count, pixel_count, parts, groups, tiles = sizes
 
-        # The rows, then the file that each block works on, for the three sizes of grid.
-        staged = queue.staging((rows.nbytes + 4 * (parts + groups + tiles),))
-        staged[: rows.nbytes] = rows.view(np.uint8)
+        # One upload has the rows, the file that each block works on for the three sizes of grid, and zeroed statuses.
+        owner_count = parts + groups + tiles
+        staged = queue.staging((rows.nbytes + 4 * (owner_count + count),))
+        staged[: rows.nbytes], staged[-4 * count :] = rows.view(np.uint8), 0
         list_owners(address_of(staged), count, parts, groups, tiles)
         table = queue.upload(staged)
-        jpegs, owners = table[: rows.nbytes], table[rows.nbytes :].view(np.int32)
-        statuses = queue.zeros((4 * count,)).view(np.int32)
+        words = table[rows.nbytes :].view(np.int32)
+        statuses = words[owner_count:]
 
-        def scratch(name: str, length: int) -> Any:
-            dtype, size = SCRATCH[name]
-            return queue.empty((size_class(length) * size,), dtype)
-
-        def launch(name: str, blocks: int, *arguments: Any) -> None:
-            KERNELS[name].launch(queue, blocks, jpegs, *arguments)
-
-        tables, summaries, pieces = scratch("tables", count), scratch("parts", parts), scratch("pieces", parts)
-        clean, bounds = scratch("clean", clean_bytes), scratch("bounds", segment_count)
-        starts, planes = scratch("starts", block_count), scratch("planes", block_count)
-        pixels = scratch("pixels", pixel_count)
-        launch("jpeg_tables", count, tables)
-        launch("jpeg_count", parts, owners, summaries)
-        launch("jpeg_unstuff", parts, owners, statuses, summaries, clean, bounds)
-        launch("jpeg_guess", parts, owners, statuses, tables, clean, bounds, summaries, pieces)
-        launch("jpeg_settle", count, statuses, tables, clean, bounds, summaries, pieces)
-        launch("jpeg_locate", parts, owners, statuses, tables, clean, bounds, pieces, starts)
-        launch("jpeg_transform", groups, owners[parts:], statuses, tables, clean, starts, planes)
-        verdicts = queue.start_download(statuses)
-        launch("jpeg_colour", tiles, owners[parts + groups :], statuses, planes, pixels)
+        lengths = {"tables": count, "parts": parts, "pieces": parts, "clean": clean_bytes, "bounds": segment_count}
+        arguments = allocate_scratch(
+            queue, lengths | {"starts": block_count, "planes": block_count, "pixels": pixel_count}
+        )
+        arguments.update(jpegs=table[: rows.nbytes], statuses=statuses)
+        arguments.update(part_owners=words, group_owners=words[parts:], tile_owners=words[parts + groups :])
+        *checking, colouring = zip(
+            KERNELS.values(), (count, parts, parts, parts, count, parts, groups, tiles), strict=True
+        )
+        launch_in_order(queue, checking, arguments)
+        verdicts = queue.start_download(statuses)  # The last kernel changes none, so the host can go on beside it.
+        launch_in_order(queue, [colouring], arguments)
         del uploads  # The stream's next allocation may reuse it, which is safe only now.
+        pixels = arguments["pixels"]
         memory[0] += pixels.data.ptr
         return Decoded(memory, lambda: verdicts() == 0, lambda: pixels)
+
+
+def allocate_scratch(queue: Queue, lengths: dict[str, int]) -> dict[str, Any]:
+    """The arrays of `SCRATCH`, as slices of one allocation."""
+    spans, end = {}, 0
+    for name, length in lengths.items():
+        dtype, size = SCRATCH[name]
+        start = end + 255 & -256  # as aligned as an allocation of its own
+        end = start + length * size
+        spans[name] = start, end, dtype
+    arena = queue.empty((size_class(end),))
+    return {name: arena[start:end].view(dtype) for name, (start, end, dtype) in spans.items()}
 
 
 def _upload(files: Files, queue: Queue) -> tuple[list[Any], np.ndarray]:
