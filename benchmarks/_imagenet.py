@@ -13,7 +13,7 @@ from PIL import Image
 from gpuvision import io
 from gpuvision._plan._planner import window_of
 from gpuvision._plan._sources import Window
-from gpuvision._record._call import Call
+from gpuvision._run._call import Call
 from gpuvision.transforms import v2
 
 from ._harness import MEAN, STD, Work

@@ -14,18 +14,18 @@ from ._decode._modes import ImageReadMode
 from ._decode._options import DECODERS, DecoderOptions
 from ._decode._request import DONE, FAILED
 from ._record._batch import Batch
-from ._record._call import Call
-from ._record._collate import Replace
-from ._record._collate_columns import Collate, check_collate, start_batch
-from ._record._execute import Output, execute
-from ._record._failures import Failures
-from ._record._force import finish
 from ._record._given import Given, are_plain
-from ._record._padded import Padded, PaddedImages, PaddedRows
 from ._record._pending import Form, Kind, Pending, is_pil, kind_of, lift, plain_array
 from ._record._sample import columns_of, flatten, unflatten
-from ._record._source_map import Geometry
 from ._record._targets import Home, host_array, lower
+from ._run._call import Call
+from ._run._collate import Replace
+from ._run._collate_columns import Collate, check_collate, start_batch
+from ._run._execute import Output, execute
+from ._run._failures import Failures
+from ._run._force import finish
+from ._run._padded import Padded, PaddedImages, PaddedRows
+from ._run._source_map import Geometry
 from .interop._convert import convert, place
 from .interop._framework import Framework, framework_named, framework_of
 from .interop._gpu import HOST, Driver, Gpu

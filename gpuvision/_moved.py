@@ -13,7 +13,8 @@ _MOVED = {
     "_codecs._header": ("_decode._header",),
     "_codecs._modes": ("_decode._modes",),
     "_engine": (),
-    "_engine._padded": ("_record._padded",),
+    "_engine._padded": ("_run._padded",),
+    "_record._padded": ("_run._padded",),
 }
 
 

@@ -1,1 +1,1 @@
-"""From callers' samples to pending images, and from those back to arrays and batches. Internal."""
+"""Samples and pending images, on which transforms record their steps. Nothing here computes pixels. Internal."""

@@ -13,12 +13,12 @@ from .._decode._options import DecoderOptions
 from .._devices import parse_device
 from .._plan._steps import Crop
 from .._random import sample_streams
-from .._record._call import Call
-from .._record._collate import collate
 from .._record._geometry import draw_crop, whole_number
 from .._record._given import Given
 from .._record._pending import Pending, lift
 from .._record._sample import Sample
+from .._run._call import Call
+from .._run._collate import collate
 from ..interop._framework import framework_named
 from ..tv_tensors import Mask
 from ..tv_tensors._targets import unread_file

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._decode._encoded import as_bytes
-from .._record._call import Call
-from .._record._force import finish
 from .._record._pending import Form, lift
 from .._record._targets import Home
+from .._run._call import Call
+from .._run._force import finish
 from .._threads import for_each
 from ..interop._gpu import HOST
 

@@ -11,10 +11,10 @@ from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._plan._sources import FileSource
 from .._random import Stream
-from .._record._call import Call
-from .._record._collate import collate
 from .._record._pending import Pending
 from .._record._sample import Sample
+from .._run._call import Call
+from .._run._collate import collate
 from ..interop import convert
 from ..interop._framework import framework_named
 from ._decode import decode_windows

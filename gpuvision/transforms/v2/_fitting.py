@@ -7,12 +7,12 @@ from typing import Any
 from ..._plan._program import instruction
 from ..._plan._steps import Pointwise
 from ..._record._batch import Batch
-from ..._record._call import Call
 from ..._record._geometry import centred, keep_aspect
-from ..._record._padded import Padded
 from ..._record._pending import Pending
 from ..._record._rules import ever, larger, rule
 from ..._record._sample import Sample
+from ..._run._call import Call
+from ..._run._padded import Padded
 from ...raw_kernels._table import Op
 from ...tv_tensors import Mask
 from . import functional as F

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..._record._batch import Batch
-from ..._record._call import Call
 from ..._record._pending import Kind, is_pil, kind_of, plain_array
 from ..._record._sample import Sample
+from ..._run._call import Call
 from ...interop._convert import place
 from ...interop._dtypes import as_dtype
 from ...interop._framework import framework_named, framework_of

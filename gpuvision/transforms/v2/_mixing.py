@@ -11,10 +11,10 @@ from ..._plan._program import instruction, quantize
 from ..._plan._sources import ArraySource
 from ..._plan._steps import Crop, Pointwise
 from ..._random import rng
-from ..._record._call import Call
-from ..._record._force import computed, finish
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
 from ..._record._sample import Sample, find_images
+from ..._run._call import Call
+from ..._run._force import computed, finish
 from ...interop._convert import place
 from ...interop._dtypes import FLOAT32, FLOATS
 from ...interop._framework import framework_named, framework_of

@@ -9,13 +9,13 @@ import numpy as np
 
 from ..._plan._linked import Operand, Overlay
 from ..._record._batch import Batch
-from ..._record._call import Call
 from ..._record._columns import Values, rows_column
-from ..._record._force import finish
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import Diverged, alone, holds, larger, smaller
 from ..._record._sample import Sample, unflatten
 from ..._record._targets import ON_HOST, Home, Rows, host_array
+from ..._run._call import Call
+from ..._run._force import finish
 from ...raw_kernels._table import Op
 from ...tv_tensors._wrappers import with_metadata
 from . import functional as F

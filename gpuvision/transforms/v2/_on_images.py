@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._record._batch import Batch
-from ..._record._call import Call
 from ..._record._rules import Diverged
 from ..._record._sample import Sample
+from ..._run._call import Call
 from ._container import _Container
 from ._conversion import ToPILImage
 from ._transform import record, record_batch

@@ -13,11 +13,11 @@ from ..._plan._program import brightest, instruction, quantize
 from ..._plan._rows import Chosen, Menu
 from ..._plan._steps import Pointwise
 from ..._random import Stream, current, rng
-from ..._record._call import Call
-from ..._record._force import finish, stack_now
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import pick, rule, shared
 from ..._record._sample import find_images
+from ..._run._call import Call
+from ..._run._force import finish, stack_now
 from ...interop._dtypes import FLOAT32, as_dtype
 from ...raw_kernels._table import Op
 from ...tv_tensors import Video

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._random import Stream, rng
-from ..._record._call import Call
 from ..._record._geometry import Box, Pair
 from ..._record._rules import larger, pick, rule, smaller
 from ..._record._sample import Sample
+from ..._run._call import Call
 from . import functional as F
 from ._geometry import FillByType, check_fill
 from ._ranges import ordered, sequence_of

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._decode._encoded import EncodedImage
-from ..._record._call import Call
-from ..._record._collate import batch_form
-from ..._record._force import force
 from ..._record._pending import NUMPY, Pending
 from ..._record._sample import Sample, flatten, unflatten
-from ..._record._warmup import example_image
+from ..._run._call import Call
+from ..._run._collate import batch_form
+from ..._run._force import force
+from ..._run._warmup import example_image
 from ._transform import Transform
 
 # A side of the result is static if it is the same for all of these input sizes, each with several draws.

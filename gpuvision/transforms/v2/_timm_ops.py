@@ -10,10 +10,10 @@ from ..._plan._program import clip, instruction
 from ..._plan._steps import Pointwise
 from ..._random import Stream, rng
 from ..._record._batch import Batch
-from ..._record._call import Call
 from ..._record._pending import Pending
 from ..._record._rules import as_int, holds, is_column, larger, rule, smaller
 from ..._record._sample import Sample
+from ..._run._call import Call
 from ...interop._dtypes import UINT8
 from ...raw_kernels._table import Op
 from . import functional as F

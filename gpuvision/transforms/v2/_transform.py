@@ -16,19 +16,19 @@ from ..._engines import steps_for_cvcuda
 from ..._finite import finite_arguments
 from ..._random import Stream, current, derive, rng, sample_keys, sample_streams
 from ..._record._batch import FEWEST_TOGETHER, Batch
-from ..._record._call import Call
-from ..._record._collate import Replace
-from ..._record._collate import collate as collate_samples
-from ..._record._collate_columns import Collate, check_collate, start_batch
-from ..._record._failures import Failures
-from ..._record._force import finish, force
 from ..._record._given import Given
-from ..._record._padded import Padded
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import plain_number
 from ..._record._sample import Sample, find_images, samples_of
-from ..._record._source_map import geometry_of
-from ..._record._warmup import compile_kernels, example_image
+from ..._run._call import Call
+from ..._run._collate import Replace
+from ..._run._collate import collate as collate_samples
+from ..._run._collate_columns import Collate, check_collate, start_batch
+from ..._run._failures import Failures
+from ..._run._force import finish, force
+from ..._run._padded import Padded
+from ..._run._source_map import geometry_of
+from ..._run._warmup import compile_kernels, example_image
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._config import BUILT_IN, config_of

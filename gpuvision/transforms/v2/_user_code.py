@@ -8,11 +8,11 @@ from typing import Any
 
 from ..._errors import extend_message
 from ..._random import current
-from ..._record._call import Call
-from ..._record._force import force
 from ..._record._pending import Form, Pending, lift
 from ..._record._sample import Sample
 from ..._record._targets import ON_HOST, Home, HostBoxes, is_target, lower
+from ..._run._call import Call
+from ..._run._force import force
 from ...interop._framework import framework_named, framework_of
 from ...tv_tensors import Video
 from ...tv_tensors._wrappers import torch_class

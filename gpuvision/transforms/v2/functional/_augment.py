@@ -13,10 +13,10 @@ from ...._plan._program import instruction, quantize
 from ...._plan._sources import ArraySource, Recompressed
 from ...._plan._steps import Erase, Pattern, Pointwise
 from ...._random import rng
-from ...._record._force import computed
 from ...._record._geometry import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
 from ...._record._rules import always, ever, holds, is_column, rule
+from ...._run._force import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOATS, UINT8
 from ....interop._framework import framework_of, view_of_numpy

@@ -12,9 +12,9 @@ from ...._plan._linked import Fork, Measured, Operand, Overlay
 from ...._plan._program import brightest, clip, instruction, quantize, rescale
 from ...._plan._steps import Effect, Pointwise
 from ...._plan._tape import Step
-from ...._record._force import computed
 from ...._record._pending import Pending, lift
 from ...._record._rules import alone, always, as_float, is_column
+from ...._run._force import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOAT32, FLOATS, UINT8
 from ....raw_kernels._table import Op, Statistic

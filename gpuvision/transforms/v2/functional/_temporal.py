@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._record._force import computed
 from ...._record._targets import take
+from ...._run._force import computed
 from ._dispatch import functional
 
 

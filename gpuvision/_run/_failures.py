@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from .._errors import name_sample
-from ._given import Given
+from .._record._given import Given
 
 _MOST_STAND_INS = 100
 

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._record._pending import NUMPY, Pending, plain_array
+from .._record._sample import Sample, unflatten
+from .._record._targets import ON_HOST, Home, host_array, restore
 from ..interop._convert import place
 from ..interop._dtypes import is_bfloat16
 from ..interop._framework import Framework, framework_named, framework_of
@@ -23,9 +26,6 @@ from ._padded import (
     has_rows,
     pad_rows,
 )
-from ._pending import NUMPY, Pending, plain_array
-from ._sample import Sample, unflatten
-from ._targets import ON_HOST, Home, host_array, restore
 
 OTHER_CHOICES = "Bring them to one shape, or pass collate='list' or collate=gv.data.Padded()."
 

@@ -10,11 +10,11 @@ from .._plan._planner import window_of
 from .._plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
 from .._plan._tape import Step
 from .._plan._to_operators import note_packing, translate
+from .._record._pending import Pending
 from .._threads import get_num_threads
 from ..interop._gpu import HOST, Gpu
 from ._call import Call
 from ._execute import Output
-from ._pending import Pending
 
 _NAMES = {PilSource: "PIL image", Kept: "cached image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
 

@@ -10,13 +10,13 @@ from .._decode._choice import uploads_files
 from .._decode._options import DecoderOptions
 from .._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
 from .._engines import steps_for_cvcuda
+from .._record._pending import Pending
+from .._record._sample import Sample
 from .._threads import in_dataloader_worker
 from ..interop._dtypes import UINT8
 from ..interop._framework import Framework
 from ..interop._gpu import HOST, Driver, Gpu
 from ._failures import Failures
-from ._pending import Pending
-from ._sample import Sample
 
 _ANY_FILE = Pending.canvas(1, 1, 3, UINT8)  # Like a file, it is on no device.
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._decode._encoded import EncodedImage
+from .._record._pending import Pending, lift
+from .._record._sample import Sample, path_of
+from .._record._targets import ON_HOST, restore
 from ..interop._gpu import HOST
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite
 from ._explain import describe
-from ._pending import Pending, lift
-from ._sample import Sample, path_of
-from ._targets import ON_HOST, restore
 
 
 def finish(image: Pending, call: Call) -> Any:

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from .._backends._started import Started
+from .._record._batch import Batch
+from .._record._columns import Values, of_rows, rows_column
+from .._record._pending import Form, Kind, Pending
+from .._record._rules import Diverged, ever, shared
+from .._record._sample import Sample, unflatten
+from .._record._targets import Home
 from ..interop._gpu import HOST
 from ._assemble import home_of, stack_other
-from ._batch import Batch
 from ._call import Call
 from ._collate import Replace, batch_form, keep_masks_with_images, start_collating
-from ._columns import Values, of_rows, rows_column
 from ._execute import Output, start
 from ._padded import Padded, PaddedImages, PaddedRows, common_size, has_rows, pad_pixels, pixel_masks, spread_rows
-from ._pending import Form, Kind, Pending
-from ._rules import Diverged, ever, shared
-from ._sample import Sample, unflatten
-from ._targets import Home
 
 Collate = str | Padded | Callable[[list[Any]], Any]
 

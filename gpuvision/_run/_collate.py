@@ -7,6 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from .._backends._started import Started, done
+from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
+from .._record._sample import Sample
 from ..interop._framework import Framework
 from ..interop._gpu import HOST
 from ._assemble import OTHER_CHOICES, as_lists, as_padded, as_stacked, cannot_stack
@@ -21,8 +23,6 @@ from ._padded import (
     pad_pixels,
     pixel_masks,
 )
-from ._pending import NUMPY, Form, Pending, is_tensor_subclass
-from ._sample import Sample
 
 # Given the errors of a batch's rows, it gives the recorded samples that stand in for them, if any.
 Replace = Callable[[dict[int, Exception]], list[Sample]]

@@ -18,12 +18,12 @@ from .._plan._rows import expanded
 from .._plan._shrinking import with_smaller_decodes
 from .._plan._sources import ArraySource, Blank, Computed, Pixels
 from .._plan._tape import Job
+from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
 from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
-from ._pending import NUMPY, Form, Pending, is_tensor_subclass
 
 
 class Output:

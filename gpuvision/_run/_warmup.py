@@ -4,9 +4,9 @@ import io
 
 from .._decode._encoded import EncodedImage
 from .._plan._tape import compile_folds
+from .._record._rules import compile_rules
 from ..interop._gpu import HOST, Gpu
 from ._execute import cpu_backend
-from ._rules import compile_rules
 
 
 def example_image(height: int = 1024, width: int = 1024) -> EncodedImage:

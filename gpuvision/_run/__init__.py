@@ -1,0 +1,1 @@
+"""Running a pipeline: its options, bad samples, allocation and collation. Internal."""
