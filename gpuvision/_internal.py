@@ -15,9 +15,9 @@ from ._decode._options import DECODERS, DecoderOptions
 from ._decode._request import DONE, FAILED
 from ._record._batch import Batch
 from ._record._given import Given, are_plain
+from ._record._host_targets import Home, host_array, lower
 from ._record._pending import Form, Kind, Pending, is_pil, kind_of, lift, plain_array
 from ._record._sample import columns_of, flatten, unflatten
-from ._record._targets import Home, host_array, lower
 from ._run._call import Call
 from ._run._collate import Replace
 from ._run._collate_columns import Collate, check_collate, start_batch

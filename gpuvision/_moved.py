@@ -15,6 +15,8 @@ _MOVED = {
     "_engine": (),
     "_engine._padded": ("_run._padded",),
     "_record._padded": ("_run._padded",),
+    "transforms.v2._targets": ("transforms.v2._objects",),
+    "transforms.v2.functional._targets": ("transforms.v2.functional._boxes_and_points",),
 }
 
 

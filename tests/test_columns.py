@@ -7,7 +7,7 @@ import pytest
 import gpuvision as gv
 from gpuvision import io, recipes, tv_tensors
 from gpuvision._random import current, sample_keys, sample_streams
-from gpuvision._record._geometry import draw_crop
+from gpuvision._record._extents import draw_crop
 from gpuvision._record._streams import Streams
 from gpuvision.data import Padded
 from gpuvision.transforms import v2

@@ -14,11 +14,11 @@ from .._random import Stream, current
 from ..tv_tensors import Mask
 from ._columns import Part, Values, image_column, of_rows, target_column
 from ._given import Given
+from ._host_targets import ON_HOST
 from ._pending import Kind, Pending, kind_of, lift
 from ._rules import Diverged, always, ever
 from ._sample import Sample, flatten
 from ._streams import Streams
-from ._targets import ON_HOST
 
 # In a smaller batch, NumPy's cost for each call outweighs what is saved on each sample.
 FEWEST_TOGETHER = 12

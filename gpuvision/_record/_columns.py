@@ -10,9 +10,9 @@ import numpy as np
 
 from .._plan._rows import Each, OfRow, Some
 from .._plan._sources import Sources
+from ._host_targets import ON_HOST, Home, Rows, host_array, lower
 from ._pending import Kind, Pending, kind_of
 from ._rules import Diverged, always
-from ._targets import ON_HOST, Home, Rows, host_array, lower
 
 _traits = attrgetter("form", "channels", "dtype", "device")
 

@@ -21,7 +21,7 @@ from ..raw_kernels._table import Border
 from ..tv_tensors import Image, Mask, TVTensor, Video
 from ..tv_tensors._targets import unread_file
 from ..tv_tensors._wrappers import loaded_torch_classes
-from ._geometry import check_pixels
+from ._extents import check_pixels
 
 NUMPY = framework_named("numpy")
 

@@ -13,8 +13,8 @@ from .._limits import LIMITS, past_limit
 from .._random import Stream
 from ..interop._framework import framework_of
 from ..tv_tensors import BoundingBoxes, Image, Mask, Video
+from ._host_targets import is_target, lower, size_of
 from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
-from ._targets import is_target, lower, size_of
 
 NAMESPACE = "gpuvision"
 _MAY_BE_ALONE = (Kind.IMAGE, Kind.ARRAY)

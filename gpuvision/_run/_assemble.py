@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._record._host_targets import ON_HOST, Home, host_array, restore
 from .._record._pending import NUMPY, Pending, plain_array
 from .._record._sample import Sample, unflatten
-from .._record._targets import ON_HOST, Home, host_array, restore
 from ..interop._convert import place
 from ..interop._dtypes import is_bfloat16
 from ..interop._framework import Framework, framework_named, framework_of

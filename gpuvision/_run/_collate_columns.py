@@ -10,10 +10,10 @@ import numpy as np
 from .._backends._started import Started
 from .._record._batch import Batch
 from .._record._columns import Values, of_rows, rows_column
+from .._record._host_targets import Home
 from .._record._pending import Form, Kind, Pending
 from .._record._rules import Diverged, ever, shared
 from .._record._sample import Sample, unflatten
-from .._record._targets import Home
 from ..interop._gpu import HOST
 from ._assemble import home_of, stack_other
 from ._call import Call

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._decode._encoded import EncodedImage
+from .._record._host_targets import ON_HOST, restore
 from .._record._pending import Pending, lift
 from .._record._sample import Sample, path_of
-from .._record._targets import ON_HOST, restore
 from ..interop._gpu import HOST
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite

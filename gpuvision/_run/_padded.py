@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._plan._steps import Pad
-from .._record._geometry import check_sides
+from .._record._extents import check_sides
+from .._record._host_targets import host_array
 from .._record._pending import Kind, Pending, kind_of
 from .._record._rules import ever
 from .._record._sample import Sample
-from .._record._targets import host_array
 from ..interop._dtypes import BOOL
 from ..raw_kernels._table import Border
 from ._call import Call

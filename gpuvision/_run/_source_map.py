@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._plan._sources import Blank
+from .._record._host_targets import Home
 from .._record._pending import Kind, Pending, plain_array, role_of
 from .._record._sample import Sample
-from .._record._targets import Home
 from ..interop._convert import convert
 from ..interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from ..interop._framework import framework_of

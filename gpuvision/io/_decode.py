@@ -13,7 +13,7 @@ from .._decode._options import DecoderOptions
 from .._devices import parse_device
 from .._plan._steps import Crop
 from .._random import sample_streams
-from .._record._geometry import draw_crop, whole_number
+from .._record._extents import draw_crop, whole_number
 from .._record._given import Given
 from .._record._pending import Pending, lift
 from .._record._sample import Sample

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._decode._encoded import as_bytes
+from .._record._host_targets import Home
 from .._record._pending import Form, lift
-from .._record._targets import Home
 from .._run._call import Call
 from .._run._force import finish
 from .._threads import for_each

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._errors import name_sample
 from .._random import Stream, derive, rng, sample_streams
+from .._record._host_targets import host_array, lower, take
 from .._record._pending import Pending, lift
 from .._record._sample import Sample, samples_of
-from .._record._targets import host_array, lower, take
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter, stated_getter

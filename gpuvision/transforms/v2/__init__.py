@@ -29,10 +29,7 @@ from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
 from ._mixing import CutMix, MixUp
 from ._mosaic import Mosaic
-from ._on_images import OnImages
-from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
-from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
-from ._targets import (
+from ._objects import (
     ClampBoundingBoxes,
     ClampKeyPoints,
     ConvertBoundingBoxFormat,
@@ -42,6 +39,9 @@ from ._targets import (
     SetClampingMode,
     UniformTemporalSubsample,
 )
+from ._on_images import OnImages
+from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
+from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
 from ._tf_data import tf_map
 from ._transform import PartialBatch, Transform
 from ._utils import check_type, get_bounding_boxes, get_keypoints, has_all, has_any, query_chw, query_size

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._random import Stream, rng
-from ..._record._geometry import Box, Pair
+from ..._record._extents import Box, Pair
+from ..._record._host_targets import is_target
 from ..._record._pending import Pending
 from ..._record._rules import holds, rule
 from ..._record._sample import Sample
-from ..._record._targets import is_target
 from ..._run._call import Call
 from ...interop._dtypes import FLOAT32
 from . import functional as F

@@ -13,10 +13,10 @@ from ..._devices import merge_devices
 from ..._engines import checked_engine
 from ..._random import Stream, current
 from ..._record._batch import Batch
+from ..._record._host_targets import is_target
 from ..._record._pending import Pending
 from ..._record._rules import plain_number
 from ..._record._sample import Sample
-from ..._record._targets import is_target
 from ..._run._call import Call
 from ..._run._force import stack_now
 from ...tv_tensors import Video

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._record._batch import Batch
+from ..._record._host_targets import ON_HOST, restore
 from ..._record._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
 from ..._record._sample import Sample
-from ..._record._targets import ON_HOST, restore
 from ..._run._call import Call
 from ...interop._framework import check_framework_name, framework_named
 from ...tv_tensors._wrappers import torch_class

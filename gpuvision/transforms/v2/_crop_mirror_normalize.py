@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._random import Stream
+from ..._record._host_targets import is_target
 from ..._record._pending import Pending
 from ..._record._sample import Sample
-from ..._record._targets import is_target
 from ..._run._call import Call
 from ..._run._force import stack_now
 from ...tv_tensors import Video

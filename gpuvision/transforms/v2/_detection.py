@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..._random import Stream, rng
-from ..._record._geometry import Box
+from ..._record._extents import Box
+from ..._record._host_targets import is_target, lower
 from ..._record._pending import Kind, Pending, is_pil, role_of
 from ..._record._rules import alone, ever, holds, rule
-from ..._record._targets import is_target, lower
 from ...tv_tensors import BoundingBoxes
 from . import functional as F
 from ._geometry import FillByType, check_fill
@@ -20,7 +20,7 @@ from ._transform import Transform
 from ._utils import for_type_of, get_bounding_boxes, has_any, query_size
 from .functional import _box_formats as formats
 from .functional._arguments import parse_border, parse_size
-from .functional._targets import returned
+from .functional._boxes_and_points import returned
 
 
 class RandomIoUCrop(Transform):

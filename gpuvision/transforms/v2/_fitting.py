@@ -7,7 +7,7 @@ from typing import Any
 from ..._plan._program import instruction
 from ..._plan._steps import Pointwise
 from ..._record._batch import Batch
-from ..._record._geometry import centred, keep_aspect
+from ..._record._extents import centred, keep_aspect
 from ..._record._pending import Pending
 from ..._record._rules import ever, larger, rule
 from ..._record._sample import Sample

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._random import rng
-from ..._record._geometry import draw_crop
+from ..._record._extents import draw_crop
+from ..._record._host_targets import take
 from ..._record._rules import ever, holds, larger
 from ..._record._sample import Sample
-from ..._record._targets import take
 from . import functional as F
 from ._labels import parse_labels_getter, positions_of
 from ._transform import Transform, _RandomApplyTransform

@@ -8,10 +8,10 @@ import numpy as np
 from ..._plan._sources import Sources
 from ..._record._batch import Batch
 from ..._record._columns import rows_column
+from ..._record._host_targets import take
 from ..._record._pending import Kind, Pending, kind_of
 from ..._record._rules import Diverged, always
 from ..._record._sample import Sample
-from ..._record._targets import take
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 LabelsGetter = Callable[[Any], Any] | str | None

@@ -10,10 +10,10 @@ import numpy as np
 from ..._plan._linked import Operand, Overlay
 from ..._record._batch import Batch
 from ..._record._columns import Values, rows_column
+from ..._record._host_targets import ON_HOST, Home, Rows, host_array
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._rules import Diverged, alone, holds, larger, smaller
 from ..._record._sample import Sample, unflatten
-from ..._record._targets import ON_HOST, Home, Rows, host_array
 from ..._run._call import Call
 from ..._run._force import finish
 from ...raw_kernels._table import Op

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._random import Stream, rng
-from ..._record._geometry import Box, Pair
+from ..._record._extents import Box, Pair
 from ..._record._rules import larger, pick, rule, smaller
 from ..._record._sample import Sample
 from ..._run._call import Call

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..._errors import extend_message
 from ..._random import current
+from ..._record._host_targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ..._record._pending import Form, Pending, lift
 from ..._record._sample import Sample
-from ..._record._targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ..._run._call import Call
 from ..._run._force import force
 from ...interop._framework import framework_named, framework_of

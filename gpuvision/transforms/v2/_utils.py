@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._decode._encoded import EncodedImage
+from ..._record._host_targets import ON_HOST, is_target
 from ..._record._pending import Form, Kind, Pending, is_pil, role_of
 from ..._record._rules import alone, ever
-from ..._record._targets import ON_HOST, is_target
 from ..._run._call import Call
 from ..._run._force import finish
 from ...interop._framework import framework_named

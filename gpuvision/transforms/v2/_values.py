@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..._record._host_targets import is_target
 from ..._record._pending import Kind, role_of
-from ..._record._targets import is_target
 from ...interop._dtypes import as_dtype
 from . import functional as F
 from ._transform import Transform

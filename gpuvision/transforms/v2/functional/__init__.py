@@ -6,6 +6,15 @@ from . import _moving, _suffixed  # noqa: F401  The first tells the functionals 
 from ._arguments import InterpolationMode
 from ._augment import erase, gaussian_noise, grid_mask, jpeg
 from ._blur import adjust_sharpness, gaussian_blur
+from ._boxes_and_points import (
+    clamp_bounding_boxes,
+    clamp_keypoints,
+    convert_bounding_box_format,
+    denormalize_bounding_boxes,
+    normalize_bounding_boxes,
+    sanitize_bounding_boxes,
+    sanitize_keypoints,
+)
 from ._colour import (
     adjust_brightness,
     adjust_contrast,
@@ -28,15 +37,6 @@ from ._dispatch import register_kernel
 from ._geometry import center_crop, crop, five_crop, horizontal_flip, pad, ten_crop, vertical_flip
 from ._meta import get_dimensions, get_image_size, get_num_channels, get_num_frames, get_size, is_pure_tensor
 from ._resize import resize, resized_crop
-from ._targets import (
-    clamp_bounding_boxes,
-    clamp_keypoints,
-    convert_bounding_box_format,
-    denormalize_bounding_boxes,
-    normalize_bounding_boxes,
-    sanitize_bounding_boxes,
-    sanitize_keypoints,
-)
 from ._temporal import uniform_temporal_subsample
 from ._values import convert_image_dtype, normalize, to_dtype
 from ._warp import affine, elastic, perspective, rotate

@@ -13,7 +13,7 @@ from ...._plan._program import instruction, quantize
 from ...._plan._sources import ArraySource, Recompressed
 from ...._plan._steps import Erase, Pattern, Pointwise
 from ...._random import rng
-from ...._record._geometry import whole_number
+from ...._record._extents import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
 from ...._record._rules import always, ever, holds, is_column, rule
 from ...._run._force import computed

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...._record._targets import per_row
+from ...._record._host_targets import per_row
 from ....interop._dtypes import FLOAT32, FLOAT64
 from ....tv_tensors import BoundingBoxFormat
 from ....tv_tensors._targets import COLUMNS

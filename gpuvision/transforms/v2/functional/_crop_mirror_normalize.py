@@ -11,9 +11,9 @@ from ...._devices import merge_devices
 from ...._finite import finite_arguments
 from ...._plan._program import instruction, quantize
 from ...._plan._steps import Pointwise
+from ...._record._host_targets import size_of
 from ...._record._pending import Pending, lift
 from ...._record._sample import Sample
-from ...._record._targets import size_of
 from ...._run._call import Call
 from ...._run._collate import collate as collate_samples
 from ...._run._force import finish, stack_now

@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, cast
 from ...._devices import merge_devices
 from ...._finite import check_arguments
 from ...._random import Stream
+from ...._record._host_targets import ON_HOST, is_target, lower, restore
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._record._sample import Sample
-from ...._record._targets import ON_HOST, is_target, lower, restore
 from ...._run._call import Call
 from ...._run._force import finish, force
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...._plan._steps import Crop, Flip, Pad
-from ...._record._geometry import centred, check_sides, whole_number
+from ...._record._extents import centred, check_sides, whole_number
 from ...._record._pending import Pending
 from ...._record._rules import always, ever, larger, rule, smaller
 from ....raw_kernels._table import Border

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._random import current
-from ...._record._geometry import Pair
+from ...._record._extents import Pair
 from ...._record._rules import alone, always, as_float, holds, is_column, rule
 
 Matrix = tuple[float, float, float, float, float, float, float, float, float]

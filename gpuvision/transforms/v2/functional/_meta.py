@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ...._record._host_targets import is_target, size_of
 from ...._record._pending import Kind, Pending, kind_of, lift
-from ...._record._targets import is_target, size_of
 from ....interop._framework import framework_of
 from ._dispatch import question
 

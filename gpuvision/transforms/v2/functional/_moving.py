@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...._random import current
-from ...._record._geometry import check_sides
+from ...._record._extents import check_sides
+from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, take
 from ...._record._pending import Form, Pending
 from ...._record._rules import alone, always, as_int, is_column
-from ...._record._targets import HostBoxes, HostPoints, host_array, per_row, take
 from ...._run._force import computed
 from ....interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from ....tv_tensors._targets import COLUMNS

@@ -8,7 +8,7 @@ from typing import Any
 from ...._plan._program import instruction
 from ...._plan._steps import Pointwise, Resize
 from ...._random import current
-from ...._record._geometry import check_sides, keep_aspect, whole_number
+from ...._record._extents import check_sides, keep_aspect, whole_number
 from ...._record._pending import Pending
 from ...._record._rules import always, ever, holds, is_column
 from ....raw_kernels._table import Filter, Op

@@ -5,8 +5,8 @@ from typing import Any
 
 from ...._record._pending import plain_array
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask
+from ._boxes_and_points import lowered, returned
 from ._dispatch import Kernel, for_pixels, published
-from ._targets import lowered, returned
 
 _GEOMETRIC = """affine center_crop crop elastic get_size horizontal_flip pad perspective resize resized_crop rotate
     vertical_flip"""

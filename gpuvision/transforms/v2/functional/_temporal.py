@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._record._targets import take
+from ...._record._host_targets import take
 from ...._run._force import computed
 from ._dispatch import functional
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...._plan._linked import Operand
 from ...._plan._program import brightest, quantize
 from ...._plan._spatial import Warp
-from ...._record._geometry import check_sides
+from ...._record._extents import check_sides
 from ...._record._pending import Pending
 from ...._record._rules import always, as_int, ever, holds, rule, shared
 from ....interop._dtypes import FLOATS, UINT8

@@ -3,15 +3,15 @@
 import operator
 from typing import Any
 
+from ..._record._host_targets import lower
 from ..._record._sample import Sample
-from ..._record._targets import lower
 from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ...tv_tensors._targets import checked_clamping, parse_format
 from . import functional as F
 from ._labels import LabelsGetter, drop_objects, parse_labels_getter
 from ._transform import Transform
 from ._utils import get_bounding_boxes, get_keypoints
-from .functional._targets import returned, sound_boxes, sound_points
+from .functional._boxes_and_points import returned, sound_boxes, sound_points
 
 
 class _OnBoxes(Transform):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...._finite import finite_arguments
+from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ...._record._pending import Kind, kind_of, plain_array
-from ...._record._targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ....interop._gpu import HOST
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ....tv_tensors._targets import COLUMNS, checked_clamping, parse_format
