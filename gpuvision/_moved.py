@@ -15,6 +15,10 @@ _MOVED = {
     "_engine": (),
     "_engine._padded": ("_run._padded",),
     "_record._padded": ("_run._padded",),
+    **{
+        f"transforms.v2._{name}": (f"_bridges._{name}",)
+        for name in ("config", "fitting", "from_timm", "from_torchvision", "from_transformers", "tf_data", "timm_ops")
+    },
     "transforms.v2._targets": ("transforms.v2._objects",),
     "transforms.v2.functional._targets": ("transforms.v2.functional._boxes_and_points",),
 }

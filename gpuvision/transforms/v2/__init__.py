@@ -1,5 +1,10 @@
 """torchvision v2's transforms, fused, for every framework's arrays and for encoded files."""
 
+from ..._bridges._config import from_config, register_transform
+from ..._bridges._from_timm import from_timm
+from ..._bridges._from_torchvision import from_torchvision
+from ..._bridges._from_transformers import from_transformers
+from ..._bridges._tf_data import tf_map
 from . import functional
 from ._augment import JPEG, GaussianBlur, GaussianNoise, GridMask, RandomErasing
 from ._colour import (
@@ -16,14 +21,10 @@ from ._colour import (
     RandomPosterize,
     RandomSolarize,
 )
-from ._config import from_config, register_transform
 from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrder
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
 from ._crop_mirror_normalize import CropMirrorNormalize
 from ._detection import FixedSizeCrop, Letterbox, RandomIoUCrop
-from ._from_timm import from_timm
-from ._from_torchvision import from_torchvision
-from ._from_transformers import from_transformers
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
 from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
@@ -42,7 +43,6 @@ from ._objects import (
 from ._on_images import OnImages
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
-from ._tf_data import tf_map
 from ._transform import PartialBatch, Transform
 from ._utils import check_type, get_bounding_boxes, get_keypoints, has_all, has_any, query_chw, query_size
 from ._values import ConvertImageDtype, Normalize, ToDtype

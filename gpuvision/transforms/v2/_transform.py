@@ -31,12 +31,12 @@ from ..._run._source_map import geometry_of
 from ..._run._warmup import compile_kernels, example_image
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
-from ._config import BUILT_IN, config_of
 from ._ranges import probability
-from ._to_torchvision import torchvision_equivalent
 from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
+
+BUILT_IN: dict[str, type] = {}  # our transforms, by the names that configs give them
 
 _TORCHVISION_V2 = "torchvision.transforms.v2."
 _HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel", "_needs_transform_list")
@@ -298,6 +298,8 @@ class Transform:
 
         Classes and functions of your own must first be given to `v2.register_transform`.
         """
+        from ..._bridges._config import config_of
+
         return config_of(self)
 
     def to_torchvision(self) -> Any:
@@ -305,6 +307,8 @@ class Transform:
 
         A step or an argument that torchvision does not have raises `ValueError`, which names it.
         """
+        from ..._bridges._to_torchvision import torchvision_equivalent
+
         return torchvision_equivalent(self)
 
     def _stated_arguments(self) -> dict[str, Any]:

@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from ._container import Compose
-from ._conversion import PILToTensor, ToTensor
+from ..transforms.v2._container import Compose
+from ..transforms.v2._conversion import PILToTensor, ToTensor
+from ..transforms.v2._misc import Identity
+from ..transforms.v2._transform import Transform
+from ..transforms.v2._values import ToDtype
 from ._from_torchvision import from_torchvision
-from ._misc import Identity
 from ._timm_steps import NoEquivalent, convert_timm_step, is_timms
-from ._transform import Transform
-from ._values import ToDtype
 
 
 def from_timm(source: Any, **options: Any) -> Compose:

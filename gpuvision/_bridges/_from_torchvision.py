@@ -1,16 +1,16 @@
 """Converting transform objects that were built with torchvision."""
 
 import inspect
-import sys
 from typing import Any
 
-from ._container import Compose
-from ._conversion import PILToTensor, ToPureTensor
-from ._geometry import CenterCrop, Resize
-from ._on_images import OnImages
+from ..transforms import v2
+from ..transforms.v2._container import Compose
+from ..transforms.v2._conversion import PILToTensor, ToPureTensor
+from ..transforms.v2._geometry import CenterCrop, Resize
+from ..transforms.v2._on_images import OnImages
+from ..transforms.v2._transform import Transform
+from ..transforms.v2._values import Normalize, ToDtype
 from ._timm_steps import NoEquivalent, convert_timm_step, is_timms
-from ._transform import Transform
-from ._values import Normalize, ToDtype
 
 _PRESETS = "torchvision.transforms._presets"
 
@@ -39,7 +39,7 @@ def _convert(step: Any) -> Any:
             return OnImages(step, pil=cls.__name__ != "Patchify")
     if cls.__module__.startswith("torch.nn.") and cls.__name__ == "Sequential" and len(step):
         return Compose([_convert(inner) for inner in step])
-    ours = getattr(sys.modules[__package__], cls.__name__, None)
+    ours = getattr(v2, cls.__name__, None)
     if not cls.__module__.startswith("torchvision.transforms.") or not isinstance(ours, type):
         return step
     if cls.__name__ == "Lambda":  # v1's takes the whole sample, and both run as well as ours would.

@@ -4,10 +4,10 @@ import importlib
 import inspect
 from typing import Any
 
-from ...interop._convert import convert
-from ...interop._dtypes import as_dtype
+from ..interop._convert import convert
+from ..interop._dtypes import as_dtype
+from ..transforms.v2.functional._arguments import parse_interpolation
 from ._arguments_of import arguments_of
-from .functional._arguments import parse_interpolation
 
 # Our arguments that do not bear on the result.
 _PLACEMENT = ("device", "engine")

@@ -4,23 +4,23 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ..._plan._program import instruction
-from ..._plan._steps import Pointwise
-from ..._record._batch import Batch
-from ..._record._extents import centred, keep_aspect
-from ..._record._pending import Pending
-from ..._record._rules import ever, larger, rule
-from ..._record._sample import Sample
-from ..._run._call import Call
-from ..._run._padded import Padded
-from ...raw_kernels._table import Op
-from ...tv_tensors import Mask
-from . import functional as F
-from ._geometry import FillByType, check_fill
-from ._transform import Transform
-from ._utils import for_type_of, query_size
-from .functional._arguments import parse_size
-from .functional._resize import Interpolation, filter_for
+from .._plan._program import instruction
+from .._plan._steps import Pointwise
+from .._record._batch import Batch
+from .._record._extents import centred, keep_aspect
+from .._record._pending import Pending
+from .._record._rules import ever, larger, rule
+from .._record._sample import Sample
+from .._run._call import Call
+from .._run._padded import Padded
+from ..raw_kernels._table import Op
+from ..transforms.v2 import functional as F
+from ..transforms.v2._geometry import FillByType, check_fill
+from ..transforms.v2._transform import Transform
+from ..transforms.v2._utils import for_type_of, query_size
+from ..transforms.v2.functional._arguments import parse_size
+from ..transforms.v2.functional._resize import Interpolation, filter_for
+from ..tv_tensors import Mask
 
 Size = tuple[int, int]
 

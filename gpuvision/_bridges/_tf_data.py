@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._decode._encoded import EncodedImage
-from ..._record._pending import NUMPY, Pending
-from ..._record._sample import Sample, flatten, unflatten
-from ..._run._call import Call
-from ..._run._collate import batch_form
-from ..._run._force import force
-from ..._run._warmup import example_image
-from ._transform import Transform
+from .._decode._encoded import EncodedImage
+from .._record._pending import NUMPY, Pending
+from .._record._sample import Sample, flatten, unflatten
+from .._run._call import Call
+from .._run._collate import batch_form
+from .._run._force import force
+from .._run._warmup import example_image
+from ..transforms.v2._transform import Transform
 
 # A side of the result is static if it is the same for all of these input sizes, each with several draws.
 _PROBE_SIZES = ((1021, 1531), (1409, 883), (1200, 1200))

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ._augment import RandomErasing
-from ._container import Compose, RandomApply, RandomChoice
-from ._conversion import PILToTensor, ToTensor
+from ..transforms.v2._augment import RandomErasing
+from ..transforms.v2._container import Compose, RandomApply, RandomChoice
+from ..transforms.v2._conversion import PILToTensor, ToTensor
+from ..transforms.v2._geometry import Pad, RandomResizedCrop
+from ..transforms.v2._misc import Identity
+from ..transforms.v2._transform import Transform
+from ..transforms.v2._values import ToDtype
 from ._fitting import FitSize, MiddleCrop
-from ._geometry import Pad, RandomResizedCrop
-from ._misc import Identity
 from ._timm_ops import DistinctChoices, EraseWithColour, TimmOp
-from ._transform import Transform
-from ._values import ToDtype
 
 
 class NoEquivalent(ValueError):

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ... import tv_tensors
-from ..._decode._encoded import EncodedImage
-from ...interop._convert import convert
-from ...interop._dtypes import as_dtype
-from ...interop._framework import framework_of
+from .. import tv_tensors
+from .._decode._encoded import EncodedImage
+from ..interop._convert import convert
+from ..interop._dtypes import as_dtype
+from ..interop._framework import framework_of
+from ..transforms.v2._transform import BUILT_IN
 from ._arguments_of import arguments_of
 
 Registered = TypeVar("Registered", bound=Callable[..., Any])
@@ -25,7 +26,6 @@ _DEEPEST = 64
 _TV_TENSORS = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 _OTHER_TYPES = {"PIL": ("PIL.Image", "Image"), "Tensor": ("torch", "Tensor")}
 
-BUILT_IN: dict[str, type] = {}
 _users: dict[str, Callable[..., Any]] = {}
 
 

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from ..._plan._program import clip, instruction
-from ..._plan._steps import Pointwise
-from ..._random import Stream, rng
-from ..._record._batch import Batch
-from ..._record._pending import Pending
-from ..._record._rules import as_int, holds, is_column, larger, rule, smaller
-from ..._record._sample import Sample
-from ..._run._call import Call
-from ...interop._dtypes import UINT8
-from ...raw_kernels._table import Op
-from . import functional as F
-from ._augment import RandomErasing
-from ._container import _Container, _record_choices
-from ._transform import _RandomApplyTransform
-from ._utils import query_chw, refuse_targets
-from .functional._matrices import inverse_rotation
-from .functional._resize import Interpolation
-from .functional._warp import record_warp, taps_for
+from .._plan._program import clip, instruction
+from .._plan._steps import Pointwise
+from .._random import Stream, rng
+from .._record._batch import Batch
+from .._record._pending import Pending
+from .._record._rules import as_int, holds, is_column, larger, rule, smaller
+from .._record._sample import Sample
+from .._run._call import Call
+from ..interop._dtypes import UINT8
+from ..raw_kernels._table import Op
+from ..transforms.v2 import functional as F
+from ..transforms.v2._augment import RandomErasing
+from ..transforms.v2._container import _Container, _record_choices
+from ..transforms.v2._transform import _RandomApplyTransform
+from ..transforms.v2._utils import query_chw, refuse_targets
+from ..transforms.v2.functional._matrices import inverse_rotation
+from ..transforms.v2.functional._resize import Interpolation
+from ..transforms.v2.functional._warp import record_warp, taps_for
 
 _BLUR_TAPS = 13  # Three of the largest sigma on each side.
 _ENHANCERS = {

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ._colour import RGB
-from ._container import Compose
+from ..transforms.v2._colour import RGB
+from ..transforms.v2._container import Compose
+from ..transforms.v2._geometry import Resize
+from ..transforms.v2._transform import Transform
+from ..transforms.v2._values import Normalize, ToDtype
+from ..transforms.v2.functional._arguments import numbers_in, parse_interpolation
 from ._fitting import FitSize, MiddleCrop, PadBatch, PadTo, PadToMultiple, ReduceLabels
-from ._geometry import Resize
-from ._transform import Transform
-from ._values import Normalize, ToDtype
-from .functional._arguments import numbers_in, parse_interpolation
 
 Settings = dict[str, Any]
 
