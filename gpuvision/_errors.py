@@ -1,6 +1,5 @@
 """The errors and warnings that callers may want to catch by type."""
 
-import traceback
 from typing import Any
 
 
@@ -53,17 +52,17 @@ def extend_message(error: Exception, sentence: str) -> None:
 
 
 def _is_only_a_message(error: Exception) -> bool:
-    return type(error).__module__ == "builtins" and error.args == (str(error),)
+    return type(error).__module__ in ("builtins", __name__) and error.args == (str(error),)
 
 
 class SourceError(ConnectionError):
     """A source cannot be read any further. That is no one sample's fault, so it is never skipped."""
 
 
-def is_one_samples(error: BaseException) -> bool:
-    """Whether it is about a sample's data: a bad file, or what our own code refused. Users' own errors are not."""
-    if isinstance(error, SourceError | ImportError | MemoryError):
-        return False
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    is_ours = bool(frames) and frames[-1].f_globals.get("__name__", "").startswith(f"{__package__}.")
-    return isinstance(error, DecodeError) or (is_ours and isinstance(error, ValueError | TypeError))
+class UnsuitableInput(RuntimeError, ValueError):
+    """An op cannot take this input. torchvision raises `RuntimeError` for it, and `ValueError` lets it be skipped."""
+
+
+def is_data_error(error: BaseException) -> bool:
+    """Whether its type says that one sample's data is at fault. Only such errors are ever skipped."""
+    return isinstance(error, ValueError | TypeError | OSError) and not isinstance(error, SourceError)

@@ -87,6 +87,26 @@ def test_skipping_keeps_labels_aligned_and_draws_unchanged(backend):
     assert [error.index for error in forced.errors] == [1, 3] and len(forced.batch[0]) == 3
 
 
+@pytest.mark.filterwarnings("ignore:skipping")
+@pytest.mark.parametrize("error", [ValueError, TypeError, OSError, AttributeError, KeyError, RuntimeError])
+def test_only_the_type_of_an_error_says_whether_it_is_skipped(error):
+    def step(image, label):
+        if label == 1:
+            raise error("mine")
+        return image, label
+
+    chain, samples = v2.Compose([CHAIN, step]), list(zip(files(3), range(3), strict=True))
+    for make in (
+        lambda: chain.batch(samples, on_error="skip", device="cpu").batch,
+        lambda: next(iter(gv.data.Loader(samples, chain, 3, on_error="skip", device="cpu"))),
+    ):
+        if error in (ValueError, TypeError, OSError):
+            assert make()[1].tolist() == [0, 2]
+        else:
+            with pytest.raises(error, match="mine"):
+                make()
+
+
 @pytest.mark.parametrize(
     ("bad", "error", "words"),
     [

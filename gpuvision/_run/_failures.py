@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._errors import name_sample
+from .._errors import is_data_error, name_sample
 from .._record._given import Given
 
 _MOST_STAND_INS = 100
@@ -21,14 +21,14 @@ class Failures:
 
     Args:
         names: what errors call each row.
-        skips: whether an error of a transform or a decoder only costs its sample. If given, so does a failed read.
+        skips: whether an error in a sample's data only costs that sample.
         stand_ins: fills a bad row if the batch `keeps_size`, and else only if no row at all is left.
     """
 
     def __init__(
         self,
         names: Sequence[int] | np.ndarray = (),
-        skips: Callable[[Exception], bool] | None = None,
+        skips: bool = False,
         stand_ins: StandIns | None = None,
         keeps_size: bool = False,
     ) -> None:
@@ -47,7 +47,7 @@ class Failures:
         """Put the sample's name on `error`, and raise it unless it only costs that sample."""
         if name is not None:
             name_sample(error, name, path)
-        if self._skips is None or not self._skips(error) or isinstance(error, MemoryError):
+        if not (self._skips and is_data_error(error)):
             raise error
 
     def without_unread(self, given: Given, rows: np.ndarray) -> tuple[Given, np.ndarray]:
@@ -58,7 +58,7 @@ class Failures:
         for row, error in failed.items():
             if vars(error).get("index") is None:
                 name_sample(error, int(self.names[row]))
-            if self._skips is None:
+            if not self._skips:
                 raise error
         good = np.delete(np.arange(len(rows)), list(given.errors))
         given, rows, (others, other_rows) = given.take(good), rows[good], self.settle(failed)

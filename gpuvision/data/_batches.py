@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import SourceError, is_one_samples, name_sample
+from .._errors import SourceError, is_data_error, name_sample
 from .._internal import (
     Call,
     Collate,
@@ -107,8 +107,7 @@ class Maker(NamedTuple):
                         items.append(self._loaded(item_of(source, index, self.items)))
             except Exception as error:
                 errors[row] = name_sample(error, group[len(items)])
-                is_unread = isinstance(error, OSError) and not isinstance(error, SourceError)
-                if not (self.skips and (is_unread or is_one_samples(error))):
+                if not (self.skips and is_data_error(error)):
                     raise
             else:
                 samples[row] = items if is_mosaic else items[0]
@@ -151,7 +150,7 @@ class Maker(NamedTuple):
 
         call.failures = failures = Failures(
             step.indices,
-            is_one_samples if self.skips else None,
+            self.skips,
             stand_ins if self.keeps_size or self.keeps_steps else None,
             self.keeps_size,
         )

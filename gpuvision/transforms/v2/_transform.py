@@ -229,7 +229,8 @@ class Transform:
                 GPU if one is usable.
             collate: "stack" stacks each leaf. "list" turns (image, target) samples into (images, targets), two lists.
                 `gpuvision.data.Padded(...)` pads to fixed shapes. A function gets the list of transformed samples.
-            on_error: "raise", or "skip" to get a `PartialBatch` of the good samples and the errors of the others.
+            on_error: "raise", or "skip" to get a `PartialBatch` of the good samples and the errors of the others. Only
+                a `ValueError`, `TypeError` or `OSError` is skipped, whether your code raises it or ours.
             return_geometry: whether to return `(batch, geometry)`. `geometry.to_source` maps predicted boxes back to
                 the original images.
             decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto".
@@ -247,7 +248,7 @@ class Transform:
                 given = Given.from_columns(samples)
         else:
             given = Given([samples_of(samples, self._input_layout)])
-        call.failures = Failures(np.arange(len(given)), (lambda _: True) if on_error == "skip" else None)
+        call.failures = Failures(np.arange(len(given)), on_error == "skip")
         keys = sample_keys(len(given), seed, epoch, indices)
         recorded, replace = self._record_given(given, keys, call)
         batch = start_batch(recorded, call, layout, collate, replace).finish()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._errors import UnsuitableInput
 from ...._plan._linked import Operand, Overlay
 from ...._plan._program import clip as clipping
 from ...._plan._program import instruction, quantize
@@ -185,7 +186,7 @@ def jpeg(image: Any, quality: int, *, device: Any = None) -> Any:
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     if image.dtype != UINT8 or image.channels not in (1, 3) or image.form.pil_mode not in (None, "L", "RGB"):
-        raise RuntimeError(
+        raise UnsuitableInput(
             f"jpeg needs gray or RGB in uint8, got shape {image.shape} in {image.form.pil_mode or image.dtype}; "
             "put it before ToDtype, and after v2.RGB() for a PIL image"
         )

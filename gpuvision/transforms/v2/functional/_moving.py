@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._errors import UnsuitableInput
 from ...._random import current
 from ...._record._extents import check_sides
 from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, take
@@ -60,7 +61,7 @@ def _warped(target: Any, inverse: Matrix, canvas_size: tuple[int, int]) -> Any:
     try:
         matrix = np.linalg.inv(entries.reshape(*entries.shape[:-1], 3, 3))
     except np.linalg.LinAlgError:
-        raise RuntimeError("this warp flattens the image, so boxes and keypoints cannot follow it") from None
+        raise UnsuitableInput("this warp flattens the image, so boxes and keypoints cannot follow it") from None
     if target.owners is not None and type(target) is HostPoints and target.data.ndim != 3:
         alone()  # A product of another shape may be rounded in another way.
     if matrix.ndim == 3:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._errors import UnsuitableInput
 from ...._plan import _program
 from ...._plan._layouts import WIDE
 from ...._plan._steps import Cast, Pointwise
@@ -21,7 +22,7 @@ from ._dispatch import functional
 def _conversion(source: np.dtype, target: np.dtype, scale: bool, channels: int) -> Step:
     if scale and not (source in FLOATS and target in FLOATS) and target != BOOL:
         if target in WIDE and target not in FLOATS and (source in FLOATS or source in WIDE):
-            raise RuntimeError(f"{source} cannot be scaled to {target} without losing values; use a narrower type")
+            raise UnsuitableInput(f"{source} cannot be scaled to {target} without losing values; use a narrower type")
         return Pointwise(f"scale to {target}", _program.rescale(source, target), target, channels)
     through_float32 = (source in FLOATS and source != FLOAT64) or (target in FLOATS and target != FLOAT64)
     if through_float32:
