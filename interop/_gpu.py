@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import math
 import os
+import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -185,6 +186,28 @@ class Gpu:
             self.pool.free_all_blocks()
             self.pinned_pool.free_all_blocks()
 
+    def malloc(self, size: int) -> Any:
+        """Memory from our pool, for the current stream."""
+        if max(size, self.high_water.peak) >= HighWater.LEAST_BYTES and self.high_water.has_ebbed(size):
+            self.free_unused_blocks()
+        try:
+            return self.pool.malloc(size)
+        except MemoryError:
+            self.make_room()
+        try:
+            return self.pool.malloc(size)
+        except MemoryError as error:
+            raise MemoryError(f"{device_name(self.index)}: {error} {OUT_OF_MEMORY_ADVICE}") from error
+
+    def make_room(self) -> None:
+        """Give back to CUDA all that we, CuPy and torch keep only for later use. It waits for the whole device."""
+        self.release()
+        self.free_unused_blocks()
+        with self.current():
+            self.cupy.get_default_memory_pool().free_all_blocks()
+            if (torch := sys.modules.get("torch")) is not None:
+                torch.cuda.empty_cache()
+
     def pinned(self, size: int) -> np.ndarray:
         """Host bytes that can be copied to and from the GPU while the host goes on."""
         with self.current():
@@ -266,7 +289,7 @@ class Queue:
         self.gpu = gpu
         self.stream = stream
         self.handle = int(stream.ptr)
-        self.allocate = allocate or gpu.pool.malloc
+        self.allocate = allocate or gpu.malloc
 
     def active(self) -> AbstractContextManager[None]:
         """Make its GPU and its stream current. Inside another such block, this costs next to nothing."""
@@ -275,22 +298,20 @@ class Queue:
             return _NO_SWITCH
         return _Switch(gpu, self.stream)
 
+    def is_capturing(self) -> bool:
+        """Whether its work would now go into a CUDA graph, or would end the capture of one."""
+        try:
+            with self.gpu.current():
+                return bool(self.stream.is_capturing())
+        except RuntimeError:  # CUDA's answer for the null stream, while a stream that it waits for is captured.
+            return True
+
     def refuse_capture(self, advice: str) -> None:
         if self.handle and self.stream.is_capturing():
             raise RuntimeError(f"a CUDA graph is being captured, and this call cannot be part of one; {advice}")
 
     def empty(self, shape: Sequence[int], dtype: Any = np.uint8) -> Any:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        if self.allocate == self.gpu.pool.malloc and self.gpu.high_water.has_ebbed(size):
-            self.gpu.free_unused_blocks()
-        try:
-            return self.gpu.cupy.ndarray(shape, dtype, self.allocate(size))
-        except MemoryError:
-            self.gpu.release()
-        try:
-            return self.gpu.cupy.ndarray(shape, dtype, self.allocate(size))
-        except MemoryError as error:
-            raise MemoryError(f"{device_name(self.gpu.index)}: {error} {OUT_OF_MEMORY_ADVICE}") from error
+        return self.gpu.cupy.ndarray(shape, dtype, self.allocate(math.prod(shape) * np.dtype(dtype).itemsize))
 
     def zeros(self, shape: Sequence[int]) -> Any:
         array = self.empty(shape)

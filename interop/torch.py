@@ -107,7 +107,7 @@ class _Torch(Framework):
 
     def allocator(self, gpu: Gpu) -> Callable[[int], Any]:
         def allocate(size: int) -> Any:
-            block = torch.empty((size,), dtype=torch.uint8, device=torch.device("cuda", gpu.index))
+            block = self._empty_on(gpu, (size,), torch.uint8)
             cuda = gpu.cupy.cuda
             return cuda.MemoryPointer(cuda.UnownedMemory(block.data_ptr(), size, block, gpu.index), 0)
 
@@ -151,13 +151,24 @@ class _Torch(Framework):
         if queue is None and math.prod(shape) * dtype.itemsize >= LARGE_BYTES:  # torch would fault in every page
             buffer, address = aligned_empty(shape, dtype)
             return self.from_numpy(buffer), address
-        device = _CPU if queue is None else torch.device("cuda", queue.gpu.index)
+        if queue is None:
+            tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=_CPU)
+        else:
+            tensor = self._empty_on(queue.gpu, shape, _torch_dtype(dtype))
+        return tensor, tensor.data_ptr()
+
+    def _empty_on(self, gpu: Gpu, shape: tuple[int, ...], dtype: Any) -> Any:
+        device = torch.device("cuda", gpu.index)
         try:
-            tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
+            return torch.empty(shape, dtype=dtype, device=device)
+        except torch.cuda.OutOfMemoryError:
+            if not self.queue(gpu).is_capturing():  # Making room would end the capture.
+                gpu.make_room()
+        try:
+            return torch.empty(shape, dtype=dtype, device=device)
         except torch.cuda.OutOfMemoryError as error:
             error.args = (f"{error} {OUT_OF_MEMORY_ADVICE}",)
             raise
-        return tensor, tensor.data_ptr()
 
     def host_buffer(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return super().host_buffer(shape, dtype) if math.prod(shape) > _FEW_ELEMENTS else np.empty(shape, dtype)

@@ -171,11 +171,12 @@ def test_the_double_has_cupys_signatures():
         cuda.MemoryPointer cuda.MemoryPointer.memset_async
         cuda.MemoryPool.malloc cuda.MemoryPool.free_all_blocks cuda.PinnedMemoryPool.malloc cuda.using_allocator
         cuda.driver.ctxSetCurrent cuda.runtime.setDevice cuda.runtime.free
-        cuda.get_elapsed_time cuda.get_current_stream cuda.runtime.getDeviceProperties"""
+        cuda.get_elapsed_time cuda.get_current_stream cuda.runtime.getDeviceProperties
+        cuda.runtime.pointerGetAttributes"""
     for name in names.split():
         ours, theirs = (parameter_names(eval(f"module.{name}", {"module": module})) for module in (cupy_double, cupy))
         assert ours and ours == theirs[: len(ours)], name
-    assert all(hasattr(cupy, name) for name in (*cupy_double.LIKE_NUMPYS, "ascontiguousarray"))
+    assert all(hasattr(cupy, name) for name in (*cupy_double.LIKE_NUMPYS, "ascontiguousarray", "matmul"))
     assert "memptr" in cupy.ndarray.__doc__ and "strides" in cupy.ndarray.__doc__
     for name in (
         "Event.done",

@@ -55,10 +55,16 @@ def getDeviceCount():
 
 
 def getDeviceProperties(device):
-    return {"name": b"emulated GPU"}
+    major, minor = machine.current.compute_capability
+    return {"name": b"emulated GPU", "major": major, "minor": minor}
+
+
+def pointerGetAttributes(ptr):
+    return SimpleNamespace(device=machine.current.history_at(ptr).timeline.device)
 
 
 def deviceSynchronize():
+    machine.current.device_syncs += 1
     if machine.current.capturing is not None:
         machine.current.faults.append("the device was synchronized during a capture")
     machine.current.wait_on_host(*(timeline.clock for timeline in machine.current.timelines))
@@ -195,6 +201,10 @@ class PinnedMemoryPool(MemoryPool):
 _DEFAULT_POOL = MemoryPool()
 
 
+def get_default_memory_pool():
+    return _DEFAULT_POOL
+
+
 def new_memory(size):
     block = machine.current.allocate(size, get_current_stream().timeline) if size else None
     return MemoryPointer(SimpleNamespace(ptr=block.address if size else 0, owner=block, device_id=getDevice()), 0)
@@ -214,7 +224,10 @@ class UnownedMemory:
         if ptr:
             history = machine.current.history_at(ptr)
             assert ptr + size <= history.address + history.size
-        self.ptr, self.owner, self.device_id = ptr, owner, getDevice() if device_id < 0 else device_id
+        if device_id < 0:
+            free(0)
+            device_id = pointerGetAttributes(ptr).device
+        self.ptr, self.owner, self.device_id = ptr, owner, device_id
 
 
 class MemoryPointer:
@@ -335,6 +348,7 @@ def _computed_by(function):
 
         def on_host(value):
             assert not isinstance(value, np.ndarray), "CuPy refuses host arrays"
+            assert not isinstance(value, ndarray) or value.device.id == getDevice(), "the array is on another device"
             reads.extend(getattr(value, "histories", ()))
             return [on_host(each) for each in value] if isinstance(value, list) else getattr(value, "host", value)
 
@@ -360,7 +374,6 @@ LIKE_NUMPYS = [
     "flatnonzero",
     "log",
     "logaddexp",
-    "matmul",
     "maximum",
     "minimum",
     "round",
@@ -372,6 +385,16 @@ LIKE_NUMPYS = [
     "zeros_like",
 ]
 globals().update({name: _computed_by(getattr(np, name)) for name in LIKE_NUMPYS})
+_matmul = _computed_by(np.matmul)
+
+
+def matmul(x1, x2):
+    if not machine.current.has_cublas:
+        raise ImportError("libcublas.so.12: cannot open shared object file: No such file or directory")
+    return _matmul(x1, x2)
+
+
+ndarray.__matmul__ = matmul
 for _name in [
     "add",
     "radd",
@@ -405,7 +428,8 @@ def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
         if interface["version"] > 2:  # Earlier versions name no stream, and order nothing.
             machine.current.wait_on_host(stream_with_handle(interface.get("stream")).timeline.clock)
         pointer = MemoryPointer(UnownedMemory(interface["data"][0], 0, a), 0)
-        return ndarray(interface["shape"], interface["typestr"], pointer, interface.get("strides"))
+        array = ndarray(interface["shape"], interface["typestr"], pointer, interface.get("strides"))
+        return array if array.device.id == getDevice() else array.copy()
     result = ndarray(a.shape, a.dtype)
     machine.current.access(get_current_stream().timeline, writes=result.histories)
     result.host[...] = a
@@ -417,12 +441,21 @@ def from_dlpack(array, *, device=None, copy=None):
     return capsule.array[...]
 
 
+class CompileException(Exception):
+    pass
+
+
 class RawModule:
     def __init__(self, code=None, *, path=None, options=()):
         assert "--fmad=false" in options, "the emulator never contracts, so the GPU must not either"
         self.code = code
 
     def get_function(self, name):
+        state = machine.current
+        if state.nvrtc_version >= (13, 0) and state.compute_capability < (7, 5):
+            raise CompileException("nvrtc: error: invalid value for --gpu-architecture (-arch)")
+        if state.compute_capability < (7, 0) and re.search(r"\(.*BY_VALUE", self.code):
+            raise CompileException("error: __grid_constant__ annotation is only allowed for architecture compute_70")
         return RawKernel(self.code, name)
 
 
@@ -480,7 +513,7 @@ cuda = SimpleNamespace(
     UnownedMemory=UnownedMemory,
     get_elapsed_time=get_elapsed_time,
     get_current_stream=get_current_stream,
-    nvrtc=SimpleNamespace(getVersion=lambda: (12, 9)),
+    nvrtc=SimpleNamespace(getVersion=lambda: machine.current.nvrtc_version),
     runtime=SimpleNamespace(
         deviceSynchronize=deviceSynchronize,
         free=free,
@@ -488,5 +521,6 @@ cuda = SimpleNamespace(
         getDevice=getDevice,
         getDeviceCount=getDeviceCount,
         getDeviceProperties=getDeviceProperties,
+        pointerGetAttributes=pointerGetAttributes,
     ),
 )

@@ -100,8 +100,11 @@ def _torch(torch):
 
     def empty(shape, *, dtype, device):
         assert device.type == "cuda"
-        with cupy_double.Device(device.index), current(), cupy_double.using_allocator(cupy_double.new_memory):
-            tensor = TorchTensor(cupy_double.empty(shape, np.dtype(str(dtype).removeprefix("torch."))))
+        try:
+            with cupy_double.Device(device.index), current(), cupy_double.using_allocator(cupy_double.new_memory):
+                tensor = TorchTensor(cupy_double.empty(shape, np.dtype(str(dtype).removeprefix("torch."))))
+        except MemoryError as error:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.") from error
         if machine.current.capturing is not None:  # A graph has a pool of its own.
             machine.current.graph_pool.append(tensor)
         tensor.allocated_by_torch = True

@@ -88,7 +88,9 @@ class Machine:
         self.lock = threading.RLock()
         self.faults, self.launches, self.uploads, self.decodes, self.decoders = [], [], [], [], []
         self.host_waits, self.waiting_threads, self.copies = 0, set(), []
-        self.memory_limit = None
+        self.memory_limit, self.cached_by_frameworks = None, 0
+        self.device_syncs = 0
+        self.compute_capability, self.nvrtc_version, self.has_cublas = (8, 0), (12, 9), True
 
     def check(self):
         faults, self.faults = self.faults, []
@@ -120,7 +122,7 @@ class Machine:
             self.faults.append("a call that is not safe during a capture ended it")
 
     def allocate(self, size, timeline):
-        if self.memory_limit is not None and size + self.bytes_in_use() > self.memory_limit:
+        if self.memory_limit is not None and size + self.bytes_in_use() > self.memory_limit - self.cached_by_frameworks:
             raise MemoryError(f"Out of memory allocating {size} bytes.")
         return Block(self, size, timeline)
 
