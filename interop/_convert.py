@@ -33,7 +33,9 @@ def convert(x: Any, to: str) -> Any:
         array = source.to_cupy(x, ready)
     with queue.active():
         queue.wait_for(ready)
-        result = target.from_cupy(gpu.lend(array) if target.name == "cupy" and array.size else array, queue)
+        if queue is not gpu.own_queue:  # We can see the target's stream, and perhaps the source's too.
+            return target.from_cupy(queue.borrow(array, None if ready is gpu.own_queue else ready), queue)
+        result = target.from_cupy(array, queue)
         queue.hold(array)  # The hand-over may have queued a copy of it.
     return result
 

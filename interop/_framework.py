@@ -113,7 +113,7 @@ class Framework:
 
     def adopt(self, array: Any, gpu: Gpu) -> Any:
         """`array`, made on another stream, such that its memory is not reused while this one may read it."""
-        return gpu.lend(array) if array.size else array
+        return self.queue(gpu).borrow(array)
 
     def view(self, array: Any) -> View:
         device = self.device_of(array)

@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +33,13 @@ OUT_OF_MEMORY_ADVICE = (
 _RELAXED_CAPTURE = 2
 _NO_SWITCH = contextlib.nullcontext()
 _INSTALL = "install gpuvision's cu12 or cu13 extra, to match the driver"
+
+
+class _ThreadRole(threading.local):
+    works_ahead = False  # whether it is a loader's, whose results go to a consumer on another stream
+
+
+_thread = _ThreadRole()
 
 
 def device_name(device: int) -> str:
@@ -155,7 +162,11 @@ class Gpu:
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._held: defaultdict[int, deque[tuple[Any, object]]] = defaultdict(deque)
-        self._quarantine: deque[Any] = deque()
+        self._quarantine: list[Any] = []
+        self._quarantined_bytes = 0
+        # Where leases leave their arrays, for `hold` and `lend` to collect. A lease may end while the lock is held.
+        self.returned: deque[tuple[int, Any, Any]] = deque()  # a stream's handle, the event to wait for, the array
+        self.unsafe_to_reuse: deque[Any] = deque()
         self.high_water = HighWater(patience=256)
 
     def _open(self) -> int:
@@ -168,7 +179,8 @@ class Gpu:
         return _NO_SWITCH if self.cupy.cuda.driver.ctxGetCurrent() == self.context else _Switch(self)
 
     def start_thread(self) -> None:
-        """For a thread of ours: it stays on this GPU, and its calls do not end another thread's graph capture."""
+        """For a loader's thread: it stays on this GPU, and its calls do not end another thread's graph capture."""
+        _thread.works_ahead = True
         self.cupy.cuda.runtime.setDevice(self.index)
         Driver.library().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE)))
 
@@ -240,6 +252,9 @@ class Gpu:
         """Keep `objects` alive until `event`, the latest on the stream with that handle, has happened."""
         finished = []  # They are dropped outside the lock, since dropping can run any code.
         with self._lock:
+            while self.returned:
+                handle, read, array = self.returned.popleft()
+                self._held[handle].append((read, array))
             for handle, held in list(self._held.items()):
                 while held and held[0][0].done:
                     finished.append(held.popleft())
@@ -253,10 +268,17 @@ class Gpu:
         Allocators reuse a block as soon as it is dropped, though the consumer's queued kernels may not have read it
         yet. So when the consumer lets go, the block goes into quarantine instead.
         """
-        waiting = self._quarantine.copy()
-        if len(waiting) >= QUARANTINE_BLOCKS or sum(block.nbytes for block in waiting) >= QUARANTINE_BYTES:
+        with self._lock:
+            while self.unsafe_to_reuse:
+                self._quarantine.append(block := self.unsafe_to_reuse.popleft())
+                self._quarantined_bytes += block.nbytes
+        if len(self._quarantine) >= QUARANTINE_BLOCKS or self._quarantined_bytes >= QUARANTINE_BYTES:
             self.release()
-        return self.array_at(array.data.ptr, array.shape, array.strides, array.dtype, _Lease(array, self._quarantine))
+        return self.leased(array, self.unsafe_to_reuse.append)
+
+    def leased(self, array: Any, give_back: Callable[[Any], object]) -> Any:
+        """A view of `array`. Once nobody uses the view, `give_back` is called with `array`, on any thread."""
+        return self.array_at(array.data.ptr, array.shape, array.strides, array.dtype, _Lease(array, give_back))
 
     def array_at(self, address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
         """A CuPy array over memory that `owner` keeps alive."""
@@ -271,11 +293,13 @@ class Gpu:
     def release(self) -> None:
         """Wait for the whole device, then let go of all that was kept for its sake."""
         with self._lock:
-            blocks = len(self._quarantine)
+            waiting = [(each, len(each)) for each in (self.returned, self.unsafe_to_reuse)]
             self.synchronize()
             self._held.clear()
-            for _ in range(blocks):
-                self._quarantine.popleft()
+            self._quarantine, self._quarantined_bytes = [], 0
+            for blocks, count in waiting:  # Those that came since the wait began may still be in use.
+                for _ in range(count):
+                    blocks.popleft()
 
     def synchronize(self) -> None:
         with self.current():
@@ -370,6 +394,32 @@ class Queue:
         """Keep `objects` alive until all that is queued so far has run. The queue must be active."""
         self.gpu.hold(self.handle, self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)), objects)
 
+    def borrow(self, array: Any, owner: Queue | None = None) -> Any:
+        """The same memory, for work on this stream: once dropped, it is not reused before that work has run.
+
+        Args:
+            array: a CuPy array.
+            owner: the stream on which its allocator will reuse it, if that is known and may wait for this one.
+        """
+        if not array.size:
+            return array
+        if _thread.works_ahead:  # The stream that will read it in the end is not known yet.
+            return self.gpu.lend(array)
+        if owner is not None and owner.handle == self.handle:
+            return array
+        return self.gpu.leased(array, partial(self._give_back, owner))
+
+    def _give_back(self, owner: Queue | None, array: Any, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        gpu = self.gpu
+        if is_exiting() or Driver.problem or gpu.instances.get(gpu.index) is not gpu:
+            return  # CUDA is gone, as after a fork.
+        if self.is_capturing() or (owner is not None and owner.is_capturing()):
+            gpu.unsafe_to_reuse.append(array)
+        elif owner is None:
+            gpu.returned.append((self.handle, self.record(), array))
+        else:
+            owner.wait_for(self)
+
 
 class _Switch:
     """A block in which a GPU, and perhaps one of its streams, is this thread's current one."""
@@ -405,9 +455,8 @@ class _StreamHandle:
 
 
 class _Lease:
-    def __init__(self, array: Any, quarantine: deque[Any]) -> None:
-        self.array = array
-        self.quarantine = quarantine
+    def __init__(self, array: Any, give_back: Callable[[Any], object]) -> None:
+        self.array, self.give_back = array, give_back
 
     def __del__(self) -> None:
-        self.quarantine.append(self.array)
+        self.give_back(self.array)

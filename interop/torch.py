@@ -96,11 +96,11 @@ class _Torch(Framework):
         if array.size == 0:
             return self.allocate(array.shape, as_dtype(array.dtype), queue)[0]
         if min(array.strides, default=0) < 0:
-            array = array.copy()
-        return torch.from_dlpack(queue.gpu.lend(array))
+            array = queue.borrow(array.copy(), queue)
+        return torch.from_dlpack(array)
 
     def from_host(self, array: np.ndarray, queue: Queue) -> Any:
-        """In torch's own memory, since lending ours would now and then synchronize the device."""
+        """In torch's own memory, which a loader can hand over without ever synchronizing the device."""
         tensor, _ = self.allocate(array.shape, as_dtype(array.dtype), queue)
         upload(array, queue, self.view(tensor).on(queue.gpu))
         return tensor
