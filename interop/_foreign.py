@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._framework import Framework, device_from_dlpack
-from ._gpu import Driver, Queue
+from ._gpu import Driver, Queue, current_gpu
 
 
 class _Foreign(Framework):
@@ -18,7 +18,10 @@ class _Foreign(Framework):
     def device_of(self, array: Any) -> int:
         if hasattr(array, "__dlpack_device__"):
             return device_from_dlpack(array)
-        return int(Driver.load().asarray(array).device.id)
+        # CuPy's `asarray` would copy it to the current GPU, and so give that one. An empty array has no address.
+        address = array.__cuda_array_interface__["data"][0]
+        device = Driver.load().cuda.runtime.pointerGetAttributes(address).device if address else -1
+        return int(device) if device >= 0 else current_gpu()
 
     def to_numpy(self, array: Any) -> np.ndarray:
         # nvImageCodec's host images call CUDA when asked for DLPack, and NumPy's DLPack has no bfloat16.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,6 +142,10 @@ class Framework:
     def library(self) -> Any:
         """The module with its `minimum`, `maximum` and `stack`."""
         return importlib.import_module("jax.numpy" if self.name == "jax" else self.name)
+
+    def computing_on(self, device: int) -> AbstractContextManager[None]:
+        """A block in which the library's own functions work on its arrays of that device."""
+        return nullcontext()
 
     def astype(self, array: Any, dtype: np.dtype) -> Any:
         return array.astype(dtype, copy=False)

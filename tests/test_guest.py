@@ -33,6 +33,54 @@ def test_a_batch_for_another_gpu_is_ordered_on_that_gpu(machine):
             assert_close(images.get(), pixels)
 
 
+def on_second_gpu(array):
+    return gv.interop._convert.place(np.asarray(array), framework_named("cupy"), 1)
+
+
+class InterfaceOnly:
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+
+    @property
+    def __cuda_array_interface__(self):
+        array = self.array
+        return {"shape": array.shape, "typestr": array.dtype.str, "data": (array.data.ptr, False), "version": 2}
+
+
+def whiten(image):
+    return v2.LinearTransformation(noise(48, 48, dtype="float32"), noise(48, dtype="float32"))(image)
+
+
+BOXES = np.float32([[0, 0, 4, 4], [1, 1, 4, 6]])
+CALLS = {
+    "convert": lambda put: gv.interop.convert(put(BOXES), "cupy"),
+    "resize": lambda put: v2.Resize(3)(put(noise(9, 9, 3))),
+    "LinearTransformation": lambda put: whiten(put(noise(4, 4, 3, dtype="float32"))),
+    "box_convert": lambda put: ops.box_convert(put(BOXES), "xyxy", "cxcywh"),
+    "box_iou": lambda put: ops.box_iou(boxes1=put(BOXES), boxes2=put(BOXES + 1)),
+    "nms": lambda put: ops.nms(put(BOXES), put(BOXES[:, 0].copy()), 0.1),
+    "roi_align": lambda put: ops.roi_align(put(noise(1, 2, 8, 8, dtype="float32")), [put(BOXES)], 2),
+    "sigmoid_focal_loss": lambda put: ops.sigmoid_focal_loss(put(BOXES), put(BOXES / 6)),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("wrap", [lambda array: array, InterfaceOnly], ids=["cupy", "interface"])
+def test_an_array_on_another_gpu_is_worked_on_there(machine, name, wrap):
+    machine.only_device = 1
+    result = CALLS[name](lambda array: wrap(on_second_gpu(array)))
+    assert result.device.id == 1 and cupy_double.getDevice() == 0
+    expected = CALLS[name](np.asarray) if name != "convert" else BOXES
+    assert_close(result.get(), expected, 1e-5)
+
+
+def test_a_missing_cublas_says_what_to_install(machine):
+    machine.has_cublas = False
+    for call, arrays in ((whiten, [noise(4, 4, 3, dtype="float32")]), (ops.deform_conv2d, DEFORM)):
+        with pytest.raises(ImportError, match="pip install nvidia-cublas-cu12"):
+            call(*map(cupy_double.asarray, arrays))
+
+
 @pytest.mark.parametrize("is_current", [True, False])
 def test_no_context_is_opened_on_another_gpu(machine, is_current):
     machine.only_device, seen = 1, set()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._finite import check_finite
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._boxes import columns_of, from_ends, to_ends
 from ._iou import box_iou
 from ._primitive import expect_shape
@@ -12,6 +12,7 @@ from ._primitive import expect_shape
 Four = Sequence[float]
 
 
+@on_its_gpu
 def match_anchors(boxes: Any, anchors: Any, criteria: float = 0.5, *, counts: Any = None) -> Any:
     """Return the index of each anchor's box, or -1 if it has none.
 
@@ -55,6 +56,7 @@ def _prepared(values: Any, anchors: Any, means: Four, stds: Four) -> tuple[Any, 
     return xp, columns_of(values), from_ends(columns_of(anchors, name="anchors"), "cxcywh")
 
 
+@on_its_gpu
 def encode_boxes(boxes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Four = (1, 1, 1, 1)) -> Any:
     """Turn boxes into offsets from their anchors, for a model to predict.
 
@@ -73,6 +75,7 @@ def encode_boxes(boxes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Fou
     return xp.stack([(codes[k] - means[k]) / stds[k] for k in range(4)], -1)
 
 
+@on_its_gpu
 def decode_boxes(codes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Four = (1, 1, 1, 1)) -> Any:
     """Turn a model's offsets from anchors into XYXY boxes. It undoes `encode_boxes`.
 
@@ -88,6 +91,7 @@ def decode_boxes(codes: Any, anchors: Any, means: Four = (0, 0, 0, 0), stds: Fou
     return xp.stack(to_ends(box, "cxcywh"), -1)
 
 
+@on_its_gpu
 def box_encoder(
     boxes: Any,
     labels: Any,

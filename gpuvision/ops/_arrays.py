@@ -1,17 +1,50 @@
 """Finding the library of the arrays that an op is given."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from ..interop._convert import convert
 from ..interop._framework import framework_of
-from ..interop._gpu import HOST, Driver
+from ..interop._gpu import HOST, Driver, Gpu
 from ..tv_tensors import TVTensor
 from ._library import Library
 
 _NUMPY = Library("numpy", np)
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+
+
+def on_its_gpu(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Make an op run on the GPU that holds its first argument. CuPy would compute on the current one."""
+    first_name = op.__code__.co_varnames[0]
+
+    @functools.wraps(op)
+    def placed(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        gpu = _gpu_for_cupy(args[0] if args else kwargs.get(first_name))
+        if gpu is None:
+            return op(*args, **kwargs)
+        with gpu.current():
+            return op(*args, **kwargs)
+
+    # torch.compile limits how often it compiles one code object, so each op gets its own.
+    placed.__code__ = placed.__code__.replace(co_name=op.__name__)
+    return placed
+
+
+def _gpu_for_cupy(value: Any) -> Gpu | None:
+    """The GPU of an array that CuPy will compute on, or of the first in a list or dict of them."""
+    torch = sys.modules.get("torch")
+    if isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor)):
+        return None
+    if isinstance(value, list | tuple | Mapping):
+        return _gpu_for_cupy(next(iter(value.values() if isinstance(value, Mapping) else value))) if value else None
+    array = value.data if isinstance(value, TVTensor) else value
+    framework = framework_of(array)
+    device = framework.device_of(array) if framework is not None and framework.name in ("cupy", "dlpack") else HOST
+    return None if device == HOST else Gpu.get(device)
 
 
 def _library_of(array: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._finite import check_finite
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._primitive import expect_shape
 
 UPRIGHT, ROTATED = ("xyxy", "xywh", "cxcywh"), ("cxcywhr", "xywhr", "xyxyxyxy")
@@ -55,6 +55,7 @@ def _turned(xp: Any, columns: Sequence[Any], old: str, new: str) -> list[Any]:
     return [x, y, width, height, angle]
 
 
+@on_its_gpu
 def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
     """Convert boxes from one format to another. Both must be rotated, or both upright.
 
@@ -79,6 +80,7 @@ def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
     return result if stays else xp.cast_like(xp.round(result), boxes)
 
 
+@on_its_gpu
 def box_area(boxes: Any, fmt: str = "xyxy") -> Any:
     """Return the area of each box. Types narrower than 32 bits are widened, so that it does not overflow.
 
@@ -94,6 +96,7 @@ def box_area(boxes: Any, fmt: str = "xyxy") -> Any:
     return (width - x) * (height - y) if fmt == "xyxy" else width * height
 
 
+@on_its_gpu
 def clip_boxes_to_image(boxes: Any, size: tuple[int, int]) -> Any:
     """Move the edges of boxes so that they lie inside an image.
 
@@ -106,6 +109,7 @@ def clip_boxes_to_image(boxes: Any, size: tuple[int, int]) -> Any:
     return xp.stack([xp.clip(column, 0, size[1 - k % 2]) for k, column in enumerate(columns_of(boxes))], -1)
 
 
+@on_its_gpu
 def remove_small_boxes(boxes: Any, min_size: float) -> Any:
     """Return the indices of the boxes that are large enough.
 
@@ -120,6 +124,7 @@ def remove_small_boxes(boxes: Any, min_size: float) -> Any:
     return xp.nonzero((right - left >= min_size) & (bottom - top >= min_size))
 
 
+@on_its_gpu
 def masks_to_boxes(masks: Any) -> Any:
     """Return the first and last column and row of each mask, as float32 XYXY boxes. A blank mask gives zeros.
 

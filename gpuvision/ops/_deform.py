@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..raw_kernels._op_arguments import Convolution
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
@@ -121,6 +121,7 @@ _GRADIENT = Primitive(
 _CONVOLUTION = define(Primitive("deform_conv2d", _results, _run, _GRADIENT))
 
 
+@on_its_gpu
 def deform_conv2d(
     input: Any,
     offset: Any,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._finite import check_finite
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._boxes import ROTATED, box_convert, columns_of, parse_fmt, to_ends
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
@@ -72,6 +72,7 @@ def _run_rotated(place: Workplace, results: Sequence[Any], inputs: Sequence[Any]
 _ROTATED = define(Primitive("box_iou_rotated", _rotated_results, _run_rotated))
 
 
+@on_its_gpu
 def box_iou_rotated(boxes1: Any, boxes2: Any, fmt: str = "cxcywhr") -> Any:
     """Return the intersection over union of every pair of rotated boxes, of shape (N, M). It has no gradient.
 
@@ -86,6 +87,7 @@ def box_iou_rotated(boxes1: Any, boxes2: Any, fmt: str = "cxcywhr") -> Any:
     )[0]
 
 
+@on_its_gpu
 def box_iou(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> Any:
     """Return the intersection over union of every pair of boxes, of shape (..., N, M).
 
@@ -100,6 +102,7 @@ def box_iou(boxes1: Any, boxes2: Any, fmt: str = "xyxy") -> Any:
     return box_iou_rotated(boxes1, boxes2, fmt) if fmt in ROTATED else _pairs(boxes1, boxes2, fmt).iou
 
 
+@on_its_gpu
 def generalized_box_iou(boxes1: Any, boxes2: Any) -> Any:
     """Return the generalized IoU of every pair: the IoU, minus the empty share of the box around both.
 
@@ -110,6 +113,7 @@ def generalized_box_iou(boxes1: Any, boxes2: Any) -> Any:
     return _pairs(boxes1, boxes2).generalized_iou(0.0)
 
 
+@on_its_gpu
 def distance_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
     """Return the distance IoU of every pair: the IoU, minus a term for the distance between their centres.
 
@@ -123,6 +127,7 @@ def distance_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
     return _pairs(boxes1, boxes2).distance_iou(eps)
 
 
+@on_its_gpu
 def complete_box_iou(boxes1: Any, boxes2: Any, eps: float = 1e-7) -> Any:
     """Return the complete IoU of every pair: `distance_box_iou`, minus a term for their different shapes.
 

@@ -42,10 +42,7 @@ class Library:
 
     def positions(self, array: Any, axis: int) -> Any:
         """The indices along one of its axes, on its device."""
-        if self.name != "cupy":
-            return self.module.arange(array.shape[axis])
-        with array.device:
-            return self.module.arange(array.shape[axis])
+        return self.module.arange(array.shape[axis])
 
     def softplus(self, array: Any) -> Any:
         """log(1 + exp(x)), with no overflow, and with the right gradient at 0."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._finite import check_finite
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._boxes import columns_of
 from ._iou import Pairs, pairs_of
 from ._primitive import expect_shape
@@ -16,6 +16,7 @@ def _reduced(xp: Any, losses: Any, reduction: str) -> Any:
     return losses if reduction == "none" else xp.total(losses, reduction == "mean")
 
 
+@on_its_gpu
 def sigmoid_focal_loss(
     inputs: Any, targets: Any, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
 ) -> Any:
@@ -55,6 +56,7 @@ def _iou_loss(measure: Callable[[Pairs, float], Any], boxes1: Any, boxes2: Any, 
     return _reduced(xp, 1 - measure(pairs, eps), reduction)
 
 
+@on_its_gpu
 def generalized_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
     """One minus `generalized_box_iou`, between each box and the one in the same place of the other array.
 
@@ -67,6 +69,7 @@ def generalized_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", 
     return _iou_loss(Pairs.generalized_iou, boxes1, boxes2, reduction, eps)
 
 
+@on_its_gpu
 def distance_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
     """One minus `distance_box_iou`, between each box and the one in the same place of the other array.
 
@@ -79,6 +82,7 @@ def distance_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps
     return _iou_loss(Pairs.distance_iou, boxes1, boxes2, reduction, eps)
 
 
+@on_its_gpu
 def complete_box_iou_loss(boxes1: Any, boxes2: Any, reduction: str = "none", eps: float = 1e-7) -> Any:
     """One minus `complete_box_iou`, between each box and the one in the same place of the other array.
 

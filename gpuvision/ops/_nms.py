@@ -9,7 +9,7 @@ import numpy as np
 
 from .._finite import check_finite
 from .._limits import LIMITS, past_limit
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._boxes import box_convert
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
@@ -71,6 +71,7 @@ def _apply(name: str, boxes: Any, scores: Any, labels: Any, options: Options) ->
     return library.apply(name, [library.constant(array) for array in inputs], options)
 
 
+@on_its_gpu
 def nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
     """Drop the boxes that overlap a better box too much, and return the indices of the rest, best first.
 
@@ -82,6 +83,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
     return _apply(_NMS, boxes, scores, None, (4, float(iou_threshold), -1))[0]
 
 
+@on_its_gpu
 def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
     """Run `nms` for each class by itself, and return the indices of the kept boxes, best first.
 
@@ -94,6 +96,7 @@ def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any
     return _apply(_NMS, boxes, scores, idxs, (4, float(iou_threshold), -1))[0]
 
 
+@on_its_gpu
 def nms_rotated(boxes: Any, scores: Any, iou_threshold: float, *, labels: Any = None, fmt: str = "cxcywhr") -> Any:
     """Run `nms` on rotated boxes.
 
@@ -109,6 +112,7 @@ def nms_rotated(boxes: Any, scores: Any, iou_threshold: float, *, labels: Any = 
     return _apply(_NMS, centred, scores, labels, (5, float(iou_threshold), -1))[0]
 
 
+@on_its_gpu
 def nms_padded(
     boxes: Any,
     scores: Any,
@@ -140,6 +144,7 @@ def nms_padded(
     return kept, counts
 
 
+@on_its_gpu
 def soft_nms(
     boxes: Any,
     scores: Any,

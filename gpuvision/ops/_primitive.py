@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..interop._convert import gpu_queue
+from ..interop._cupy import matmul as cupy_matmul
 from ..interop._dtypes import INT64, as_dtype
 from ..interop._framework import Framework
 from ..interop._gpu import HOST, Gpu, Queue, device_name
@@ -27,7 +28,7 @@ class Workplace:
 
     def __init__(self, queue: Queue | None, deterministic: bool = False, matmul: Any = None) -> None:
         self.queue, self.deterministic = queue, deterministic
-        self.matmul = matmul or (np if queue is None else queue.gpu.cupy).matmul
+        self.matmul = matmul or (np.matmul if queue is None else cupy_matmul)
 
     def kernels(self, deterministic: float = False) -> Any:
         if self.queue is None:

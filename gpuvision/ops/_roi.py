@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
-from ._arrays import library_of
+from ._arrays import library_of, on_its_gpu
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
@@ -116,6 +116,7 @@ def _pool(
     )
 
 
+@on_its_gpu
 def roi_align(
     input: Any,
     boxes: Any,
@@ -145,6 +146,7 @@ def roi_align(
     return _pool(_ALIGN, [input], boxes, output_size, [spatial_scale], layout, deterministic, sampling_ratio, aligned)
 
 
+@on_its_gpu
 def roi_pool(
     input: Any,
     boxes: Any,
@@ -168,6 +170,7 @@ def roi_pool(
     return _pool(_MAX, [input], boxes, output_size, [spatial_scale], layout, deterministic)
 
 
+@on_its_gpu
 def ps_roi_align(
     input: Any,
     boxes: Any,
@@ -193,6 +196,7 @@ def ps_roi_align(
     return _pool(_PS_ALIGN, [input], boxes, output_size, [spatial_scale], layout, deterministic, sampling_ratio, True)
 
 
+@on_its_gpu
 def ps_roi_pool(
     input: Any,
     boxes: Any,
@@ -224,6 +228,7 @@ def scales_of(maps: Sequence[Any], image_shapes: Sequence[Sequence[int]], layout
     return [2.0 ** round(math.log2(each.shape[axis] / height)) for each in maps]
 
 
+@on_its_gpu
 def multiscale_roi_align(
     features: Any,
     boxes: Any,
