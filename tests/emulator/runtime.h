@@ -188,6 +188,8 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
     return votes;
 }
 
+inline void __syncwarp() { emulator::exchange(~0u, 0); }
+
 template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 template <typename T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
 template <typename T> T atomicMin(T* at, T value) { return std::exchange(*at, std::min(*at, value)); }
@@ -211,6 +213,11 @@ inline int __popc(unsigned v) { return __builtin_popcount(v); }
 inline int __ffs(unsigned v) { return __builtin_ffs(v); }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return ((uint64_t)high << 32 | low) << by % 32 >> 32; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((uint64_t)high << 32 | low) >> by % 32; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    unsigned result = 0;
+    for (int k = 0; k < 4; ++k) result |= (((uint64_t)high << 32 | low) >> 8 * (selector >> 4 * k & 7) & 255) << 8 * k;
+    return result;
+}
 using __half = _Float16;
 inline int __float_as_int(float v) { return emulator::bits<int>(v); }
 inline unsigned __float_as_uint(float v) { return emulator::bits<unsigned>(v); }
