@@ -40,13 +40,17 @@ struct BitReader {
 
     DEVICE void seek(u32 bit) {
         at = bit;
-        high = __ldg(words + bit / 32), low = __ldg(words + bit / 32 + 1), next = __ldg(words + bit / 32 + 2);
+        high = __ldg(words + bit / 32), low = __ldg(words + bit / 32 + 1);
     }
-    DEVICE u32 peek() const { return __funnelshift_l(low, high, at); }
+    // It starts the load that the following `skip` may need.
+    DEVICE u32 peek() {
+        next = __ldg(words + at / 32 + 2);
+        return __funnelshift_l(low, high, at);
+    }
     DEVICE void skip(u32 count) {
         const u32 before = at;
         at += count;
-        if ((before ^ at) & 32) high = low, low = next, next = __ldg(words + at / 32 + 2);
+        if ((before ^ at) & 32) high = low, low = next;
     }
 };
 

@@ -60,6 +60,21 @@ DEVICE void note_start(const Jpeg& jpeg, u32 number, int block, int component, S
     starts[row * jpeg.mcu_width + (x << wide) + (own & wide)] = start;
 }
 
+// Passes a few AC symbols of one block that have short codes and end within `room`, with no branch. `used` of the `bits`
+// are gone already. Returns how many are gone then, and leaves the last symbol in `entry`.
+DEVICE int pass_symbols(const Table& table, u32 bits, int used, int room, int& k, u32& entry) {
+    bool goes_on = true;
+    bits <<= used, room = min(room, 32);
+#pragma unroll
+    for (int symbol = 0; symbol < 4; ++symbol) {
+        const u32 next = table.fast[bits >> (32 - FAST_BITS)];
+        bits = __funnelshift_l(0, bits, next);
+        goes_on &= (next != 0) & (used + length_in(next) <= room) & (k < 64);
+        if (goes_on) entry = next, used += length_in(next), k += next >> 9;
+    }
+    return used;
+}
+
 // Decodes the symbols that start in this piece, from `state` on, and adds them to `tally`.
 //
 // FINAL is for the true state, with the tally of all before. It notes the window's `starts`, and returns whether the
@@ -77,7 +92,8 @@ DEVICE bool walk(const Scan& scan, int piece, State& state, Tally& tally, Start*
     reader.seek(state.bit);
     while (reader.at < end) {
         const int component = components >> 2 * block & 3;
-        const u32 bits = reader.peek(), entry = look_up(scan.tables[2 * component + (k > 0)], bits);
+        const u32 bits = reader.peek();
+        u32 entry = look_up(scan.tables[2 * component + (k > 0)], bits);
         const u32 after = reader.at + length_in(entry);
         if (after <= bound) {  // Otherwise this is the padding before a marker.
             if (k == 0) {
@@ -88,9 +104,11 @@ DEVICE bool walk(const Scan& scan, int piece, State& state, Tally& tally, Start*
                 ++tally.blocks;
             }
             k += step_in(entry);
-            if ((entry == NO_CODE || (k > 64 && size_in(entry))) && (!FINAL || tally.blocks <= wanted)) is_sound = false;
+            const bool is_unknown = entry == NO_CODE;
+            const int room = min(end, bound - 1) - reader.at;
+            reader.skip(pass_symbols(scan.tables[2 * component + 1], bits, length_in(entry), room, k, entry));
+            is_sound &= !((is_unknown | ((k > 64) & (size_in(entry) != 0))) & (!FINAL || tally.blocks <= wanted));
             if (k >= 64) k = 0, block = block + 1 == per_mcu ? 0 : block + 1;
-            reader.skip(length_in(entry));
         }
         if (after >= bound) {
             if (!FINAL || tally.blocks < wanted + (k > 0)) is_sound = false;
