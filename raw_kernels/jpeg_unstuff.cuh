@@ -16,6 +16,18 @@ DEVICE int start_of_part(const Jpeg& jpeg, int part) {
     return jpeg.scan - (int)((jpeg.file + jpeg.scan) & 15) + part * PART_BYTES;
 }
 
+// A bit for each of the 16 bytes, and for the one `after` them, that is `wanted` under `mask`.
+DEVICE u32 matches(const Words& bytes, u32 after, u32 mask, u32 wanted) {
+    u32 found = (after & mask) == wanted;
+#pragma unroll
+    for (int k = 3; k >= 0; --k) {
+        const u32 x = (bytes.word[k] & mask * 0x01010101) ^ wanted * 0x01010101;
+        const u32 zeros = ~(((x & 0x7f7f7f7f) + 0x7f7f7f7f) | x) & 0x80808080;
+        found = __funnelshift_l(zeros * 0x00204081, found, 4);  // The product has the four flags at its top.
+    }
+    return found;
+}
+
 // Only the bytes before `end` count.
 DEVICE Packet packet_at(const Jpeg& jpeg, int first, int end) {
     Packet packet = {};
@@ -23,17 +35,16 @@ DEVICE Packet packet_at(const Jpeg& jpeg, int first, int end) {
     if (first >= end) return packet;
     const uint4 loaded = __ldg(reinterpret_cast<const uint4*>(jpeg.file + first));
     packet.bytes = {{loaded.x, loaded.y, loaded.z, loaded.w}};
-    u32 previous = first > jpeg.scan ? byte_of(jpeg, first - 1) : 0;
+    const u32 previous = first > jpeg.scan ? byte_of(jpeg, first - 1) : 0;
     const u32 after = first + 16 < jpeg.end ? byte_of(jpeg, first + 16) : 0;
-#pragma unroll
-    for (int k = 0; k < 16; ++k) {
-        const u32 byte = first + k < jpeg.scan ? 0 : packet.byte(k), next = k < 15 ? packet.byte((k + 1) % 16) : after;
-        const bool is_restart = byte == 255 && (next & 0xf8) == 0xd0;
-        packet.data |= (previous != 255 && (byte != 255 || next == 0)) << k;
-        packet.restarts |= is_restart << k;
+    // A byte is "full" if it is 255, which starts a marker unless a stuffed zero follows.
+    const u32 full = matches(packet.bytes, after, 255, 255) & ~0u << max(jpeg.scan - first, 0);
+    const u32 follows_full = full << 1 | (previous == 255), is_before_zero = matches(packet.bytes, after, 255, 0) >> 1;
+    packet.data = ~follows_full & (~full | is_before_zero);
+    if (full & (~is_before_zero | follows_full)) {  // Few packets have a marker.
+        packet.restarts = full & matches(packet.bytes, after, 0xf8, 0xd0) >> 1;
         // Fill bytes may come before a marker. Before a stuffed zero, libjpeg's two readers disagree on them.
-        packet.ends |= (byte == 255 && next != 255 && !is_restart && (next != 0 || previous == 255)) << k;
-        previous = byte;
+        packet.ends = full & ~(full >> 1) & ~packet.restarts & (~is_before_zero | follows_full);
     }
     const u32 inside = (1u << min(end - first, 16)) - (1u << max(jpeg.scan - first, 0));
     packet.data &= inside, packet.restarts &= inside, packet.ends &= inside;
@@ -73,11 +84,24 @@ KERNEL jpeg_count(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_o
     if (t == 0) parts[blockIdx.x] = found;
 }
 
+// Writes bytes [first, end) of `staged` as big-endian words. Those that share a word with another chunk's go singly.
+DEVICE void write_chunk(const u32* staged, u32 first, u32 end, u8* out) {
+    const u32 t = threadIdx.x, first_whole = (first + 3) / 4, end_whole = max(end / 4, first_whole);
+#pragma unroll
+    for (u32 k = 0; k < CHUNK / 4; k += THREADS) {
+        const u32 word = first_whole + k + t;
+        if (word < end_whole) reinterpret_cast<u32*>(out)[word] = __byte_perm(staged[word], 0, 0x0123);
+    }
+    if (t >= 8) return;
+    const u32 byte = t < 4 ? first + t : 4 * end_whole + t - 4;
+    if (byte < (t < 4 ? min(4 * first_whole, end) : end)) out[byte ^ 3] = reinterpret_cast<const u8*>(staged)[byte];
+}
+
 // `bounds` gets the bit at which each segment ends.
 KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, int* statuses,
                     const Part* __restrict__ parts, u8* clean, u32* bounds) {
     __shared__ Part before;
-    __shared__ u32 warp_sums[THREADS / 32];
+    __shared__ u32 warp_sums[THREADS / 32], staged[CHUNK / 4 + 1];
     const int t = threadIdx.x, which = part_owners[blockIdx.x];
     const Jpeg& jpeg = jpegs[which];
     const int part = blockIdx.x - jpeg.first_part, end = parts[blockIdx.x].end;
@@ -111,17 +135,21 @@ KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ part
         for (u32 left = packet.restarts; left && segment <= expected; left &= left - 1, ++segment) {
             const int k = __ffs(left) - 1;
             bounds[segment] = 8 * (to + __popc(packet.data & ((1u << k) - 1)));
-            if (segment < expected && byte_of(jpeg, chunk + 16 * t + k + 1) % 8 != segment % 8) refuse(statuses, which, Status::BAD_MARKER);
+            const u32 number = byte_of(jpeg, chunk + 16 * t + k + 1) % 8;
+            if (segment < expected && number != segment % 8) refuse(statuses, which, Status::BAD_MARKER);
         }
-        u32 at = to;
+        const u32 lead = bytes % 4;
+        u8* at = reinterpret_cast<u8*>(staged) + (to - bytes + lead);
 #pragma unroll
         for (int k = 0; k < 16; ++k) {
-            if (packet.data >> k & 1) clean[at++ ^ 3] = packet.byte(k);
+            if (packet.data >> k & 1) *at++ = packet.byte(k);
         }
-        bytes += total & 0xffff, restarts += total >> 16;
         __syncthreads();
+        write_chunk(staged, lead, lead + (total & 0xffff), clean + (bytes - lead));
+        bytes += total & 0xffff, restarts += total >> 16;
     }
     if (t != 0 || (end == NO_END && part + 1 < jpeg.parts)) return;
-    if (end == NO_END || byte_of(jpeg, end + 1) != 0xd9 || restarts < expected) refuse(statuses, which, Status::BAD_MARKER);
+    const bool ends_image = end != NO_END && byte_of(jpeg, end + 1) == 0xd9;
+    if (!ends_image || restarts < expected) refuse(statuses, which, Status::BAD_MARKER);
     if (restarts == expected) bounds[expected] = 8 * bytes;
 }
