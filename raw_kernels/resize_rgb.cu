@@ -13,6 +13,7 @@ struct Shared {
     Row row;
     Levels levels;
     u32 ring[RING][THREADS];
+    volatile bool is_usual;
     const int *volatile across, *volatile down;  // the row's weights; kept here for want of registers
 };
 
@@ -21,8 +22,8 @@ struct Sum {
     int red = 1 << (WEIGHT_BITS - 1), green = red, blue = red;
 
     DEVICE void add(u32 pixel, int weight) {
-        red += (int)(pixel & 255) * weight, green += (int)(pixel >> 8 & 255) * weight;
-        blue += (int)(pixel >> 16 & 255) * weight;
+        red += (int)(pixel & 255) * weight, green += (int)__byte_perm(pixel, 0, 0x4441) * weight;
+        blue += (int)__byte_perm(pixel, 0, 0x4442) * weight;
     }
     DEVICE u32 pixel() const {
         return to_byte(red >> WEIGHT_BITS) | to_byte(green >> WEIGHT_BITS) << 8 | to_byte(blue >> WEIGHT_BITS) << 16;
@@ -121,6 +122,49 @@ DEVICE void make_tile(Shared& shared, int top, int left) {
     }
 }
 
+// The usual tile: decoded RGBx in, float32 out, and taps that fit the ring. It keeps its addresses from line to line.
+DEVICE void make_usual_tile(Shared& shared, int top, int left) {
+    const Row& row = shared.row;
+    const Weights<const int> across = {shared.across, row.x.length}, down = {shared.down, row.y.length};
+    const int lane = thread() % 32, rows = min(down.length - top, TILE_ROWS), own_y = top + min(lane, rows - 1);
+    const int own_first = __ldg(down.firsts() + own_y), own_taps = __ldg(down.counts() + own_y);  // a line for each lane
+    const int x = min(left + lane, across.length - 1), i = row.x.step > 0 ? x : across.length - 1 - x;
+    Column column = {row.source + 4ll * __ldg(across.firsts() + i), across.tap(0) + i, __ldg(across.counts() + i)};
+    FOR_PIXELS(p) column.held[p] = p < column.taps ? __ldg(across.tap(p) + i) : 0;
+    const int first_line = __ldg(down.firsts());
+    const int last_line = __ldg(down.firsts() + (down.length - 1)) + __ldg(down.counts() + (down.length - 1)) - 1;
+    i64 target = row.target + (row.y.step > 0 ? top : down.length - 1 - top) * row.y.target_stride + x * row.x.target_stride;
+    const int* weights = down.tap(0) + top;
+    u32* ring = &shared.ring[0][thread()];
+    int line = 0;
+#pragma unroll 1
+    for (int y = 0; y < rows; ++y, ++weights, target += row.y.step * row.y.target_stride) {
+        const int first = __shfl_sync(~0u, own_first, y), end = first + __shfl_sync(~0u, own_taps, y);
+#pragma unroll 1
+        for (line = max(line, first); line < end; ++line) {
+            const u32* pixels = reinterpret_cast<const u32*>(column.source + line * row.y.source_stride);
+            Sum sum;
+            if (line > first_line && line < last_line) {
+                FOR_PIXELS(p) sum.add(p < column.taps ? __ldg(pixels + p) : 0, column.held[p]);
+#pragma unroll 2
+                for (int k = HELD_TAPS; k < column.taps; ++k) sum.add(__ldg(pixels + k), __ldg(column.weights + (i64)k * across.length));
+            } else {
+#pragma unroll 1
+                for (int k = 0; k < column.taps; ++k) sum.add(pixel_from_bytes((i64)(pixels + k), 1), __ldg(column.weights + (i64)k * across.length));
+            }
+            ring[(u32)line % RING * THREADS] = sum.pixel();
+        }
+        Sum sum;
+        const int* weight = weights;
+#pragma unroll 1
+        for (int at = first; at < end; ++at, weight += down.length) sum.add(ring[(u32)at % RING * THREADS], __ldg(weight));
+        if (left + lane >= across.length) continue;
+        write<float>(target, shared.levels[0][to_byte(sum.red >> WEIGHT_BITS)]);
+        write<float>(target + row.target_channel_stride, shared.levels[1][to_byte(sum.green >> WEIGHT_BITS)]);
+        write<float>(target + 2 * row.target_channel_stride, shared.levels[2][to_byte(sum.blue >> WEIGHT_BITS)]);
+    }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 resize_rgb(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row,
            const i64* __restrict__ starts, const int* __restrict__ words) {
@@ -130,11 +174,17 @@ resize_rgb(const Row* __restrict__ rows, const int* __restrict__ programs, int b
     if (thread() == 0) shared.across = words + starts[2ll * share.row], shared.down = words + starts[2ll * share.row + 1];
     __syncthreads();
     tabulate(shared.row, programs, shared.levels);
+    if (thread() == 0) {
+        const Row& row = shared.row;
+        const int radius = row.filter == Filter::LANCZOS ? 3 : row.filter == Filter::CUBIC || row.filter == Filter::SHARP_CUBIC ? 2 : 1;
+        const bool fits = 2ll * radius * row.y.size <= (RING - 2ll) * row.y.resized;
+        shared.is_usual = fits && row.target_element == Element::FLOAT32 && loads_for(row) == Loads::WORDS && row.x.source_stride == 4;
+    }
     __syncthreads();
     constexpr int WARPS = THREADS / 32;
     for (int tile = share.first_tile * WARPS + thread() / 32;; tile += blocks_per_row * WARPS) {
         const int across = ceil_div(shared.row.x.length, 32), top = tile / across * TILE_ROWS;
         if (top >= shared.row.y.length) return;
-        make_tile(shared, top, tile % across * 32);
+        if (shared.is_usual) make_usual_tile(shared, top, tile % across * 32); else make_tile(shared, top, tile % across * 32);
     }
 }
