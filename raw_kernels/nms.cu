@@ -133,8 +133,10 @@ KERNEL nms_scan(const int* marks, const int* removed, const int* order, const in
         }
         __syncthreads();
         u32 alive = ~dead[word];
-#pragma unroll 8
-        for (int k = 0; k < 32; ++k) alive &= alive >> k & 1 ? ~own_word[word * 32 + k] : ~0u;
+        const u32 own = own_word[word * 32 + lane];  // Few boxes suppress another of the same word.
+        for (u32 left = __ballot_sync(~0u, own & alive) & alive; left; left &= left - 1 & alive) {
+            alive &= ~own_word[word * 32 + __ffs(left) - 1];
+        }
 #pragma unroll
         for (int span = 0; span < SPANS; ++span) {
             u32 bits = 0;
