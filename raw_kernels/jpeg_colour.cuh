@@ -2,63 +2,100 @@
 #include "jpeg.cuh"
 
 DEVICE u32 word_at(const u8* address) { return __ldg(reinterpret_cast<const u32*>(address)); }
+DEVICE int byte_in(u32 word, int k) { return __byte_perm(word, 0, 0x4440 + k); }
 
-DEVICE int rounded(int sum) { return (sum + (1 << (COLOUR_BITS - 1))) >> COLOUR_BITS; }
+// Four neighbouring pixels' chroma: Cb, then Cr.
+using Chroma = int[2][4];
 
-// Four neighbouring chroma samples at full size, by the triangle filter. (x, y) is in the whole image.
-DEVICE void upsample(const Jpeg& jpeg, const u8* plane, int x, int y, int (&out)[4]) {
+// The chroma planes. Coordinates count from the corner of the window's MCUs.
+struct ChromaPlanes {
+    const u8* first;
+    i64 apart;
+    int pitch, last_x, last_y;  // The last are the image's edges, or the planes' where those come first.
+    bool is_wide, is_tall;      // whether a sample stands for two pixels across, and down
+    bool is_smooth;             // libjpeg repeats the samples of a wide plane that has only one or two columns.
+};
+
+DEVICE ChromaPlanes chroma_planes(const Jpeg& jpeg, const u8* planes) {
     const int wide = jpeg.across > jpeg.chroma_across, tall = jpeg.down > jpeg.chroma_down;
-    const int pitch = 8 * jpeg.chroma_across * jpeg.mcu_width;
-    const int left = 8 * jpeg.chroma_across * jpeg.mcu_left, top = 8 * jpeg.chroma_down * jpeg.mcu_top;
-    const int last_x = (jpeg.width - 1) >> wide, last_y = (jpeg.height - 1) >> tall;
-    const u8* nearer = plane + (i64)((y >> tall) - top) * pitch;
-    const u8* farther = tall ? plane + (i64)(min(max(y / 2 + (y & 1 ? 1 : -1), 0), last_y) - top) * pitch : nearer;
-    if (!wide) {
-        const u32 a = word_at(nearer + (x - left)), b = tall ? word_at(farther + (x - left)) : a;
+    const int across = 8 * jpeg.chroma_across, down = 8 * jpeg.chroma_down, pitch = across * jpeg.mcu_width;
+    const int last_x = min(((jpeg.width - 1) >> wide) - across * jpeg.mcu_left, pitch - 1);
+    const int last_y = ((jpeg.height - 1) >> tall) - down * jpeg.mcu_top;
+    const i64 mcus = (i64)jpeg.mcu_width * jpeg.mcu_height;
+    return {planes + 64 * mcus * first_block_of(jpeg, 1), mcus * across * down, pitch, last_x, last_y,
+            wide != 0, tall != 0, !wide || jpeg.width > 4};
+}
+
+// The chroma at full size, by the triangle filter.
+DEVICE void upsample(const ChromaPlanes& planes, int x, int y, Chroma& out) {
+    const int row = y >> planes.is_tall;
+    const u8* nearer = planes.first + (i64)row * planes.pitch;
+    if (!planes.is_wide && !planes.is_tall) {
 #pragma unroll
-        for (int p = 0; p < 4; ++p) out[p] = (3 * (a >> 8 * p & 255) + (b >> 8 * p & 255) + 1 + (y & 1)) >> 2;
+        for (int c = 0; c < 2; ++c, nearer += planes.apart) {
+            const u32 word = word_at(nearer + x);
+#pragma unroll
+            for (int p = 0; p < 4; ++p) out[c][p] = byte_in(word, p);
+        }
         return;
     }
-    const bool is_smooth = last_x >= 2;  // libjpeg repeats the samples of a narrower plane.
-    int columns[4];
+    const int other_row = planes.is_tall && planes.is_smooth ? min(max(row + (y & 1 ? 1 : -1), 0), planes.last_y) : row;
+    const u8* farther = planes.first + (i64)other_row * planes.pitch;
+    if (!planes.is_wide) {
+#pragma unroll
+        for (int c = 0; c < 2; ++c, nearer += planes.apart, farther += planes.apart) {
+            const u32 a = word_at(nearer + x), b = word_at(farther + x);
+#pragma unroll
+            for (int p = 0; p < 4; ++p) out[c][p] = (3 * byte_in(a, p) + byte_in(b, p) + 1 + (y & 1)) >> 2;
+        }
+        return;
+    }
+    // Cb and Cr share each word, in halves, since no sum needs more than 12 bits.
+    u32 columns[4];
 #pragma unroll
     for (int p = 0; p < 4; ++p) {
-        const int at = min(max(min(x / 2 - 1 + p, last_x) - left, 0), pitch - 1);
-        columns[p] = 3 * __ldg(nearer + at) + __ldg((is_smooth ? farther : nearer) + at);
+        const u32 at = min(max(x / 2 - 1 + p, 0), planes.last_x);
+        const auto pair_at = [&](const u8* line) { return __ldg(line + at) + (__ldg(line + planes.apart + at) << 16); };
+        columns[p] = 3 * pair_at(nearer) + pair_at(farther);
     }
 #pragma unroll
     for (int p = 0; p < 4; ++p) {
-        const int own = columns[1 + p / 2], other = is_smooth ? columns[p & 1 ? 2 + p / 2 : p / 2] : own;
-        out[p] = (3 * own + other + (tall ? 8 - (p & 1) : 4 + 4 * (p & 1))) >> 4;
+        const u32 own = columns[1 + p / 2], other = planes.is_smooth ? columns[p & 1 ? 2 + p / 2 : p / 2] : own;
+        const u32 both = (3 * own + other + (planes.is_tall ? 8 - (p & 1) : 4 + 4 * (p & 1)) * 0x10001) >> 4;
+        out[0][p] = byte_in(both, 0), out[1][p] = byte_in(both, 2);
     }
+}
+
+DEVICE u32 rgb_of(int luma, int cb, int cr) {
+    const int base = (luma << COLOUR_BITS) + (1 << (COLOUR_BITS - 1)), b = cb - 128, r = cr - 128;
+    const u32 red = to_byte((base + CR_TO_RED * r) >> COLOUR_BITS), blue = to_byte((base + CB_TO_BLUE * b) >> COLOUR_BITS);
+    return red + (to_byte((base + CB_TO_GREEN * b + CR_TO_GREEN * r) >> COLOUR_BITS) << 8) + (blue << 16);
 }
 
 KERNEL jpeg_colour(const Jpeg* __restrict__ jpegs, const int* __restrict__ tile_owners, const int* statuses,
                    const u8* planes, u32* pixels) {
     __shared__ Jpeg jpeg;
     if (!begin_file(jpeg, jpegs, statuses, tile_owners[blockIdx.x])) return;
-    const int quads = jpeg.pitch / 4, first = (blockIdx.x - jpeg.first_tile) * (TILE_PIXELS / 4);
-    const i64 plane_bytes = 64ll * jpeg.mcu_width * jpeg.mcu_height;  // for each block of an MCU
     planes += 64 * jpeg.first_block;
+    const ChromaPlanes chroma = chroma_planes(jpeg, planes);
+    const int left = jpeg.left - 8 * jpeg.across * jpeg.mcu_left, top = 8 * jpeg.down * jpeg.mcu_top;
+    const int bottom = jpeg.bottom - top, luma_pitch = 8 * jpeg.across * jpeg.mcu_width;
+    const u32 quads = jpeg.pitch / 4, first = (blockIdx.x - jpeg.first_tile) * (TILE_PIXELS / 4) + threadIdx.x;
+    uint4* out = reinterpret_cast<uint4*>(pixels + jpeg.first_pixel) + first;
+    const u32 down = THREADS / quads, right = THREADS % quads;  // to a thread's next four pixels
+    u32 column = first % quads;
+    int y = jpeg.top - top + first / quads;
 #pragma unroll 1
-    for (int quad = first + threadIdx.x; quad < first + TILE_PIXELS / 4; quad += THREADS) {
-        const int y = jpeg.top + quad / quads, x = jpeg.left + quad % quads * 4;
-        if (y >= jpeg.bottom) return;
-        const i64 line = (i64)(y - 8 * jpeg.down * jpeg.mcu_top) * jpeg.mcu_width;
-        const u32 lumas = word_at(planes + ((line - jpeg.mcu_left) * 8 * jpeg.across + x));
-        int blue[4] = {128, 128, 128, 128}, red[4] = {128, 128, 128, 128};
-        if (jpeg.components == 3) {
-            upsample(jpeg, planes + first_block_of(jpeg, 1) * plane_bytes, x, y, blue);
-            upsample(jpeg, planes + first_block_of(jpeg, 2) * plane_bytes, x, y, red);
-        }
+    for (int done = 0; done < TILE_PIXELS / 4 && y < bottom; done += THREADS) {
+        const int x = left + 4 * column;
+        const u32 lumas = word_at(planes + ((i64)y * luma_pitch + x));
+        Chroma values = {{128, 128, 128, 128}, {128, 128, 128, 128}};
+        if (jpeg.components == 3) upsample(chroma, x, y, values);
         u32 rgb[4];
 #pragma unroll
-        for (int p = 0; p < 4; ++p) {
-            const int luma = lumas >> 8 * p & 255, b = blue[p] - 128, r = red[p] - 128;
-            rgb[p] = to_byte(luma + rounded(CR_TO_RED * r)) |
-                     to_byte(luma + rounded(CB_TO_GREEN * b + CR_TO_GREEN * r)) << 8 |
-                     to_byte(luma + rounded(CB_TO_BLUE * b)) << 16;
-        }
-        *reinterpret_cast<uint4*>(pixels + jpeg.first_pixel + 4ll * quad) = uint4{rgb[0], rgb[1], rgb[2], rgb[3]};
+        for (int p = 0; p < 4; ++p) rgb[p] = rgb_of(byte_in(lumas, p), values[0][p], values[1][p]);
+        out[done] = uint4{rgb[0], rgb[1], rgb[2], rgb[3]};
+        y += down, column += right;
+        if (column >= quads) ++y, column -= quads;
     }
 }
