@@ -9,10 +9,12 @@ import numpy as np
 
 from ._kernel import THREADS, Kernel, layout_assertions, prelude
 
-PIECE_BITS = 1024  # of a scan, for one thread
-PART_BYTES = THREADS * PIECE_BITS // 8  # of a scan, for one block
+PIECE_BITS = 512  # of a scan, for one thread
+PART_PIECES = THREADS - 16  # for one block; jpeg_guess.cuh says what its other threads do
+PART_BYTES = PART_PIECES * PIECE_BITS // 8
+READ_AHEAD = PIECE_BITS // 8 + 16  # bytes that a kernel may load past the end of a scan
 GROUP_BLOCKS = THREADS  # 8x8 blocks, for one block of threads
-TILE_PIXELS = 16 * THREADS
+TILE_PIXELS = 32 * THREADS
 MOST_FILE_BYTES = 500_000_000  # Positions in a scan are counted in bits, in 32-bit integers.
 
 # The row-major index of each coefficient, in the order in which a file has them.
@@ -60,20 +62,27 @@ JPEG = np.dtype(
     ],
     align=True,
 )
-_STATE = [("bit", "u4"), ("place", "u4")]
+_TABLE_ENTRIES, _SKIP_BITS = 736, 10
+_STATES = [("state", "u2", 16)]
 _STRUCTS = {
     "Jpeg": JPEG,
-    "Table": np.dtype([("fast", "u2", 1024), ("slow", "u2", 256), ("limit", "i4", 18), ("offset", "i4", 18)], True),
-    "Part": np.dtype([("exit", _STATE), ("end", "i4"), ("bytes", "u4"), ("restarts", "u4"), ("unused", "u4")], True),
-    "Piece": np.dtype([("start", _STATE), ("tally", [("dc", "u8"), ("blocks", "u4"), ("flags", "u4")])], True),
+    "Tables": np.dtype(
+        [("table", "u2", (2, _TABLE_ENTRIES)), ("skips", "u2", 1 << _SKIP_BITS), ("flat_codes", "u4", 4)], True
+    ),
+    "Part": np.dtype([("end", "i4"), ("bytes", "u4"), ("restarts", "u4"), ("unused", "u4")], True),
+    "States": np.dtype(_STATES, True),
+    "Piece": np.dtype([("starts", _STATES), ("links", "u8"), ("tallies", "u8", 15)], True),
+    "Settled": np.dtype([("start", "u4"), ("before", [("dc", "u4", 3), ("blocks", "u4"), ("flags", "u4")])], True),
     "Start": np.dtype([("bit", "u4"), ("dc", "u4")], True),
 }
 
 # Each scratch array's element, and its bytes for each file, part, byte, segment, block or pixel.
 SCRATCH = {
-    "tables": (np.uint8, 6 * _STRUCTS["Table"].itemsize),
+    "tables": (np.uint8, 3 * _STRUCTS["Tables"].itemsize),
     "parts": (np.uint8, _STRUCTS["Part"].itemsize),
-    "pieces": (np.uint8, THREADS * _STRUCTS["Piece"].itemsize),
+    "pieces": (np.uint8, PART_PIECES * _STRUCTS["Piece"].itemsize),
+    "exits": (np.uint8, _STRUCTS["States"].itemsize),
+    "settled": (np.uint8, PART_PIECES * _STRUCTS["Settled"].itemsize),
     "clean": (np.uint8, 1),
     "bounds": (np.uint32, 4),
     "starts": (np.uint8, _STRUCTS["Start"].itemsize),
@@ -83,6 +92,9 @@ SCRATCH = {
 
 _CONSTANTS = {
     "PIECE": PIECE_BITS,
+    "PART_PIECES": PART_PIECES,
+    "TABLE_ENTRIES": _TABLE_ENTRIES,
+    "SKIP_BITS": _SKIP_BITS,
     "PART_BYTES": PART_BYTES,
     "TILE_PIXELS": TILE_PIXELS,
     "IDCT_BITS": IDCT_BITS,

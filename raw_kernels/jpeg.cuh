@@ -19,38 +19,45 @@ struct Jpeg {
     int quantization[3], huffman[6];                // where the file has each component's tables
 };
 
-constexpr int FAST_BITS = 10;  // Codes up to this long take one look-up.
-
-// A Huffman table. `limit` is the first code after those of each length, at the top of 16 bits.
+// A Huffman table. jpeg_huffman.cuh says how it is indexed, and what entries and skips are.
 struct alignas(16) Table {
-    u16 fast[1 << FAST_BITS], slow[256];
-    int limit[18], offset[18];
+    u16 entries[TABLE_ENTRIES];
 };
 
-// Where a decoder stands between two symbols: the bit, then 256 times the block of the MCU plus the place in its zigzag.
-struct State {
-    u32 bit, place;
-    DEVICE bool operator!=(const State& other) const { return bit != other.bit || place != other.place; }
+// Those of one component.
+struct alignas(16) Tables {
+    Table table[2];  // DC, then AC
+    u16 skips[1 << SKIP_BITS];
+    u32 flat_codes[4];  // For a DC difference of 0, then an end of block: the code at the top, and below it the length.
 };
 
-// PART_BYTES of a file, and later as many of its unstuffed scan.
-struct Part {
-    State exit;
+// PART_BYTES of a file.
+struct alignas(16) Part {
     int end;  // where its first marker other than a restart is, or NO_END
     u32 bytes, restarts, unused;
 };
 constexpr int NO_END = 0x7fffffff;
 
-// What a stretch of the scan adds: each component's DC differences modulo 2^16, in 21-bit fields, and the blocks begun.
+// What a stretch of the scan adds, since its last restart if it has one: each component's DC differences, of which the
+// low 16 bits count, and the blocks begun.
 struct Tally {
-    u64 dc;
-    u32 blocks, flags;
+    u32 dc[3], blocks, flags;
 };
 
-// PIECE bits of an unstuffed scan. Its tally is first its own, and then that of all before it.
+struct alignas(16) States {
+    u16 state[16];
+};
+
+// PIECE bits of an unstuffed scan: the states that it may start in, and for each, where it leads and its packed tally.
 struct Piece {
-    State start;
-    Tally tally;
+    States starts;
+    u64 links, tallies[15];
+};
+
+// A piece's true state, and the tally of all before it but with the piece's own flags.
+struct alignas(8) Settled {
+    u32 start;
+    Tally before;
 };
 
 // A block of the window: the bit at which its AC coefficients start, and its DC value in the low 16 bits.
@@ -77,6 +84,8 @@ static DEVICE bool begin_file(Jpeg& shared, const Jpeg* __restrict__ jpegs, cons
     __syncthreads();
     return status == (int)Status::SOUND;
 }
+
+DEVICE int component_of(const Jpeg& jpeg, int block) { return jpeg.component_of_block >> 2 * block & 3; }
 
 // Among the blocks of an MCU.
 DEVICE int first_block_of(const Jpeg& jpeg, int component) {

@@ -1,96 +1,97 @@
 // Huffman tables, and reading symbols with them.
 #include "jpeg.cuh"
 
-// An entry has the code's length plus its value's in bits 0-4, the value's in 5-8, and the step along the zigzag in 9-15.
-constexpr u32 NO_CODE = 16;  // It has no step, so it is no real entry.
+// A symbol's entry has the length of its code and value together in bits 0-4, the value's in 5-9, and the step along
+// the zigzag in 10-15.
+constexpr int END_OF_BLOCK = 63;        // a step that leaves the block from any AC coefficient
+constexpr u32 NO_CODE = 16 | 2 << 10;   // No real symbol steps by two without a value.
 
 DEVICE int length_in(u32 entry) { return entry & 31; }
-DEVICE int size_in(u32 entry) { return entry >> 5 & 15; }
-DEVICE int step_in(u32 entry) { return max(entry >> 9, 1u); }
+DEVICE int size_in(u32 entry) { return entry >> 5 & 31; }
+DEVICE int step_in(u32 entry) { return entry >> 10; }
+DEVICE int code_length_in(u32 entry) { return length_in(entry) - size_in(entry); }
 
-DEVICE u32 entry_for(int symbol, int length, bool is_ac) {
-    const int size = symbol & 15, run = symbol >> 4;
-    const int step = !is_ac ? 1 : size ? run + 1 : run == 15 ? 16 : 64;
-    return (length + size) | size << 5 | step << 9;
+// The entry for the code at the top of the 16 bits of `top`, straight from the file. Tables with odd numbers are AC.
+DEVICE u32 search_file(const Jpeg& jpeg, int table, int top) {
+    const int counts = jpeg.huffman[table];
+#pragma unroll 1
+    for (int length = 1, first_code = 0, symbols = counts + 16; length <= 16; ++length) {
+        const int count = byte_of(jpeg, counts + length - 1), index = (top >> (16 - length)) - first_code;
+        if (index < count) {
+            const int symbol = byte_of(jpeg, symbols + index), size = symbol & 15, run = symbol >> 4;
+            const int step = table % 2 == 0 ? 1 : size || run == 15 ? run + 1 : END_OF_BLOCK;
+            return (length + size) | size << 5 | step << 10;
+        }
+        first_code = 2 * (first_code + count), symbols += count;
+    }
+    return NO_CODE;
 }
 
-// `bits` are the next 32 of the scan.
+// The longer a code, the more ones it starts with. So a Table has three ranges: one indexed by the next 8 bits, one by
+// 12 bits that start with four ones, and one by 16 bits that start with eight. The largest index is the right one.
+constexpr int SECOND_RANGE = 240, THIRD_RANGE = 480;
+constexpr int SECOND_OFFSET = SECOND_RANGE - 0xf00, THIRD_OFFSET = THIRD_RANGE - 0xff00;
+
+// `bits` are the next 32 of the scan. It is 0 for a code that is too long for its range, as in hardly any real file.
 DEVICE u32 look_up(const Table& table, u32 bits) {
-    const u32 entry = table.fast[bits >> (32 - FAST_BITS)];
-    if (entry) return entry;
-    const int top = bits >> 16;
-    if (top >= table.limit[16]) return NO_CODE;
-    int length = FAST_BITS + 1;
-#pragma unroll
-    for (int k = FAST_BITS + 1; k < 16; ++k) length += top >= table.limit[k];
-    return table.slow[table.offset[length] + (top >> (16 - length))];
+    return table.entries[max(max((int)(bits >> 24), (int)(bits >> 20) + SECOND_OFFSET), (int)(bits >> 16) + THIRD_OFFSET)];
 }
 
+// A value that starts with a zero is negative: its bits, extended with ones, plus one. Funnel shifts use only the low
+// five bits of their count, which spares masking the entry's fields.
 DEVICE int value_of(u32 bits, u32 entry) {
-    const int size = size_in(entry);
-    const u32 rest = bits << (length_in(entry) - size);
-    const int raw = rest >> 1 >> (31 - size);
-    return (int)rest < 0 ? raw : raw - (1 << size) + 1;
+    const u32 rest = __funnelshift_l(0, bits, entry - (entry >> 5)), ones = (int)~rest >> 31;
+    return __funnelshift_l(rest, ones, entry >> 5) - ones;
 }
 
-// It reads an unstuffed scan, whose words are big-endian, and looks up to three words ahead.
-struct BitReader {
-    const u32* words;
-    u32 at, high, low, next;
+// A skip passes all the AC symbols whose codes lie in the next SKIP_BITS. Its low byte has their length, and
+// SKIP_ENDS_BLOCK if the last is an end of block. Its high byte has the steps of the others.
+constexpr u32 SKIP_ENDS_BLOCK = 64;
 
-    DEVICE void seek(u32 bit) {
-        at = bit;
-        high = __ldg(words + bit / 32), low = __ldg(words + bit / 32 + 1);
+DEVICE u32 skip_for(const Table& ac, u32 bits) {
+    u32 length = 0, steps = 0;
+    while (length < SKIP_BITS) {
+        const u32 entry = look_up(ac, bits << length);
+        if (entry == 0 || length + code_length_in(entry) > SKIP_BITS) break;
+        length += length_in(entry);
+        if (step_in(entry) == END_OF_BLOCK) return length | SKIP_ENDS_BLOCK | steps << 8;
+        steps += step_in(entry);
     }
-    // It starts the load that the following `skip` may need.
-    DEVICE u32 peek() {
-        next = __ldg(words + at / 32 + 2);
-        return __funnelshift_l(low, high, at);
-    }
-    DEVICE void skip(u32 count) {
-        const u32 before = at;
-        at += count;
-        if ((before ^ at) & 32) high = low, low = next;
-    }
-};
-
-// A barrier must follow.
-DEVICE void copy_table(Table& shared, const Table& table) {
-    const int t = threadIdx.x;
-    if (t < sizeof(Table) / 16) reinterpret_cast<Words*>(&shared)[t] = reinterpret_cast<const Words*>(&table)[t];
+    return length | steps << 8;
 }
 
-// Each component has two: DC, then AC.
-KERNEL jpeg_tables(const Jpeg* __restrict__ jpegs, Table* tables) {
-    __shared__ int limits[6][17], offsets[6][17];
-    const Jpeg& jpeg = jpegs[blockIdx.x];
-    const int t = threadIdx.x, count = 2 * jpeg.components;
-    if (t < count) {
-        limits[t][0] = offsets[t][0] = 0;
-        for (int length = 1, code = 0, seen = 0; length <= 16; ++length, code *= 2) {
-            const int codes = byte_of(jpeg, jpeg.huffman[t] + length - 1);
-            offsets[t][length] = seen - code;
-            code += codes, seen += codes;
-            limits[t][length] = code << (16 - length);
+// All the block calls it, and a barrier must follow.
+template <typename T>
+DEVICE void copy_to_shared(T& shared, const T& global) {
+#pragma unroll
+    for (u32 first = 0; first < sizeof(T) / 16; first += THREADS) {
+        const u32 k = first + threadIdx.x;
+        if (k < sizeof(T) / 16) reinterpret_cast<Words*>(&shared)[k] = reinterpret_cast<const Words*>(&global)[k];
+    }
+}
+
+KERNEL jpeg_tables(const Jpeg* __restrict__ jpegs, Tables* tables) {
+    __shared__ Table ac;
+    __shared__ u32 flat_codes[2];
+    const Jpeg& jpeg = jpegs[blockIdx.x / 3];
+    const int t = threadIdx.x, component = blockIdx.x % 3;
+    if (component >= jpeg.components) return;
+    Tables& own = tables[blockIdx.x];
+    if (t < 2) flat_codes[t] = ~0u;
+    __syncthreads();
+    for (int at = t; at < 2 * TABLE_ENTRIES; at += THREADS) {
+        const int is_ac = at >= TABLE_ENTRIES, index = at - is_ac * TABLE_ENTRIES;
+        const int known = index < SECOND_RANGE ? 8 : index < THIRD_RANGE ? 12 : 16;  // bits of the code
+        const int top = (index - (known == 8 ? 0 : known == 12 ? SECOND_OFFSET : THIRD_OFFSET)) << (16 - known);
+        u32 entry = search_file(jpeg, 2 * component + is_ac, top);
+        if (code_length_in(entry) > known) entry = 0;
+        own.table[is_ac].entries[index] = entry;
+        if (is_ac) ac.entries[index] = entry;
+        if (size_in(entry) == 0 && step_in(entry) == (is_ac ? END_OF_BLOCK : 1)) {
+            atomicMin(&flat_codes[is_ac], (u32)top << 16 | length_in(entry));
         }
     }
     __syncthreads();
-    for (int which = 0; which < count; ++which) {
-        Table& table = tables[6ll * blockIdx.x + which];
-        const int *limit = limits[which], *offset = offsets[which], symbols = jpeg.huffman[which] + 16;
-        if (t < 17) table.limit[t] = limit[t], table.offset[t] = offset[t];
-        for (int i = t; i < 1 << FAST_BITS; i += THREADS) {
-            int length = 1;
-            for (int k = 1; k <= FAST_BITS; ++k) length += i << (16 - FAST_BITS) >= limit[k];
-            u32 entry = 0;
-            if (length <= FAST_BITS) {
-                entry = entry_for(byte_of(jpeg, symbols + offset[length] + (i >> (FAST_BITS - length))), length, which & 1);
-            }
-            table.fast[i] = entry;
-        }
-        int length = 1;
-        for (int k = 1; k <= 16; ++k) length += t >= offset[k] + (limit[k] >> (16 - k));
-        table.slow[t] = length > 16 ? NO_CODE : entry_for(byte_of(jpeg, symbols + t), length, which & 1);
-    }
+    for (u32 index = t; index < 1 << SKIP_BITS; index += THREADS) own.skips[index] = skip_for(ac, index << (32 - SKIP_BITS));
+    if (t < 4) own.flat_codes[t] = t < 2 ? flat_codes[t] : 0;
 }
-static_assert(THREADS == 256, "a thread for each symbol");

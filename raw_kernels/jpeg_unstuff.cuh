@@ -62,15 +62,15 @@ DEVICE u32 sum_up_to_lane(u32 value) {
 KERNEL jpeg_count(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_owners, Part* parts) {
     __shared__ Part found;
     const Jpeg& jpeg = jpegs[part_owners[blockIdx.x]];
-    const int t = threadIdx.x, first = start_of_part(jpeg, blockIdx.x - jpeg.first_part) + 16 * t;
-    if (t == 0) found = {{0, 0}, NO_END, 0, 0, 0};
+    const int t = threadIdx.x, start = start_of_part(jpeg, blockIdx.x - jpeg.first_part);
+    if (t == 0) found = {NO_END, 0, 0};
     __syncthreads();
     u32 counts = 0;  // data bytes, and above them restarts
     // Only the part that turns out to have the scan's end counts a second time, up to there.
     for (int end = NO_END;; end = found.end) {
         counts = 0;
 #pragma unroll 1
-        for (int at = first; at < first + PART_BYTES; at += CHUNK) {
+        for (int at = start + 16 * t; at < start + PART_BYTES; at += CHUNK) {
             const Packet packet = packet_at(jpeg, at, end);
             if (packet.ends) atomicMin(&found.end, at + __ffs(packet.ends) - 1);
             counts += __popc(packet.data) | __popc(packet.restarts) << 16;
@@ -105,7 +105,7 @@ KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ part
     const int t = threadIdx.x, which = part_owners[blockIdx.x];
     const Jpeg& jpeg = jpegs[which];
     const int part = blockIdx.x - jpeg.first_part, end = parts[blockIdx.x].end;
-    if (t == 0) before = {{0, 0}, NO_END, 0, 0, 0};
+    if (t == 0) before = {NO_END, 0, 0};
     __syncthreads();
     for (int k = t; k < part; k += THREADS) {
         const Part& earlier = parts[jpeg.first_part + k];
@@ -121,7 +121,7 @@ KERNEL jpeg_unstuff(const Jpeg* __restrict__ jpegs, const int* __restrict__ part
     u32 bytes = before.bytes, restarts = before.restarts;
 #pragma unroll 1
     for (int chunk = start; chunk < stop; chunk += CHUNK) {
-        const Packet packet = packet_at(jpeg, chunk + 16 * t, end);
+        const Packet packet = packet_at(jpeg, chunk + 16 * t, stop);
         const u32 own = __popc(packet.data) | __popc(packet.restarts) << 16;
         u32 earlier = sum_up_to_lane(own), total = 0;
         if (t % 32 == 31) warp_sums[t / 32] = earlier;

@@ -4,6 +4,7 @@ import collections
 import gc
 import io as stdio
 import random
+import re
 
 import numpy as np
 import PIL.Image
@@ -120,11 +121,39 @@ def test_scans_of_many_parts(gpu, left_to_cpu):
     assert not left_to_cpu
 
 
-def test_a_scan_that_does_not_settle_soon_goes_to_the_cpu(machine, monkeypatch, left_to_cpu):
+def test_flat_backgrounds(gpu, left_to_cpu):
+    """With optimized tables their bits are all zeros, so only counting from the start tells the blocks apart."""
+    files = []
+    for k, colour in enumerate(["white", "black", "red"] * 2):
+        canvas = PIL.Image.new("RGB", (700, 500), colour)
+        canvas.paste(picture(90, 120, k), (301, 203))
+        options = {"subsampling": k % 3, "optimize": k % 2, "restart_marker_rows": 9 * (k == 4)}
+        files.append(encode(canvas.convert("L") if k == 3 else canvas, **options))
+    assert_like_pillow(gpu, files)
+    assert not left_to_cpu
+
+
+def lower_limits(monkeypatch, **limits):
     for name, kernel in _jpeg.KERNELS.items():
-        impatient = _jpeg.JpegKernel(name)
-        impatient.source = kernel.source.replace("MOST_SERIAL_PIECES = 4096", "MOST_SERIAL_PIECES = 0")
-        monkeypatch.setitem(_jpeg.KERNELS, name, impatient)
+        changed = _jpeg.JpegKernel(name)
+        changed.source = kernel.source
+        for constant, value in limits.items():
+            changed.source, count = re.subn(rf"\b{constant} = \d+", f"{constant} = {value}", changed.source)
+            assert count == 1
+        monkeypatch.setitem(_jpeg.KERNELS, name, changed)
+
+
+def test_states_that_were_not_tried_are_walked_afterwards(machine, monkeypatch, left_to_cpu):
+    lower_limits(monkeypatch, TRIED_SLOTS=1)
+    grain = PIL.Image.fromarray(noise(160, 200, 3))
+    files = [encode(grain, quality=100), encode(grain, quality=90, restart_marker_rows=1), jpeg(30, 40)]
+    for image, data in zip(io.decode(files, device="gpu"), files, strict=True):
+        assert_close(image.get(), pillow_pixels(data))
+    assert not left_to_cpu
+
+
+def test_a_scan_that_does_not_settle_soon_goes_to_the_cpu(machine, monkeypatch, left_to_cpu):
+    lower_limits(monkeypatch, TRIED_SLOTS=1, MOST_SERIAL_PIECES=0)
     data = write_jpeg(200, 200, "444", most_step=2, tables=[(0, 0)] * 3)
     assert_close(io.decode(data, device="gpu").get(), pillow_pixels(data))
     assert left_to_cpu == [data]
@@ -249,7 +278,7 @@ def test_memory_is_within_the_stated_bound_and_flat(machine, monkeypatch):
             assert len(list(loader)) == 1
             gc.collect()
             peaks.append(0)
-    assert peaks[0] <= 2.5 * sum(map(len, files)) + 8.5 * 16 * 208 * 304 + 26_000 * 16
+    assert peaks[0] <= 5.5 * sum(map(len, files)) + 8.5 * 16 * 208 * 304 + 60_000 * 16
     assert peaks[3] <= peaks[0] + 16 * 8 * 8 * 3 * 4  # Results wait a while before they are reused.
 
 

@@ -38,15 +38,14 @@ class BuiltinDecoder:
         words = table[rows.nbytes :].view(np.int32)
         statuses = words[owner_count:]
 
-        lengths = {"tables": count, "parts": parts, "pieces": parts, "clean": clean_bytes, "bounds": segment_count}
-        arguments = allocate_scratch(
-            queue, lengths | {"starts": block_count, "planes": block_count, "pixels": pixel_count}
-        )
+        lengths = dict.fromkeys(("parts", "pieces", "exits", "settled"), parts)
+        lengths.update(tables=count, clean=clean_bytes, bounds=segment_count)
+        lengths.update(starts=block_count, planes=block_count, pixels=pixel_count)
+        arguments = allocate_scratch(queue, lengths)
         arguments.update(jpegs=table[: rows.nbytes], statuses=statuses)
         arguments.update(part_owners=words, group_owners=words[parts:], tile_owners=words[parts + groups :])
-        *checking, colouring = zip(
-            KERNELS.values(), (count, parts, parts, parts, count, parts, groups, tiles), strict=True
-        )
+        grids = 3 * count, parts, parts, parts, count, parts, groups, tiles  # as jpeg.cu lists them
+        *checking, colouring = zip(KERNELS.values(), grids, strict=True)
         launch_in_order(queue, checking, arguments)
         verdicts = queue.start_download(statuses)  # The last kernel changes none, so the host can go on beside it.
         launch_in_order(queue, [colouring], arguments)

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._native._intrinsics import pointer, record_reader
 from .._native._jit import kernel
-from ..raw_kernels._jpeg import GROUP_BLOCKS, JPEG, PART_BYTES, TILE_PIXELS
+from ..raw_kernels._jpeg import GROUP_BLOCKS, JPEG, PART_BYTES, READ_AHEAD, TILE_PIXELS
 from ._jpeg_geometry import fill_geometry
 from ._parse import FILE_BYTES, file_at
 
@@ -31,7 +31,7 @@ def lay_out(files: int, count: int, windows: int, places: int, rows: int, memory
         jpeg.first_part, jpeg.first_group, jpeg.first_tile = parts, groups, tiles
         own_blocks, area = jpeg.mcu_width * jpeg.mcu_height * jpeg.per_mcu, pitch * (bottom - top)
         length = file.end - file.scan
-        clean, segments = clean + (length + 31 & -16), segments + jpeg.restarts + 1  # The bit reader looks ahead.
+        clean, segments = clean + (length + READ_AHEAD + 15 & -16), segments + jpeg.restarts + 1
         blocks, pixels = blocks + own_blocks, pixels + area
         jpeg.parts = -(-(length + (jpeg.file + file.scan & 15)) // PART_BYTES)  # They start on a 16-byte boundary.
         parts, groups, tiles = parts + jpeg.parts, groups - -own_blocks // GROUP_BLOCKS, tiles - -area // TILE_PIXELS
