@@ -571,3 +571,17 @@ def test_bench(tmp_path, capsys):
         words in text
         for words in ("1.jpg", "2 files", "torchvision", "per second", "read", "decode", "plan", "kernels")
     )
+
+
+@pytest.mark.parametrize("kind", ["sampler", "batch_sampler", "no length"])
+def test_stand_ins_come_from_a_samplers_whole_epoch(kind):
+    good = jpeg(8, 8)
+    source = [(b"junk" if k < 4096 else good, k) for k in range(9000)]
+    samplers = {
+        "sampler": {"batch_size": 4, "sampler": range(9000)},
+        "batch_sampler": {"batch_sampler": [range(k, k + 4) for k in range(0, 9000, 4)]},
+        "no length": {"batch_size": 4, "sampler": iter(range(9000))},
+    }
+    with pytest.warns(UserWarning, match="skipping"):
+        _, labels = next(iter(Loader(source, None, on_error="skip", prefetch=0, device="cpu", **samplers[kind])))
+    assert labels.min() >= 4096

@@ -16,7 +16,6 @@ from .._random import derive
 
 _SHUFFLE, _STAND_IN = 1, 2
 _BLOCK = 1 << 16  # of a permutation. One that is no longer is made by sorting.
-_MOST_CANDIDATES = 4096  # of a sampler's indices, for stand-ins
 
 
 def mixed(values: np.ndarray, key: int) -> np.ndarray:
@@ -56,6 +55,8 @@ class Order:
         self._drawn, self._lock = array("q"), threading.Lock()
         self._sampler = None if sampler is None else iter(sampler)
         self.batch_starts = array("q", [0]) if is_batched else None
+        # Stand-ins come from the whole epoch. The limit is for endless samplers.
+        self._most_candidates = max(4 * size, 1 << 22) if hasattr(sampler, "__len__") else max(size, 4096)
 
     def _keep(self, indices: Iterable[Any]) -> None:
         for index in indices:
@@ -110,7 +111,7 @@ class Order:
         chances = derive(self._key, _STAND_IN, positions.astype(np.uint64), attempts.astype(np.uint64))
         if self._sampler is None:
             return (chances % self.size).astype(np.int64)
-        places = chances % self.count_up_to(_MOST_CANDIDATES)
+        places = chances % self.count_up_to(self._most_candidates)
         return np.array(list(map(self._drawn.__getitem__, places.ravel().tolist()))).reshape(places.shape)
 
 
