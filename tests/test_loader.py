@@ -585,3 +585,13 @@ def test_stand_ins_come_from_a_samplers_whole_epoch(kind):
     with pytest.warns(UserWarning, match="skipping"):
         _, labels = next(iter(Loader(source, None, on_error="skip", prefetch=0, device="cpu", **samplers[kind])))
     assert labels.min() >= 4096
+
+
+def test_a_pickled_loader_holds_its_arguments_and_its_state():
+    loader = Loader([(jpeg(9, 9, k), k) for k in range(7)], v2.RandomCrop(4), 2, shuffle=True, cache=1e5, device="cpu")
+    loader.note = "mine"
+    next(iter(loader))
+    copy = pickle.loads(data := pickle.dumps(loader))
+    assert b"gpuvision.data._" not in data
+    assert (copy.state_dict(), copy.epoch, copy.note) == (loader.state_dict(), 1, "mine")
+    assert all((ours[0] == theirs[0]).all() for ours, theirs in zip(copy, loader, strict=True))

@@ -5,38 +5,31 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ._order import Order, Schedule, Step
+from ._order import Epochs, Order, Schedule, Step
 from ._samplers import Sampling, warn_inexact
 
 _REMEMBERED = 8  # of a sampler's first indices, to tell whether it gives the same order again
 
 
-class _Begun(NamedTuple):
+class _EpochStart(NamedTuple):
+    """An epoch's order, and the sampler as it was when that order was drawn."""
+
     order: Order
     snapshot: dict[str, Any]
     sampler_length: int | None
 
 
-class IndexedEpochs:
-    """It has the methods of `StreamEpochs`. The loader needs no others."""
-
+class IndexedEpochs(Epochs):
     is_stream = False
 
     def __init__(self, source: Any, shuffle: bool, sampling: Sampling | None) -> None:
         self.source, self.shuffle, self.sampling = source, shuffle, sampling
-        self._begun: dict[int, _Begun] = {}  # the last few epochs
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_begun": {}}
-
-    def close(self) -> None:
-        """It starts nothing by itself."""
+        self._begun: dict[int, _EpochStart] = {}  # the last few epochs
 
     def own_shard(self) -> tuple[int, int] | None:
         return None if self.sampling is None else self.sampling.own_shard()
 
     def count(self) -> int | None:
-        """Of an epoch's samples, or of a batch sampler's batches, if that is known."""
         counted = self.source if self.sampling is None else self.sampling.sampler
         return len(counted) if hasattr(counted, "__len__") else None
 
@@ -48,7 +41,7 @@ class IndexedEpochs:
         return False
 
     def order(self, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None) -> Order:
-        """`saved` is what `notes` gave, if this pass resumes from there."""
+        """Begin an epoch. The arguments are those of `steps`."""
         sampling, snapshot = self.sampling, {}
         if sampling is None:
             order = Order(len(self.source), seed, epoch, self.shuffle, None)
@@ -61,7 +54,7 @@ class IndexedEpochs:
             if saved and "first" in saved and order.first_indices(len(saved["first"])) != saved["first"]:
                 warn_inexact("the sampler does not give the order that it gave then")
         self._begun = {number: each for number, each in self._begun.items() if epoch - 3 < number < epoch}
-        self._begun[epoch] = _Begun(order, snapshot, None if sampling is None else self.count())
+        self._begun[epoch] = _EpochStart(order, snapshot, None if sampling is None else self.count())
         return order
 
     def steps(
@@ -75,7 +68,6 @@ class IndexedEpochs:
             yield step._replace(is_last=number + 1 == length)
 
     def settings(self, epoch: int | None = None) -> dict[str, Any]:
-        """Those that this epoch began with, if it has begun."""
         begun = self._begun.get(-1 if epoch is None else epoch)
         return {
             "samples": len(self.source) if begun is None else begun.order.size,
@@ -84,7 +76,6 @@ class IndexedEpochs:
         }
 
     def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
-        """What this rank needs, beyond its place, to go on after the `last` step, or else from the epoch's start."""
         if (sampling := self.sampling) is None:
             return {}
         is_over = last is not None and last.is_last

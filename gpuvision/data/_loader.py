@@ -1,6 +1,5 @@
 """From a data set to batches on the device."""
 
-import dataclasses
 import operator
 import warnings
 import weakref
@@ -11,7 +10,6 @@ from .._devices import merge_devices, parse_device
 from .._internal import (
     HOST,
     Collate,
-    check_collate,
     collate_for,
     device_of,
     parse_layout,
@@ -20,13 +18,15 @@ from .._internal import (
 )
 from .._random import global_seed
 from ..transforms import v2
+from ._arguments import Arguments
 from ._batches import Maker
 from ._cache import Cache
 from ._checkpoint import Place, State, check_fit, read_state, write_state
 from ._indexed import IndexedEpochs
 from ._indices import BatchIndices, Indices
 from ._items import Items
-from ._order import Schedule
+from ._old_pickles import upgraded
+from ._order import Epochs, Schedule
 from ._passes import Pass
 from ._ranks import detected_shard, from_every_rank, shards_for
 from ._remote import RETRIES, Remote
@@ -35,6 +35,7 @@ from ._samplers import Sampling
 from ._stream_source import stream_of
 from ._streamed import StreamEpochs
 
+_OWN_ATTRIBUTES = "source batch_size _arguments _epochs _schedule _maker _runner _place _ranks _newest_pass".split()  # noqa: SIM905
 _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
 
@@ -124,130 +125,96 @@ class Loader:
         retries: int = RETRIES,
         decoder: str | None = None,
     ) -> None:
-        stream, is_batched = stream_of(source), batch_sampler is not None
-        is_sampled = is_batched or sampler is not None
-        check_collate(collate)
-        _check_counts(
-            batch_size=batch_size,
-            read_threads=read_threads,
-            shuffle_buffer=shuffle_buffer,
-            steps_per_epoch=steps_per_epoch,
-        )
-        for is_wrong, problem in [
-            (is_batched == (batch_size is not None), "give one of batch_size and batch_sampler"),
-            (
-                is_batched and (sampler is not None or drop_last or pad_last or sharding is not None),
-                "a batch_sampler makes the batches, so leave out sampler, drop_last, pad_last and sharding",
-            ),
-            (operator.index(prefetch) < 0, "prefetch must be at least 0"),
-            (on_error not in ("raise", "skip"), "on_error must be 'raise' or 'skip'"),
-            (shuffle and is_sampled, "a sampler sets the order, so leave shuffle out"),
-            (stream is not None and is_sampled, "a stream has no indices for a sampler; use shuffle=True"),
-            (drop_last and pad_last, "choose one of drop_last and pad_last"),
-            (
-                cache is not None and (isinstance(cache, bool | str) or not cache >= 0),
-                "cache must be a number of bytes, such as 8e9",
-            ),
-            (cache and fast_decode, "a cache holds whole images, so choose one of cache and fast_decode"),
-            (
-                sharding is not None and (to not in (None, "jax") or collate == "list"),
-                "sharding needs to='jax', and no lists",
-            ),
-            (sharding is not None and device is not None, "sharding names the devices, so leave device out"),
-            (
-                columns is not None and not (isinstance(columns, Mapping) and all(map(callable, columns.values()))),
-                "columns says what to make of an item's entries, as in {'annotation': tv_tensors.Mask}",
-            ),
-        ]:
-            if is_wrong:
-                raise ValueError(problem)
-        self.source, self.batch_size = source, None if batch_size is None else operator.index(batch_size)
-        chain = transform if isinstance(transform, v2.Transform) else v2.from_torchvision(transform or v2.Identity())
-        self._epochs: Any
-        if stream is None:
-            sampling = Sampling(batch_sampler if is_batched else sampler, is_batched) if is_sampled else None
-            self._epochs = IndexedEpochs(source, bool(shuffle), sampling)
+        given = locals()
+        arguments = Arguments(**{name: given[name] for name in Arguments._fields})
+        arguments.check(is_stream=stream_of(source) is not None)
+        self._configure(arguments, global_seed() if seed is None else operator.index(seed))
+        self._place = Place()
+        self._current_schedule()
+
+    def _configure(self, given: Arguments, seed: int) -> None:
+        """Build all the parts. The ranks and the GPU are left to `_current_schedule`."""
+        chain = given.transform
+        chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
+        epochs: Epochs
+        if (stream := stream_of(given.source)) is None:
+            is_batched = given.batch_sampler is not None
+            sampling = Sampling(given.batch_sampler if is_batched else given.sampler, is_batched)
+            epochs = IndexedEpochs(given.source, bool(given.shuffle), sampling if given.is_sampled else None)
         else:
-            lookback = _STAND_INS if on_error == "skip" or takes_four(chain) else 0
-            self._epochs = StreamEpochs(stream, bool(shuffle), operator.index(shuffle_buffer), lookback)
-        self._shard, self._ranks = shard, detected_shard()
-        self._schedule = Schedule(
-            self.batch_size or 0,
-            *shards_for(shard, self._epochs.own_shard()),
-            bool(shuffle or drop_last or pad_last or is_sampled or steps_per_epoch),
-            bool(drop_last),
-            bool(pad_last),
-            steps_per_epoch and operator.index(steps_per_epoch),
+            lookback = _STAND_INS if given.on_error == "skip" or takes_four(chain) else 0
+            epochs = StreamEpochs(stream, bool(given.shuffle), operator.index(given.shuffle_buffer), lookback)
+        is_full = bool(given.drop_last or given.pad_last or given.steps_per_epoch)
+        schedule = Schedule(
+            operator.index(given.batch_size or 0),
+            *shards_for(given.shard, epochs.own_shard()),
+            bool(is_full or given.shuffle or given.is_sampled),
+            bool(given.drop_last),
+            bool(given.pad_last),
+            given.steps_per_epoch and operator.index(given.steps_per_epoch),
         )
-        self._maker = Maker(
-            source,
+        is_sharded, caches_on_host = given.sharding is not None, parse_device(given.cache_device) == HOST
+        remote = Remote(given.storage_options, given.retries)
+        maker = Maker(
+            given.source,
             chain,
-            batch_transform,
-            global_seed() if seed is None else operator.index(seed),
-            to if sharding is None else "jax",
-            None if layout is None else parse_layout(layout),
-            collate_for(chain, collate),
-            skips=on_error == "skip",
-            keeps_size=bool(drop_last or pad_last or sharding is not None or steps_per_epoch),
-            keeps_steps=self._schedule.equal_steps,
-            marks_valid=bool(pad_last),
-            cache=Cache(int(cache), parse_device(cache_device) == HOST or sharding is not None) if cache else None,
-            fast_decode=fast_decode,
-            items=Items(columns and dict(columns), Remote(storage_options, retries), not starts_with_user_code(chain)),
-            decoder=decoder,
+            given.batch_transform,
+            seed,
+            "jax" if is_sharded else given.to,
+            None if given.layout is None else parse_layout(given.layout),
+            collate_for(chain, given.collate),
+            skips=given.on_error == "skip",
+            keeps_size=is_full or is_sharded,
+            keeps_steps=schedule.equal_steps,
+            marks_valid=bool(given.pad_last),
+            cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
+            fast_decode=given.fast_decode,
+            items=Items(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
+            decoder=given.decoder,
         )
-        device = merge_devices(device, None if parse_device(cache_device) == HOST else cache_device)
-        self._runner = Runner(merge_devices(device_of(chain), device), self._sharded(sharding), prefetch, read_threads)
-        self._runner.choose_gpu(self._maker)
-        self._place, self._is_seed_agreed = Place(), seed is not None
+        device = merge_devices(given.device, None if caches_on_host else given.cache_device)
+        sharded = _sharded(given.sharding, schedule, epochs)
+        self._runner = Runner(merge_devices(device_of(chain), device), sharded, given.prefetch, given.read_threads)
+        self.source, self.batch_size = given.source, schedule.batch_size or None
+        self._arguments, self._epochs, self._schedule, self._maker = given, epochs, schedule, maker
+        self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up
         self._newest_pass: Callable[[], Pass | None] = _no_pass
-        self._check_sharing()
-
-    def _sharded(self, sharding: Any) -> Any:
-        if sharding is None:
-            return None
-        from ._sharded import Sharded
-
-        sharded = Sharded(sharding, self._schedule.batch_size)
-        if not self._is_full():
-            raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
-        return sharded
 
     def _check_sharing(self) -> None:
-        """That the ranks get different data, and the same number of steps if they need it."""
-        epochs, schedule, is_auto = self._epochs, self._schedule, self._shard == "auto" and self._ranks[1] > 1
+        """Warn if the ranks may get the same data, and raise if they cannot end an epoch together."""
+        epochs, schedule = self._epochs, self._schedule
+        is_auto = self._arguments.shard == "auto" and self._ranks[1] > 1
         if epochs.ranks_must_agree(schedule) and self._ranks[1] == 1:
             raise ValueError(
                 "the ranks' shards may differ in size, and without torch.distributed or JAX they cannot agree on "
                 "where an epoch ends; pass steps_per_epoch"
             )
-        if is_auto and not epochs.is_stream and epochs.sampling and epochs.sampling.is_same_on_all_ranks():
+        if is_auto and isinstance(epochs, IndexedEpochs) and epochs.sampling and epochs.sampling.is_same_on_all_ranks():
             warnings.warn(
                 "this sampler does not know of the ranks, so each may get the same data; use a DistributedSampler, "
                 "or pass shard=(rank, world) to split what it gives, or shard=None if that is meant",
-                stacklevel=3,
+                stacklevel=4,
             )
-        if is_auto and epochs.is_stream and epochs.stream.may_split_itself:
+        if is_auto and isinstance(epochs, StreamEpochs) and epochs.stream.may_split_itself:
             warnings.warn(
                 "each rank reads this whole iterable and keeps its share, so it must give all of them the same "
                 "samples; pass shard=(rank, world) if it does, or shard=None if it splits itself",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _current_schedule(self) -> Schedule:
         """A trainer may have started the ranks since the loader was built."""
         if self._ranks != (ranks := detected_shard()):
-            rank, world, sampler_shard = shards_for(self._shard, self._epochs.own_shard())
-            self._ranks, self._schedule = (
-                ranks,
-                self._schedule._replace(rank=rank, world=world, sampler_shard=sampler_shard),
-            )
+            rank, world, sampler_shard = shards_for(self._arguments.shard, self._epochs.own_shard())
+            self._ranks = ranks
+            self._schedule = self._schedule._replace(rank=rank, world=world, sampler_shard=sampler_shard)
             self._runner.choose_gpu(self._maker)
             self._check_sharing()
         return self._schedule
 
     def _settle_seed(self) -> None:
-        if self._is_seed_agreed or self._current_schedule().place_among_all[1] == 1:
+        """With `seed=None`, take the seed of rank 0."""
+        if self._arguments.seed is not None or self._current_schedule().place_among_all[1] == 1:
             return
         if self._ranks[1] > 1:
             self._maker = self._maker._replace(seed=from_every_rank(self.seed)[0])
@@ -255,7 +222,7 @@ class Loader:
             warnings.warn(
                 "without torch.distributed or JAX, seed=None needs the same global seed on every rank", stacklevel=5
             )
-        self._is_seed_agreed = True
+        self._arguments = self._arguments._replace(seed=self.seed)
 
     def _length(self, **changes: Any) -> int:
         schedule, count = self._current_schedule()._replace(**changes), self._epochs.count()
@@ -270,13 +237,6 @@ class Loader:
     def _has_length(self) -> bool:
         return bool(self._schedule.steps_per_epoch) or self._epochs.count() is not None
 
-    def _is_full(self) -> bool:
-        """Whether the last batch is."""
-        schedule, count = self._schedule, self._epochs.count()
-        if not schedule.batch_size or schedule.drop_last or schedule.pad_last or schedule.steps_per_epoch:
-            return bool(schedule.batch_size)
-        return count is not None and not schedule.rows(count) % schedule.batch_size
-
     @property
     def dataset(self) -> Any:
         """The source, by the name that a `DataLoader` has for it."""
@@ -290,19 +250,19 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """The sampler that was given, or else this rank's indices in the next epoch, with a `set_epoch`."""
-        sampling = getattr(self._epochs, "sampling", None)
-        return Indices(self) if sampling is None or sampling.is_batched else sampling.sampler
+        return Indices(self) if self._arguments.sampler is None else self._arguments.sampler
 
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
-        if self._epochs.is_stream or self.batch_size is None:
+        if not isinstance(self._epochs, IndexedEpochs) or self.batch_size is None:
             raise ValueError("a loader with a stream or a batch_sampler takes no sampler")
         self._epochs.sampling = None if sampler is None else Sampling(sampler, is_batched=False)
+        self._arguments = self._arguments._replace(sampler=sampler)
 
     @property
     def batch_sampler(self) -> Any:
         """The batch sampler that was given, or else this rank's lists of indices in the next epoch."""
-        return self._epochs.sampling.sampler if self.batch_size is None else BatchIndices(self)
+        return self._arguments.batch_sampler if self.batch_size is None else BatchIndices(self)
 
     @staticmethod
     def collate_fn(samples: Any) -> NoReturn:
@@ -399,7 +359,10 @@ class Loader:
         check_fit(state, settings, self._length(rank=0) if self._has_length() else None)
         if not is_own and (loaded.epoch or loaded.step):
             self._epochs.resume_without_notes()
-        self._maker, self._is_seed_agreed = self._maker._replace(seed=loaded.seed), True
+        self._maker, self._arguments = (
+            self._maker._replace(seed=loaded.seed),
+            self._arguments._replace(seed=loaded.seed),
+        )
         self._place.next = self._place.consumed = loaded.epoch, loaded.step
         self._place.may_roll_over, self._place.last = True, None
         self._place.loaded, self._newest_pass = loaded if is_own else loaded._replace(rank=None, notes={}), _no_pass
@@ -445,42 +408,37 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        cache, place = self._maker.cache, self._place
-        maker = self._maker._replace(cache=cache and Cache(cache.budget, cache.on_host))
+        """Users store pickles, so this names no private class."""
+        place, state = self._place, self.state_dict()
         return {
-            **vars(self),
-            "_maker": maker,
-            "_place": dataclasses.replace(place, last=None),
-            "_newest_pass": _no_pass,
+            "arguments": self._arguments._replace(transform=self._maker.transform)._asdict(),
+            "state": state,
+            "is_loaded": place.last is not None or (place.loaded is not None and place.consumed == place.loaded[1:3]),
+            "next_pass": (*place.next, place.may_roll_over),
+            "skipped": self._runner.skipped,
+            "attributes": {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES},
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "_place" in state else _from_first_release(state))
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        saved = upgraded(saved) if "_maker" in saved else saved
+        state, (epoch, step, may_roll_over) = read_state(saved["state"]), saved["next_pass"]
+        vars(self).update(saved["attributes"])
+        self._configure(Arguments(**saved["arguments"]), state.seed)
+        self._place = Place((epoch, step), state[1:3], may_roll_over, None, state if saved["is_loaded"] else None)
+        self._runner.skipped.update(saved["skipped"])
 
 
 def _no_pass() -> None:
+    """Stands for a dead weak reference. Old pickles name it."""
     return None
 
 
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and operator.index(count) < 1:
-            raise ValueError(f"{name} must be at least 1, got {count}")
+def _sharded(sharding: Any, schedule: Schedule, epochs: Epochs) -> Any:
+    if sharding is None:
+        return None
+    from ._sharded import Sharded
 
-
-def _from_first_release(old: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a loader that was pickled by release 0.1.0."""
-    schedule, maker, sampler = old["_schedule"], old["_maker"], old["sampler"]
-    runner = Runner(old["_device"], old["_sharded"], old["_prefetch"], old["_read_threads"])
-    runner.gpu, runner.skipped = old["_gpu"], old["_skipped"]
-    return {name: value for name, value in old.items() if not name.startswith("_") and name != "sampler"} | {
-        "_epochs": IndexedEpochs(old["source"], old["_shuffle"], None if sampler is None else Sampling(sampler, False)),
-        "_shard": "auto" if schedule.sampler_shard != (0, 1) else (schedule.rank, schedule.world),
-        "_ranks": detected_shard(),
-        "_schedule": schedule,
-        "_maker": maker._replace(items=Items(finds_paths=not starts_with_user_code(maker.transform))),
-        "_runner": runner,
-        "_place": Place(old["_next"], old["_consumed"], old["_may_roll_over"]),
-        "_is_seed_agreed": True,
-        "_newest_pass": _no_pass,
-    }
+    sharded = Sharded(sharding, schedule.batch_size)
+    if not schedule.has_only_full_batches(epochs.count()):
+        raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
+    return sharded

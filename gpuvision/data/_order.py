@@ -7,8 +7,8 @@ import itertools
 import operator
 import threading
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -157,6 +157,11 @@ class Schedule(NamedTuple):
         rows = -(-count // self.world) if self.equal_steps else len(range(self.rank, count, self.world))
         return rows + -rows % self.batch_size * (self.pad_last or self.in_blocks)
 
+    def has_only_full_batches(self, count: int | None) -> bool:
+        if not self.batch_size or self.drop_last or self.pad_last or self.steps_per_epoch:
+            return bool(self.batch_size)
+        return count is not None and not self.rows(count) % self.batch_size
+
     def length(self, count: int) -> int:
         """The steps for an order of `count` samples, or of so many batches from a batch sampler."""
         if not self.batch_size:
@@ -181,6 +186,41 @@ class Schedule(NamedTuple):
         if not len(places):
             return None
         return Step(order, number, places * outer_world + outer_rank, order.at(places), places < count)
+
+
+class Epochs(Protocol):
+    """All that the loader asks of its source, whether that has indices or is a stream."""
+
+    is_stream: bool
+
+    def count(self) -> int | None:
+        """How many samples an epoch has, or how many batches with a batch sampler. None if that is not known."""
+
+    def own_shard(self) -> tuple[int, int] | None:
+        """The (rank, world size) by which a sampler or the source has already cut the data, if it has."""
+
+    def ranks_must_agree(self, schedule: Schedule) -> bool:
+        """Whether the steps go on for ever, and an epoch ends only when every rank's step `is_last`."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Tell a sampler which epoch comes next."""
+
+    def steps(
+        self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
+    ) -> Iterator[Step]:
+        """An epoch's steps from number `first` on. `saved` is what `notes` gave, if the pass resumes from there."""
+
+    def settings(self, epoch: int | None = None) -> dict[str, Any]:
+        """What must be the same for a checkpoint to fit. With an `epoch`, as it was when that epoch began."""
+
+    def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
+        """What this rank needs, beyond its place, to go on after the `last` step, or else from the epoch's start."""
+
+    def resume_without_notes(self) -> None:
+        """Warn if a resume from another rank's checkpoint cannot be exact."""
+
+    def close(self) -> None:
+        """Stop any reading ahead."""
 
 
 def repeated(steps_of: Callable[[int, int], Iterator[Step]], epoch: int, first: int) -> Iterator[Step]:

@@ -13,7 +13,7 @@ import numpy as np
 from .._random import derive
 from ._ahead import Background
 from ._laps import Lap, splits_by_shard
-from ._order import Schedule, Step
+from ._order import Epochs, Schedule, Step
 from ._stream_source import StreamSource
 
 _STREAM, _STAND_IN = 5, 6
@@ -88,8 +88,8 @@ class _Rows:
                 )
 
 
-class StreamEpochs:
-    """It has the methods of `IndexedEpochs`. `lookback` is how many earlier rows may stand in for a step's own."""
+class StreamEpochs(Epochs):
+    """`lookback` is how many earlier rows may stand in for a step's own."""
 
     is_stream = True
 
@@ -97,9 +97,6 @@ class StreamEpochs:
         self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
         self._once: _Once | None = None
         self._early: dict[Any, Background] = {}  # the next epoch's steps
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_once": None, "_early": {}}
 
     def close(self) -> None:
         self._early = {}
@@ -110,11 +107,7 @@ class StreamEpochs:
     def count(self) -> int | None:
         return self.stream.count()
 
-    def set_epoch(self, epoch: int) -> None:
-        """A source hears of it when it is read."""
-
     def ranks_must_agree(self, schedule: Schedule) -> bool:
-        """Whether an epoch ends only when each rank's step `is_last`. Until then the steps go on."""
         return schedule.equal_steps and not schedule.steps_per_epoch and splits_by_shard(self.stream, schedule.world)
 
     def _reach(self, schedule: Schedule) -> int:
@@ -126,7 +119,7 @@ class StreamEpochs:
     ) -> Iterator[Step]:
         early = self._early.pop((schedule, seed, epoch, first, os.getpid()), None)
         self._early = later = {}
-        steps = early or self._marked(schedule, seed, epoch, first, (saved or {}).get("bookmark"))
+        steps = early or self._marked(schedule, seed, epoch, first, saved.get("bookmark") if saved and first else None)
         if not (self.shuffle and self.stream.has_no_side_effects):
             return steps
 
@@ -188,9 +181,6 @@ class StreamEpochs:
             return {}
         end = int(last.indices[-1]) + 1
         return {"bookmark": last.order.rows.bookmark(max(end - max(self._lookback, 1), 0))}
-
-    def resume_without_notes(self) -> None:
-        """The epoch is then read again from its start."""
 
 
 class _Once:

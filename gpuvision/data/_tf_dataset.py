@@ -49,7 +49,8 @@ def as_tf_dataset(loader: Any) -> Any:
         raise ValueError("the loader has no batches; use a smaller batch_size or no drop_last")
     leaves, structure = flatten(next(_full_pass(loader)))
     vars(loader._place).update(vars(place))
-    rows = len(leaves[0]) if loader._is_full() and (maker.keeps_size or not maker.skips) else None
+    is_full = loader._current_schedule().has_only_full_batches(loader._epochs.count())
+    rows = len(leaves[0]) if is_full and (maker.keeps_size or not maker.skips) else None
     specs = [
         tf.TensorSpec((rows, *leaf.shape[1:]), tf.string if leaf.dtype == object else leaf.dtype) for leaf in leaves
     ]
