@@ -17,6 +17,7 @@ from gpuvision import cli, io, tv_tensors
 from gpuvision.data import Coco, ImageFolder, Loader, TFRecord, WebDataset
 from gpuvision.transforms import v2
 
+from .released.cases import digest
 from .support import assert_close, encode, jpeg, noise, picture, pillow_pixels, require
 from .test_labels_and_masks import CLASSES, palette_file
 from .writers import write, write_records, write_tar
@@ -32,6 +33,28 @@ def coco(folder, objects, keys=("boxes", "labels"), **others):
     content = {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": annotations, **others}
     (folder / "a.json").write_text(json.dumps({key: value for key, value in content.items() if value is not None}))
     return Coco(folder, folder / "a.json", keys)
+
+
+@pytest.mark.parametrize("odd", [None, {"bbox": None}, {"bbox": [1, 2, -3, 4]}, {"category_id": 2.0}], ids=str)
+@pytest.mark.filterwarnings("ignore:skipping")
+def test_coco_reads_a_batch_as_it_reads_items(tmp_path, odd):
+    draw, sizes = np.random.default_rng(0), [(20 + k, 40 - k) for k in range(9)]
+    write(tmp_path, {f"{k}.jpg": jpeg(*size, k) for k, size in enumerate(sizes)})
+    images = [{"id": k, "file_name": f"{k}.jpg", "height": h, "width": w} for k, (h, w) in enumerate(sizes)]
+    objects = [
+        {"image_id": k % 7, "category_id": k % 3, "bbox": (draw.random(4) * 30 - [5, 5, 0, 0]).tolist()}
+        | {"segmentation": [[1, 1, 9, 2, k, 9]], **(odd if odd and k == 4 else {})}
+        for k in range(16)
+    ]
+    write(tmp_path, {"a.json": json.dumps({"images": images, "annotations": objects}).encode()})
+    source = Coco(tmp_path, tmp_path / "a.json", ["image_id", "boxes", "labels", "area", "masks"])
+    assert (source.read_batch(range(9)) is None) == (odd is not None) and source.read_batch([7, 8]) is not None
+
+    def epoch(source):
+        return digest(list(Loader(source, v2.RandomCrop(15), 9, collate="list", on_error="skip", device="cpu")))
+
+    one_by_one = type("OneByOne", (Coco,), {"read_batch": None})(tmp_path, tmp_path / "a.json", source.target_keys)
+    assert epoch(source) == epoch(one_by_one)
 
 
 def test_coco_as_pandas_exports_it(tmp_path):

@@ -4,15 +4,17 @@ import difflib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from .._errors import DecodeError
-from .._internal import EncodedImage, header_of, named_bytes, read_bytes
+from .._internal import EncodedBatch, EncodedImage, ReadBatch, files_of, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
-from ._coco_objects import box_of, count_keypoints, given, keypoints_of, mask_of, mask_tools
+from ._coco_objects import box_of, boxes_of, count_keypoints, given, keypoints_of, mask_of, mask_tools
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
 _KEYS = ("image_id", "boxes", "masks", *_PER_OBJECT)
@@ -172,6 +174,46 @@ class Coco:
         except (ValueError, TypeError, OverflowError) as error:
             raise DecodeError(f"its annotations do not fit: {error}", path) from error
 
+    def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, dict[str, list[Any]]] | None:
+        """Return a batch's files and a list for each target key, or None if an item is unusual and must be read alone.
+
+        Args:
+            indices: the indices of a batch's items.
+        """
+        files = files_of(EncodedBatch(self._paths(list(map(self._names.__getitem__, indices)))))
+        sizes = list(zip(*files.displayed_sizes().tolist(), strict=True))
+        stated = [(entry.get("height"), entry.get("width")) for entry in map(self._images.__getitem__, indices)]
+        is_sized = stated == sizes or set(stated) == {(None, None)}
+        if files.errors or not is_sized or (files.orientations > 1).any():
+            return None
+        ids = list(map(self.ids.__getitem__, indices))
+        objects = list(map(self._objects.__getitem__, map(str, ids)))
+        try:
+            columns = {
+                key: ids if key == "image_id" else self._columns(key, objects, sizes) for key in self.target_keys
+            }
+        except (KeyError, ValueError, TypeError, OverflowError):  # Item by item, the error finds its annotation.
+            return None
+        return (ReadBatch(files, True), columns) if columns else None
+
+    def _paths(self, names: list[str]) -> list[str]:
+        """Joined as `os.path.join` would, which is slow."""
+        folder = os.path.join(self.root, "")
+        return [os.path.join(folder, name) if name[:1] == "/" or ":" in name else folder + name for name in names]
+
+    def _columns(self, key: str, objects: list[list[Any]], sizes: list[Any]) -> list[Any]:
+        """`_column` of each image. Tidy boxes and labels take no Python for each."""
+        if key not in ("boxes", "labels"):
+            return list(map(self._column, repeat(key), objects, sizes))
+        counts, annotations = list(map(len, objects)), list(chain.from_iterable(objects))
+        ends = list(accumulate(counts, initial=0))
+        spans = map(slice, ends, ends[1:])
+        if key == "labels":
+            labels = map(self._labels.__getitem__, map(str, map(itemgetter("category_id"), annotations)))
+            return list(map(np.fromiter(labels, np.int64).__getitem__, spans))
+        corners = _corners(boxes_of(annotations), np.repeat(sizes, counts, 0))
+        return _wrap_boxes(list(map(corners.__getitem__, spans)), sizes)
+
     def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
         displayed, header = (image.height, image.width), header_of(image)
         stored, choice = (header.height, header.width), self.apply_exif_orientation
@@ -204,10 +246,8 @@ class Coco:
             _each(lambda each: np.copyto(next(rows), mask_of(each, size)), objects)
             return Mask(masks)
         if key == "boxes":
-            boxes = np.array(_each(lambda each: box_of(each, size), objects), np.float32).reshape(len(objects), 4)
-            boxes[:, 2:] += boxes[:, :2]
-            ends = boxes.clip(0, np.float32(size[::-1] * 2))  # type: ignore[arg-type]
-            return BoundingBoxes(ends, format="XYXY", canvas_size=size)
+            boxes = _each(lambda each: box_of(each, size), objects)
+            return BoundingBoxes(_corners(boxes, size), format="XYXY", canvas_size=size)
         points = np.zeros((len(objects), self._keypoints, 3), np.float32)
         for row, own in zip(
             points, _each(lambda each: keypoints_of(each, self._named_for(each)), objects), strict=True
@@ -217,6 +257,22 @@ class Coco:
 
     def __repr__(self) -> str:
         return f"Coco({self.root!r}, {len(self)} images)"
+
+
+def _corners(boxes: Any, sizes: Any) -> np.ndarray:
+    """XYWH boxes as XYXY, clipped to one (height, width) or to one for each."""
+    corners = np.array(boxes, np.float32).reshape(len(boxes), 4)
+    corners[:, 2:] += corners[:, :2]
+    return corners.clip(0, np.tile(np.array(sizes, np.float32)[..., ::-1], 2))
+
+
+def _wrap_boxes(arrays: list[np.ndarray], sizes: list[Any]) -> list[BoundingBoxes]:
+    """As `BoundingBoxes` in XYXY, without the constructor's checks, which would cost more than reading the files."""
+    like = BoundingBoxes(arrays[0], format="XYXY", canvas_size=sizes[0])
+    wrappers = [object.__new__(type(like)) for _ in arrays]
+    for wrapper, array, size in zip(wrappers, arrays, sizes, strict=True):
+        wrapper.__dict__ = {**like.__dict__, "data": array, "canvas_size": size}
+    return wrappers
 
 
 def _each(value_of: Callable[[Any], Any], objects: list[Any]) -> list[Any]:

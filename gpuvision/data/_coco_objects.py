@@ -42,6 +42,14 @@ def box_of(annotation: Annotation, size: Size) -> list[float]:
     return numbers
 
 
+def boxes_of(annotations: list[Annotation]) -> np.ndarray:
+    """`box_of` for many at once. It raises unless each has a sound bbox, and does not say which has not."""
+    boxes = np.array([each["bbox"] for each in annotations], np.float64) if annotations else np.empty((0, 4))
+    if boxes.shape[1:] != (4,) or not ((abs(boxes).sum(1) < 1e30).all() and (boxes[:, 2:] >= 0).all()):
+        raise ValueError("a bbox is not finite, or has a negative size")
+    return boxes
+
+
 def _around(points: np.ndarray, extent: int) -> list[float]:
     return [*points.min(0).tolist(), *(np.ptp(points, 0) + extent).tolist()]
 
