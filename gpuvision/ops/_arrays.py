@@ -14,14 +14,14 @@ from ..tv_tensors import TVTensor
 from ._library import Library
 
 _NUMPY = Library("numpy", np)
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def on_its_gpu(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Make an op run on the GPU that holds its first argument. CuPy would compute on the current one."""
     first_name = op.__code__.co_varnames[0]
 
-    @functools.wraps(op)
     def placed(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         gpu = _gpu_for_cupy(args[0] if args else kwargs.get(first_name))
         if gpu is None:
@@ -31,7 +31,7 @@ def on_its_gpu(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
 
     # torch.compile limits how often it compiles one code object, so each op gets its own.
     placed.__code__ = placed.__code__.replace(co_name=op.__name__)
-    return placed
+    return functools.wraps(op)(placed)
 
 
 def _gpu_for_cupy(value: Any) -> Gpu | None:
