@@ -52,7 +52,11 @@ def may_choose_gpu() -> bool:
     """Whether work that names no device may go to a GPU. Ray lets a worker see those that it was not given."""
     ray = sys.modules.get("ray")
     is_worker = ray is not None and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
-    return not (ray is not None and is_worker and not ray.get_gpu_ids()) and Driver.usable()
+    if ray is not None and is_worker and not ray.get_gpu_ids():
+        return False
+    if not (is_usable := Driver.usable()):
+        Driver.warn_if_broken()
+    return is_usable
 
 
 def warn_copy(source: int, target: int) -> None:

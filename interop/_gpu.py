@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import math
-import os
 import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
+
+from ._driver import Driver, compile_error
 
 # Devices are integers: a GPU's number, or this.
 HOST = -1
@@ -32,7 +33,6 @@ OUT_OF_MEMORY_ADVICE = (
 
 _RELAXED_CAPTURE = 2
 _NO_SWITCH = contextlib.nullcontext()
-_INSTALL = "install gpuvision's cu12 or cu13 extra, to match the driver"
 
 
 class _ThreadRole(threading.local):
@@ -44,66 +44,6 @@ _thread = _ThreadRole()
 
 def device_name(device: int) -> str:
     return "cpu" if device == HOST else f"cuda:{device}"
-
-
-class Driver:
-    """CuPy, once it is known to reach a GPU."""
-
-    cupy: ClassVar[Any] = None
-    problem: ClassVar[str | None] = None
-    forked: ClassVar[bool] = False
-
-    @classmethod
-    def load(cls) -> Any:
-        if cls.cupy is None and cls.problem is None:
-            cls.cupy, cls.problem = cls._probe()
-        if cls.problem is not None:
-            raise RuntimeError(f"no usable GPU: {cls.problem}. To run on the CPU instead, pass device='cpu'.")
-        return cls.cupy
-
-    @classmethod
-    def usable(cls) -> bool:
-        if cls.cupy is None and cls.problem is None and cls.library() is None:
-            return False  # Spares machines without a GPU the import of CuPy.
-        with contextlib.suppress(RuntimeError):
-            cls.load()
-        return cls.problem is None
-
-    @staticmethod
-    def _probe() -> tuple[Any, str | None]:
-        try:
-            import cupy
-        except Exception as error:  # A CuPy that disagrees with cuda-bindings raises TypeError.
-            return None, f"CuPy cannot be imported ({error}); {_INSTALL}"
-        try:
-            if cupy.cuda.runtime.getDeviceCount() == 0:
-                return None, "the NVIDIA driver shows no device; check CUDA_VISIBLE_DEVICES"
-        except Exception as error:
-            return None, f"the NVIDIA driver is missing, is too old for this CuPy or shows no device ({error})"
-        try:
-            cupy.cuda.nvrtc.getVersion()
-        except Exception as error:
-            return None, f"NVRTC cannot be loaded ({error}); {_INSTALL}"
-        return cupy, None
-
-    @staticmethod
-    @cache
-    def library() -> Any:
-        """NVIDIA's driver, for what CuPy does not wrap. It is None if there is none."""
-        try:
-            return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-        except OSError:
-            return None
-
-    @classmethod
-    def after_fork(cls) -> None:
-        cls.forked = True
-        if cls.cupy is not None:
-            cls.problem = "CUDA was in use before this process was forked; start workers with the 'spawn' method"
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Driver.after_fork)
 
 
 def current_gpu() -> int:
@@ -168,6 +108,7 @@ class Gpu:
         self.returned: deque[tuple[int, Any, Any]] = deque()  # a stream's handle, the event to wait for, the array
         self.unsafe_to_reuse: deque[Any] = deque()
         self.high_water = HighWater(patience=256)
+        self.checks: dict[tuple[Any, ...], Any] = {}  # what was tried on it once, and the problem found or None
 
     def _open(self) -> int:
         self.cupy.cuda.runtime.setDevice(self.index)
@@ -197,6 +138,10 @@ class Gpu:
         with self.current():
             self.pool.free_all_blocks()
             self.pinned_pool.free_all_blocks()
+
+    def free_bytes(self) -> int:
+        with self.current():
+            return int(self.cupy.cuda.runtime.memGetInfo()[0])
 
     def malloc(self, size: int) -> Any:
         """Memory from our pool, for the current stream."""
@@ -245,7 +190,12 @@ class Gpu:
             with self.current():
                 if source not in self._modules:
                     self._modules[source] = self.cupy.RawModule(code=source, options=options)
-                self._functions[key] = self._modules[source].get_function(name)
+                try:
+                    self._functions[key] = self._modules[source].get_function(name)
+                except MemoryError:
+                    raise
+                except Exception as error:  # CuPy's compiler errors have no other base.
+                    raise compile_error(error, name, self.index) from error
         return self._functions[key]
 
     def hold(self, stream: int, event: Any, objects: object) -> None:
