@@ -14,7 +14,7 @@ from unittest import mock
 import gpuvision as gv
 from gpuvision import io
 from gpuvision._decode._choice import can_use
-from gpuvision.interop._gpu import Gpu, Queue
+from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.raw_kernels._kernel import Kernel
 
 from . import _imagenet
@@ -22,6 +22,10 @@ from ._harness import MEAN, STD, Work, installed, interleave, print_table
 
 # Enough that what a peer has prefetched between the rounds counts for little.
 BATCHES = 48
+
+
+def usable_decoders() -> list[str]:
+    return [decoder for decoder in ("builtin", "nvimgcodec") if can_use(decoder, Gpu.get(current_gpu()))]
 
 
 def ours(task: str, paths: list[str], batch_size: int, decoder: str, threads: int) -> Work:
@@ -73,7 +77,7 @@ def torchvision(task: str, paths: list[str], batch_size: int) -> Work:
 def _contestants(task: str, paths: list[str], size: int, with_torch: bool) -> Iterator[tuple[str, Work, int]]:
     """Each one's name, its epoch, and the images in that."""
     cores = gv.get_num_threads()
-    for decoder in filter(can_use, ("builtin", "nvimgcodec")):
+    for decoder in usable_decoders():
         for threads in sorted({min(3, cores), min(8, cores)}):
             yield f"gpuvision, {decoder}, {threads} readers", ours(task, paths, size, decoder, threads), len(paths)
     for threads, load in itertools.product({min(4, cores), cores} if installed("nvidia.dali") else (), (0.65, 0.9)):

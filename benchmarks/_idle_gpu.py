@@ -12,7 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from gpuvision._decode import _nvimgcodec
+from gpuvision._backends.cuda import _first_run
+from gpuvision._decode import _first_use, _nvimgcodec
 from gpuvision.interop._gpu import Driver, Gpu
 
 
@@ -77,6 +78,7 @@ def idle_gpu() -> Iterator[list[str]]:
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
         PinnedMemoryPool=lambda: SimpleNamespace(malloc=_pinned, free_all_blocks=lambda: None),
+        memGetInfo=lambda: (1 << 40, 1 << 40),
         ctxGetCurrent=lambda: 1,
         is_capturing=lambda: False,
         empty=_Array,
@@ -92,6 +94,9 @@ def idle_gpu() -> Iterator[list[str]]:
         mock.patch.object(Gpu, "instances", {}),
         mock.patch.dict("sys.modules", cupy=cupy),
         mock.patch.multiple(_nvimgcodec, library=lambda: idle_codec, _can_load_nvjpeg=lambda *_: True),
+        mock.patch.object(_nvimgcodec, "nvjpeg_version", lambda: _nvimgcodec.OLDEST_NVJPEG),
+        mock.patch.object(_first_use, "compare_with_pillow", lambda *_: None),  # There are no pixels to compare.
+        mock.patch.object(_first_run, "compare_with_pillow", lambda *_: None),
         mock.patch.dict(_nvimgcodec.idle_decoders, clear=True),
     ):
         yield launched

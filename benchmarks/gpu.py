@@ -9,7 +9,6 @@ import numpy as np
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._decode._choice import can_use
 from gpuvision._engines import AUTO, cvcuda_problem
 from gpuvision._record._sample import flatten
 from gpuvision.interop import convert
@@ -144,7 +143,7 @@ def engines(files: list[bytes], rounds: int, gpu: Gpu) -> None:
 
 def decoder_distance(files: list[bytes]) -> None:
     rows, expected = [], io.decode(files)
-    for decoder in filter(can_use, ("builtin", "nvimgcodec")):
+    for decoder in _gpu_files.usable_decoders():
         pairs = zip(io.decode(files, device="gpu", decoder=decoder), expected, strict=True)
         distances = [np.abs(convert(gpu, "numpy").astype(np.int16) - cpu) for gpu, cpu in pairs]
         rows.append([decoder, float(np.mean([d.mean() for d in distances])), max(d.max() for d in distances)])

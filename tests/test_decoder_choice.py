@@ -1,13 +1,16 @@
-"""Which decoder a call gets on a GPU, and what happens when one does not work."""
+"""Choosing and tuning the decoder of a GPU."""
 
 import pickle
 
 import pytest
 
 import gpuvision as gv
+from gpuvision import cli, io
+from gpuvision._decode import _nvimgcodec
+from gpuvision._decode._options import DecoderOptions
 from gpuvision.transforms import v2
 
-from .support import assert_close, jpeg, pillow_pixels
+from .support import assert_close, jpeg, pillow_pixels, run_python
 
 DATA = [jpeg(40, 56, seed) for seed in range(2)]
 FILES = list(map(gv.io.EncodedImage, DATA))
@@ -33,3 +36,45 @@ def test_an_unknown_decoder_is_refused_at_once():
     for call in (lambda: gv.data.Loader(FILES, CROP, 2, decoder="pil"), lambda: CROP.batch(FILES, decoder="pil")):
         with pytest.raises(ValueError, match="'auto', 'nvimgcodec' or 'builtin', got 'pil'"):
             call()
+
+
+def test_nvimgcodecs_options(machine, monkeypatch):
+    monkeypatch.setattr(DecoderOptions, "default", DecoderOptions())
+    io.configure_decoder(hw_decoder_load=0.25, preallocate_width_hint=640)
+    io.decode(jpeg(9, 9), device="cuda:1", hybrid_huffman_threshold=5, preallocate_height_hint=480)
+    (arguments,) = machine.decoders
+    assert arguments["device_id"] == 1
+    assert [backend.backend_kind.name for backend in arguments["backends"]] == ["HW_GPU_ONLY", "HYBRID_CPU_GPU"]
+    assert arguments["backends"][0].load_hint == 0.25
+    assert set(arguments["options"].split()) == {
+        *(":fancy_upsampling=1", ":enable_roi_fancy_upsampling=1", ":hybrid_huffman_threshold=5"),
+        *(":preallocate_width_hint=640", ":preallocate_height_hint=480"),
+    }
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        io.configure_decoder(hw_decoder_load=2)
+
+
+def test_naming_nvimgcodec_where_it_is_not_installed_raises(machine, monkeypatch):
+    monkeypatch.setattr(_nvimgcodec, "is_installed", lambda: False)
+    with pytest.raises(RuntimeError, match="needs nvImageCodec"):
+        io.decode(jpeg(9, 9), device="gpu", decoder="nvimgcodec")
+    with pytest.raises(RuntimeError, match="needs nvImageCodec"):
+        io.configure_decoder(decoder="nvimgcodec")
+
+
+def test_info_lists_the_gpus_and_their_decoders(machine, capsys):
+    assert cli.main(["info"]) == 0
+    text = capsys.readouterr().out
+    assert "cuda:1         emulated GPU" in text and "nvImageCodec   decoded a test JPEG on cuda:0" in text
+
+
+def test_info_says_what_to_install():
+    text = run_python("""
+        import sys
+        sys.modules.update(cupy=None, nvidia=None, cvcuda=None)
+        from gpuvision import cli
+        cli.main(["info"])
+    """).stdout
+    assert all(
+        words in text for words in ("none: CuPy cannot be imported", "cu12 or cu13 extra", "JPEG, PNG", "torch 2.")
+    )

@@ -227,9 +227,8 @@ def test_the_rim_is_missed_when_removed(machine, monkeypatch):
     assert (io.decode(data, roi=(8, 8, 20, 20), device="gpu").get() != pillow_pixels(data)[8:28, 8:28]).any()
 
 
-def test_a_file_that_the_gpu_decoder_declines_goes_to_pillow(machine, monkeypatch):
+def test_a_file_that_the_gpu_decoder_declines_goes_to_the_cpu(machine, monkeypatch):
     monkeypatch.setattr(_nvjpeg._Instance, "decode", lambda *_: (np.zeros(1, int), np.zeros(1, bool)))
-    monkeypatch.setattr(_nvimgcodec.CpuDecoder, "decode", lambda *_: None)
     assert_close(io.decode(jpeg(20, 30), device="gpu").get(), pillow_pixels(jpeg(20, 30)))
 
 

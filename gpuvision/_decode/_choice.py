@@ -4,28 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..interop._gpu import Gpu, current_gpu
 from . import _nvimgcodec
 from ._builtin import BuiltinDecoder
 from ._decoder import GpuDecoder
 from ._files import File, Files
+from ._first_use import INSTALL, Problem, problem_with, sample, was_dropped, works
 from ._host import HostThenUpload, decoder_for
 from ._nvjpeg import NvjpegDecoder
 from ._options import DecoderOptions
 
 # What "auto" uses where both can run. It becomes "builtin" once a card has shown that ours is right and faster.
 PREFERRED = "nvimgcodec"
-
-
-def chosen(options: DecoderOptions) -> str:
-    """The decoder of sequential JPEGs on a GPU."""
-    if options.decoder != "auto":
-        return options.decoder
-    return PREFERRED if can_use(PREFERRED) else "builtin"
-
-
-def can_use(decoder: str) -> bool:
-    """On a GPU."""
-    return decoder == "builtin" or _nvimgcodec.has_nvjpeg()
 
 
 def options_for(decoder: str) -> DecoderOptions:
@@ -36,54 +26,78 @@ def options_for(decoder: str) -> DecoderOptions:
 
 
 def check_installed(options: DecoderOptions) -> None:
-    if options.decoder == "nvimgcodec" and _nvimgcodec.library() is None:
-        raise RuntimeError(
-            "decoder='nvimgcodec' needs nvImageCodec 0.9 or later; install gpuvision's cu12 or cu13 extra, "
-            "or leave decoder='auto'"
-        )
+    if options.decoder == "nvimgcodec" and not _nvimgcodec.is_installed():
+        raise RuntimeError(f"decoder='nvimgcodec' needs nvImageCodec 0.9 or later; {INSTALL}, or leave decoder='auto'")
 
 
-def gpu_decoders(options: DecoderOptions) -> list[GpuDecoder]:
-    if chosen(options) == "nvimgcodec":
-        return [NvjpegDecoder(options, only_progressive=False), HostThenUpload()]
+def _first_choice(options: DecoderOptions) -> str:
+    return PREFERRED if options.decoder == "auto" else options.decoder
+
+
+def gpu_decoders(files: Files, options: DecoderOptions, gpu: Gpu) -> list[GpuDecoder]:
+    """Those that work on this GPU, in order. Each is checked when files first come that it would take."""
+    is_named, builtin = options.decoder != "auto", BuiltinDecoder()
+    if _first_choice(options) == "nvimgcodec":
+        nvjpeg = NvjpegDecoder(options)
+        if works(nvjpeg, files, gpu, is_named):
+            return [nvjpeg, HostThenUpload()]
+        return [HostThenUpload()] if is_named or not works(builtin, files, gpu, False) else [builtin, HostThenUpload()]
     # A sequential file that ours declines or finds damaged goes to the CPU, and so still gets Pillow's pixels.
-    return [BuiltinDecoder(), NvjpegDecoder(options, only_progressive=True), HostThenUpload()]
+    decoders: list[GpuDecoder] = [builtin] if works(builtin, files, gpu, is_named) else []
+    if works(nvjpeg := NvjpegDecoder(options, only_progressive=bool(decoders)), files, gpu, False):
+        decoders.append(nvjpeg)
+    return [*decoders, HostThenUpload()]
+
+
+def can_use(decoder: str, gpu: Gpu) -> bool:
+    return problem_of(decoder, gpu) is None
+
+
+def problem_of(decoder: str, gpu: Gpu) -> Problem | None:
+    """Why "builtin" or "nvimgcodec" does not work on this GPU, as found by decoding with it."""
+    chosen: GpuDecoder = BuiltinDecoder() if decoder == "builtin" else NvjpegDecoder(DecoderOptions.default)
+    return problem_with(chosen, Files.of([sample().file]), gpu)
 
 
 def uploads_files(options: DecoderOptions) -> bool:
-    """Whether the GPU gets the compressed bytes from us, so that they are best read into pinned memory."""
-    return chosen(options) == "builtin"
+    """Whether the GPU is likely to get the compressed bytes from us, so that they are best read into pinned memory."""
+    if _first_choice(options) == "builtin":
+        return True
+    return options.decoder == "auto" and (not _nvimgcodec.is_installed() or was_dropped(NvjpegDecoder.name))
 
 
 def arrive_packed(files: Files, options: DecoderOptions) -> np.ndarray:
-    """Whether each one's pixels will lie on the GPU upright, and with no gaps between them."""
+    """Whether each one's pixels will lie on the current GPU upright, and with no gaps between them."""
     packed = np.zeros(len(files), bool)
-    for decoder in reversed(gpu_decoders(options)):
+    for decoder in reversed(gpu_decoders(files, options, Gpu.get(current_gpu()))):
         packed[decoder.accepts(files)] = decoder.is_packed
     return packed & (files.orientations == 1) & (~files.ordinary | (files.table["channels"] == 3))
 
 
 def decoder_name(file: File, options: DecoderOptions, on_gpu: bool) -> str:
-    """For `explain`."""
-    able = [decoder for decoder in gpu_decoders(options)[:-1] if decoder.accepts(Files.of([file]))[0]] if on_gpu else []
-    return able[0].name if able else decoder_for(file).name + (", on the CPU" if on_gpu else "")
+    """For `explain`: the decoder that takes it, on the CPU or on the current GPU."""
+    files = Files.of([file])
+    for decoder in gpu_decoders(files, options, Gpu.get(current_gpu()))[:-1] if on_gpu else ():
+        if decoder.accepts(files)[0]:
+            return decoder.name
+    return decoder_for(file).name + (", on the CPU" if on_gpu else "")
 
 
-def describe_decoders(options: DecoderOptions, has_gpu: bool) -> Iterator[tuple[str, str]]:
-    """For `gpuvision info`: which decoder JPEGs go to, then what each is here for."""
+def describe_decoders(options: DecoderOptions, gpu: Gpu | None) -> Iterator[tuple[str, str]]:
+    """For `gpuvision info`: which decoder JPEGs go to, then what each did with a test JPEG on the GPU."""
     from ._pillow import formats
 
-    codec, name = _nvimgcodec.library(), gpu_decoders(options)[0].name
-    on_cpu = f"{'Pillow' if codec is None else 'nvImageCodec'} on the CPU"
-    yield "JPEG decoder", f"{name} on the GPU (decoder={options.decoder!r}), {on_cpu}" if has_gpu else on_cpu
-    yield "builtin", "for sequential JPEGs on the GPU" if has_gpu else "needs a GPU"
-    if codec is None:
-        yield (
-            "nvImageCodec",
-            "missing, so on the CPU JPEGs are decoded whole; install gpuvision's cpu, cu12 or cu13 extra",
-        )
-    elif has_gpu and not _nvimgcodec.has_nvjpeg():
-        yield "nvImageCodec", f"{codec.__version__}, on the CPU only; for nvJPEG, install the cu12 or cu13 extra"
+    on_cpu = f"{decoder_for(sample().file).name} on the CPU"
+    if gpu is None:
+        yield "JPEG decoder", on_cpu
+        yield "nvImageCodec", "needs a GPU"
     else:
-        yield "nvImageCodec", f"{codec.__version__}, for windows of JPEGs on the CPU{' and GPU' * has_gpu}"
+        names = {"builtin": BuiltinDecoder.name, "nvimgcodec": NvjpegDecoder.name}
+        problems = {decoder: problem_of(decoder, gpu) for decoder in names}
+        order = [_first_choice(options), *(problems if options.decoder == "auto" else ())]
+        first = next((names[decoder] for decoder in order if problems[decoder] is None), "none")
+        yield "JPEG decoder", f"{first} on the GPU (decoder={options.decoder!r}), {on_cpu}"
+        for title, problem in zip(("builtin", "nvImageCodec"), problems.values(), strict=True):
+            verdict = f"decoded a test JPEG on cuda:{gpu.index}"
+            yield title, verdict if problem is None else f"does not work on cuda:{gpu.index}: {problem.cause}"
     yield "Pillow", ", ".join(formats())

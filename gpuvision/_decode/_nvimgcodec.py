@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import threading
 from collections import defaultdict
@@ -19,6 +20,9 @@ from ._windows import Window
 # The library may interpolate chroma differently at a window's edge, so we ask for this much more and ignore it.
 RIM = 2
 
+# With an older one, the library leaves its GPU back ends out, and says so only in its log.
+OLDEST_NVJPEG = (12, 1)
+
 _import_lock = threading.Lock()
 
 # At any verbosity, the import complains of each optional NVIDIA library that is not installed.
@@ -30,8 +34,17 @@ _inherited: list[Any] = []
 
 
 @cache
+def is_installed() -> bool:
+    """Found without importing it."""
+    try:
+        return importlib.util.find_spec("nvidia.nvimgcodec") is not None
+    except ImportError:
+        return False
+
+
+@cache
 def library() -> Any:
-    """The module, or None if it is not installed."""
+    """The module, or None if it is not installed. Importing it starts CUDA on the current GPU, so choose that first."""
     with _import_lock:
         quieted = "PYNVIMGCODEC_VERBOSITY" not in os.environ
         os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # Read once, at import.
@@ -53,10 +66,23 @@ def has_nvjpeg() -> bool:
     return codec is not None and _can_load_nvjpeg(codec.__file__, int(codec.__cuda_version__) // 1000)
 
 
+def nvjpeg_version() -> tuple[int, int]:
+    """Of the nvJPEG that `has_nvjpeg` found."""
+    nvjpeg = ctypes.CDLL(_nvjpeg_name(int(library().__cuda_version__) // 1000))
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for kind, number in enumerate((major, minor)):
+        nvjpeg.nvjpegGetProperty(kind, ctypes.byref(number))
+    return major.value, minor.value
+
+
+def _nvjpeg_name(cuda: int) -> str:
+    return f"nvjpeg64_{cuda}.dll" if os.name == "nt" else f"libnvjpeg.so.{cuda}"
+
+
 @cache
 def _can_load_nvjpeg(library_file: str, cuda: int) -> bool:
     """By the name that the library loads it by: from the system, or from where NVIDIA's wheels and toolkit put it."""
-    name, wheels = f"nvjpeg64_{cuda}.dll" if os.name == "nt" else f"libnvjpeg.so.{cuda}", Path(library_file).parents[1]
+    name, wheels = _nvjpeg_name(cuda), Path(library_file).parents[1]
     in_wheels = [path for folder in ("nvjpeg", f"cu{cuda}") for path in (wheels / folder).rglob(name)]
     for candidate in (name, *in_wheels, Path("/usr/local/cuda/lib64", name)):
         with contextlib.suppress(OSError):

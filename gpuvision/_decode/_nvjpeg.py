@@ -1,7 +1,6 @@
 """nvImageCodec on a GPU, where it drives nvJPEG: batched window decode into one reusable arena."""
 
 import atexit
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ._header import Coding
 from ._options import DecoderOptions
 
 _ALIGNMENT = 256
+_ROOM_BYTES = 1 << 29
 
 
 def _as_text(options: DecoderOptions) -> str:
@@ -49,21 +49,22 @@ class _Slot:
 class _Instance:
     """One of the library's decoders, with its stream and its arena. It serves one batch at a time."""
 
-    def __init__(self, gpu: Gpu, options: DecoderOptions, threads: int) -> None:
+    def __init__(self, gpu: Gpu, options: DecoderOptions, only_engine: bool, threads: int) -> None:
         codec = _nvimgcodec.library()
-        if not _nvimgcodec.has_nvjpeg():
-            warnings.warn(
-                "nvJPEG is not installed, so JPEGs are decoded on the CPU; install gpuvision's cu12 or cu13 extra, "
-                "or leave decoder='auto'",
-                stacklevel=1,
-            )
-        kinds = codec.BackendKind
-        backends = [codec.Backend(kinds.HYBRID_CPU_GPU), codec.Backend(kinds.CPU_ONLY)]
+        # Its CPU back end is left out, so that we see which files the GPU declined.
+        backends = [] if only_engine else [codec.Backend(codec.BackendKind.HYBRID_CPU_GPU)]
         if options.hw_decoder_load > 0:
-            backends.insert(0, codec.Backend(kinds.HW_GPU_ONLY, load_hint=options.hw_decoder_load))
-        self.decoder = codec.Decoder(
-            device_id=gpu.index, max_num_cpu_threads=threads, backends=backends, options=_as_text(options)
-        )
+            backends.insert(0, codec.Backend(codec.BackendKind.HW_GPU_ONLY, load_hint=options.hw_decoder_load))
+        if gpu.free_bytes() < _ROOM_BYTES:  # It allocates by itself, and cannot ask torch's cache to make room.
+            gpu.make_room()
+        try:
+            self.decoder = codec.Decoder(
+                device_id=gpu.index, max_num_cpu_threads=threads, backends=backends, options=_as_text(options)
+            )
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"nvImageCodec cannot start on cuda:{gpu.index} ({error}); pass decoder='builtin'"
+            ) from error
         self.queue = gpu.new_queue()
         self.arena: Any = None
         self.high_water = HighWater(patience=8)
@@ -104,21 +105,26 @@ class _Instance:
 
 
 class NvjpegDecoder:
+    """`only_engine` leaves out the CUDA cores, so that what the card's JPEG engine does not take is declined."""
+
     name, is_late, is_packed = "nvImageCodec", False, True
 
-    def __init__(self, options: DecoderOptions, only_progressive: bool) -> None:
-        self._options, self._only_progressive = options, only_progressive
+    def __init__(self, options: DecoderOptions, only_progressive: bool = False, only_engine: bool = False) -> None:
+        self._options, self._only_progressive, self._only_engine = options, only_progressive, only_engine
+        self.uses_engine = options.hw_decoder_load > 0 and not only_progressive  # It takes no progressive file.
 
     def accepts(self, files: Files) -> np.ndarray:
         if not self._only_progressive:
             return files.ordinary
-        accepted = files.ordinary & (files.table["coding"] == Coding.PROGRESSIVE)
-        return accepted & _nvimgcodec.has_nvjpeg() if accepted.any() else accepted
+        return files.ordinary & (files.table["coding"] == Coding.PROGRESSIVE.value)
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
         regions = np.array(_nvimgcodec.with_rim(windows, files.table["height"], files.table["width"]))
-        key = (queue.gpu, self._options, get_num_threads())
-        instance = _nvimgcodec.borrow(key) or _Instance(*key)
+        options = self._options if self.uses_engine else self._options.but(hw_decoder_load=0)
+        settings = (queue.gpu, options, self._only_engine, get_num_threads())
+        # An instance's first batch fixes how many files it gives the engine, so it serves only batches of like size.
+        key = (*settings, (len(files) - 1).bit_length() if self.uses_engine else None)
+        instance = _nvimgcodec.borrow(key) or _Instance(*settings)
 
         def release() -> None:
             instance.last_read = queue.record()

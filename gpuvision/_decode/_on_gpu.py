@@ -21,7 +21,7 @@ class Decoding:
     """
 
     def __init__(self, files: Files, windows: np.ndarray, queue: Queue, options: DecoderOptions) -> None:
-        self._files, self._queue, self._decoders = files, queue, gpu_decoders(options)
+        self._files, self._queue, self._decoders = files, queue, gpu_decoders(files, options, queue.gpu)
         orientations, table = files.orientations, files.table
         self._turns = (orientations, table["height"], table["width"]) if orientations.max() > 1 else None
         self._windows = windows if self._turns is None else np.array(stored_window(windows, *self._turns))

@@ -3,13 +3,16 @@
 import argparse
 import importlib.metadata
 import platform
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .. import __version__
+from .. import __version__, _made_up
 from .._engines import cvcuda_problem
 from .._internal import DecoderOptions, Driver, Gpu, describe_decoders
 from .._threads import get_num_threads
+from ..io import EncodedImage
+from ..transforms import v2
 
 _PACKAGES = ("numpy", "numba", "pillow", "optree", "cupy", "torch", "torchvision", "jax", "tensorflow", "keras")
 _EXTRAS = {"pycocotools": ("COCO masks", "coco"), "ray": ("Ray Data", "ray")}
@@ -24,6 +27,13 @@ def add_to(commands: Any) -> None:
     parser.set_defaults(run=_run)
 
 
+def _try_kernels(gpu: Gpu) -> str:
+    """A first batch of files is checked against Pillow, and raises if the kernels are wrong."""
+    with warnings.catch_warnings(action="ignore"):  # The decoders' lines have said it all.
+        v2.Resize(8).batch([EncodedImage(_made_up.jpeg(16, 16))], seed=0, device=f"cuda:{gpu.index}")
+    return f"CPU and GPU; they resized a test JPEG on cuda:{gpu.index}"
+
+
 def _lines() -> Iterator[tuple[str, str]]:
     versions = {(each.name or "").lower(): each.version for each in importlib.metadata.distributions()}
     yield "gpuvision", f"{__version__}, on Python {platform.python_version()}, {platform.system()} {platform.machine()}"
@@ -35,8 +45,12 @@ def _lines() -> Iterator[tuple[str, str]]:
         yield "gpu", f"none: {Driver.problem}"
     for index in range(count):
         yield f"cuda:{index}", Gpu.get(index).name
-    yield from describe_decoders(DecoderOptions.default, has_gpu=count > 0)
-    yield "fused kernels", "CPU and GPU" if count else "CPU"
+    gpu = Gpu.get(Driver.load().cuda.runtime.getDevice()) if count else None
+    try:
+        yield from describe_decoders(DecoderOptions.default, gpu)
+        yield "fused kernels", "CPU" if gpu is None else _try_kernels(gpu)
+    except (RuntimeError, MemoryError) as error:
+        yield "fused kernels", f"CPU only: {error}"
     yield "CV-CUDA", cvcuda_problem() or "usable"
     found = [f"{name} {version}" for name, version in sorted(versions.items()) if name.split("-")[0] in _PACKAGES]
     yield "versions", ", ".join(found)

@@ -41,7 +41,7 @@ def _run(options: argparse.Namespace) -> int:
     device = f"cuda:{index}"
     print(f"{device}: {Gpu.get(index).name}")
     checks = [*_kernel_checks(device), *op_checks(index), *builtin_checks(device)]
-    if can_use("nvimgcodec"):
+    if can_use("nvimgcodec", Gpu.get(index)):
         checks += nvimgcodec_checks(device)
     else:
         print("nvImageCodec or nvJPEG is not installed, so only the builtin decoder is checked")

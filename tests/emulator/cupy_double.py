@@ -59,6 +59,12 @@ def getDeviceProperties(device):
     return {"name": b"emulated GPU", "major": major, "minor": minor}
 
 
+def memGetInfo():
+    free(0)
+    total = machine.current.memory_limit or 1 << 40
+    return total - machine.current.bytes_in_use() - machine.current.cached_by_frameworks, total
+
+
 def pointerGetAttributes(ptr):
     return SimpleNamespace(device=machine.current.history_at(ptr).timeline.device)
 
@@ -521,6 +527,7 @@ cuda = SimpleNamespace(
         getDevice=getDevice,
         getDeviceCount=getDeviceCount,
         getDeviceProperties=getDeviceProperties,
+        memGetInfo=memGetInfo,
         pointerGetAttributes=pointerGetAttributes,
     ),
 )

@@ -109,16 +109,18 @@ class Machine:
             self.faults.append(f"a context was opened on GPU {device}")
 
     @contextlib.contextmanager
-    def graph(self, timeline):
-        """A capture in CUDA's global mode, as torch makes it. The graph lives as long as the machine."""
-        self.capturing = timeline
+    def graph(self, timeline, mode="global"):
+        """A capture, by default in CUDA's global mode, as torch makes it. The graph lives as long as the machine."""
+        self.capturing, self.capture_mode, self.capturing_thread = timeline, mode, threading.current_thread()
         try:
             yield
         finally:
             self.capturing = None
 
-    def unsafe_call(self):
-        if self.capturing is not None and not getattr(self.local, "is_relaxed", False):
+    def unsafe_call(self, on_new_thread=False):
+        if self.capturing is None or (getattr(self.local, "is_relaxed", False) and not on_new_thread):
+            return
+        if self.capture_mode == "global" or (threading.current_thread() is self.capturing_thread and not on_new_thread):
             self.faults.append("a call that is not safe during a capture ended it")
 
     def allocate(self, size, timeline):
