@@ -167,7 +167,7 @@ def test_hugging_faces_trainer_resumes_in_mid_epoch(tmp_path):
         assert train(step).model.seen == expected[step:]
 
 
-def test_keras_gets_the_batch_and_the_epoch_that_it_asks_for():
+def test_keras_gets_the_batch_and_the_epoch_that_it_asks_for(monkeypatch):
     keras = require("keras")
     expected, seen = [labels for labels, _ in epochs(build(), 4)], []
 
@@ -188,8 +188,22 @@ def test_keras_gets_the_batch_and_the_epoch_that_it_asks_for():
     model.fit(build(to=None).as_keras(), epochs=4, initial_epoch=2, verbose=0, shuffle=False)
     assert seen == expected
     seen.clear()
-    model.fit(build(to=None).as_keras(), epochs=4, verbose=0)
+    loader, runs = build(to=None), []
+    monkeypatch.setattr(loader._runner, "run", lambda *given, run=loader._runner.run: runs.append(1) or run(*given))
+    model.fit(loader.as_keras(), epochs=4, verbose=0)
+    assert len(runs) <= 5  # One for a peek and one for each epoch, so Keras's shuffling does not stop the prefetching.
     assert all(sorted(seen[k : k + 4]) == sorted(expected[k : k + 4]) for k in range(0, 16, 4))
+
+
+@pytest.mark.parametrize("size", [4, 7])
+def test_keras_batches_by_hand(size):
+    require("keras")
+    batches, seen = build(batch_size=size, to=None).as_keras(), []
+    for _ in range(2):
+        seen += [batches[k][1].tolist() for k in range(len(batches))]
+        batches.on_epoch_end()
+    seen += [labels.tolist() for _ in range(2) for _, labels in batches]
+    assert seen == [labels for labels, _ in epochs(build(batch_size=size), 4)]
 
 
 def test_it_has_what_a_dataloader_has():

@@ -1,11 +1,12 @@
 """A loader as a Keras `PyDataset`.
 
-Keras tells a data set neither the epoch, nor the order in which it will ask, nor whether it is only taking a look. So
-this reads them from the Keras functions that are calling it.
+Keras tells a data set when an epoch begins and ends, but not which epoch it is, and it makes the same calls when it
+only peeks at a few batches to build the model. It tells its callbacks more, so this listens to those.
 """
 
+import functools
 import itertools
-import sys
+import random
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,15 +18,47 @@ from ._order import Order, Step, repeated
 from ._runner import Run
 from ._tf_dataset import on_host, steady_maker
 
+_LONGEST_PEEK = 3  # batches
 
-def _callers() -> dict[str, Any]:
-    """The frames of the Keras functions on the stack, by name."""
-    frame, found = sys._getframe().f_back, dict[str, Any]()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith("keras.") and frame.f_code.co_name != "error_handler":
-            found.setdefault(frame.f_code.co_name, frame)
-        frame = frame.f_back
-    return found
+
+class _Progress(threading.local):
+    """What Keras has told its callbacks on this thread."""
+
+    is_starting = False  # whether a real pass has been announced, and no data set has begun it yet
+    fitted_epochs: tuple[int, ...] = ()  # those that the running `fit` has begun
+
+    def hear(self, event: str, epoch: int = 0, *_: Any, **__: Any) -> None:
+        self.is_starting = event in ("on_epoch_begin", "on_test_begin", "on_predict_begin")
+        if event == "on_epoch_begin":
+            self.fitted_epochs += (epoch,)
+        elif event in ("on_train_begin", "on_train_end"):
+            self.fitted_epochs = ()
+
+
+def _listen_to(event: str) -> None:
+    """Keras has no way to add a callback to every run, so this wraps the method that calls them."""
+    notify = getattr(keras.callbacks.CallbackList, event)
+
+    @functools.wraps(notify)
+    def notify_and_hear(callbacks: Any, *arguments: Any, **options: Any) -> None:
+        notify(callbacks, *arguments, **options)
+        _progress.hear(event, *arguments, **options)
+
+    setattr(keras.callbacks.CallbackList, event, notify_and_hear)
+
+
+_progress = _Progress()
+for _event in (
+    "train_begin",
+    "train_end",
+    "epoch_begin",
+    "epoch_end",
+    "test_begin",
+    "test_end",
+    "predict_begin",
+    "predict_end",
+):
+    _listen_to(f"on_{_event}")
 
 
 class _Epoch:
@@ -86,7 +119,12 @@ class Batches(keras.utils.PyDataset):
         steady_maker(loader)
         self._loader, self._lock = loader, threading.Lock()
         self._epoch: _Epoch | None = None
-        self._is_used = self._is_over = self._was_indexed = False
+        self._is_over = False  # whether the loader has been moved past `_epoch`
+        self._has_begun = self._is_announced = False  # between `on_epoch_begin` and `on_epoch_end`
+        self._may_have_ended = False  # whether `on_epoch_end` was called by hand, or else after a peek
+        self._sweeps = 0  # how often all of `_epoch` was asked for outside a pass of Keras, as for its labels
+        self._asked: set[int] = set()  # since an index last came twice
+        self._shuffled: list[int] = []  # the order in which `fit` will probably ask
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -94,26 +132,28 @@ class Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Any:
         if not 0 <= index < (length := len(self)):
             raise IndexError(index)
-        callers, later = _callers(), range(index + 1, length)
-        asked = callers["_finite_generator"].f_locals.get("indices") if "_finite_generator" in callers else None
-        if isinstance(asked, list) and len(asked) == length:
-            turn = asked.index(index)
-            is_stream = self._loader._epochs.is_stream  # Keras's own shuffling would read it again for each batch.
-            index, later = (turn, range(turn + 1, length)) if is_stream else (index, asked[turn + 1 :])  # type: ignore[assignment]
         with self._lock:
-            if callers:
-                self._go_on(callers)
-            self._was_indexed, self._is_used = self._was_indexed or not callers, True
+            if self._may_have_ended:
+                self._advance()
+            self._asked = {index} if index in self._asked else self._asked
+            self._asked.add(index)
+            turn = len(self._asked) - 1
+            self._sweeps += not self._has_begun and len(self._asked) == length
+            if self._has_begun and self._loader._epochs.is_stream:  # Out of order, each batch would read it again.
+                index = turn
+            is_shuffled = not self._loader._epochs.is_stream and self._shuffled[turn : turn + 1] == [index]
+            later = self._shuffled[turn + 1 :] if is_shuffled else range(index + 1, length)
             batch = on_host(self._current().batch(index, later))
         return batch if isinstance(batch, tuple | dict) else (batch,)
 
     def __iter__(self) -> Iterator[Any]:
         """Outside Keras, each pass is the next epoch."""
         with self._lock:
-            self._epoch, self._is_over = None if self._is_over else self._epoch, False
+            if self._is_over:
+                self._advance()
         yield from map(self.__getitem__, range(len(self)))
         with self._lock:
-            self._end()
+            self._finish()
 
     def _current(self) -> _Epoch:
         loader, epoch = self._loader, self._epoch
@@ -121,33 +161,38 @@ class Batches(keras.utils.PyDataset):
             epoch = self._epoch = _Epoch(loader)
         return epoch
 
-    def _go_on(self, callers: dict[str, Any]) -> None:
-        """To the next epoch, unless the user has just collected this one's labels to go with predictions."""
-        if self._is_over and (not self._was_indexed or "fit" in callers):
-            self._epoch, self._is_over = None, False
-
-    def _end(self) -> None:
-        if self._is_used and self._epoch is not None and not self._is_over:
+    def _finish(self) -> None:
+        if self._epoch is not None and not self._is_over and self._epoch.start == self._loader._start():
             self._epoch.finish()
             self._is_over = True
-        self._is_used = False
+
+    def _advance(self) -> None:
+        self._finish()
+        self._epoch, self._is_over, self._may_have_ended, self._sweeps = None, False, False, 0
 
     def on_epoch_begin(self) -> None:
-        callers = _callers()
-        fit = callers["fit"].f_locals if "fit" in callers else {}
         with self._lock:
-            self._go_on(callers)
-            self._is_used = False
-            if fit.get("initial_epoch") and fit.get("epoch") == fit["initial_epoch"]:
-                self._loader.set_epoch(fit["epoch"])
+            is_announced, fitted, _progress.is_starting = _progress.is_starting, _progress.fitted_epochs, False
+            self._has_begun, self._is_announced, self._asked = True, is_announced, set()
+            if not is_announced:
+                return
+            self._may_have_ended = False
+            peeks = len(self) <= 2 and keras.backend.backend() == "tensorflow"  # It looks at two batches first.
+            if self._is_over and (fitted or self._sweeps <= peeks):  # Predictions must match collected labels.
+                self._advance()
+            if len(fitted) == 1 and fitted[0]:  # `initial_epoch`
+                self._loader.set_epoch(fitted[0])
+            # Keras seeds its shuffle by counting `on_epoch_end`. A wrong guess only loses the work that is done ahead.
+            self._shuffled = list(range(len(self))) if fitted else []
+            random.Random(len(fitted)).shuffle(self._shuffled)
 
     def on_epoch_end(self) -> None:
-        callers = _callers()
         with self._lock:
-            if "reset" in callers:  # It only took a few batches, to build the model.
-                self._is_used = False
-                return
-            self._end()
-            self._was_indexed = False
-            if not callers:
-                self._epoch, self._is_over = None, False
+            if self._is_announced:
+                self._finish()
+                self._sweeps = 0
+            elif len(self._asked) == len(self) > _LONGEST_PEEK:
+                self._advance()
+            elif self._asked:
+                self._may_have_ended = True
+            self._has_begun, self._is_announced, self._asked = False, False, set()
