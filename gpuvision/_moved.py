@@ -12,6 +12,7 @@ _MOVED = {
     "_codecs._encoded": ("_decode._encoded", "_decode._disk"),
     "_codecs._header": ("_decode._header",),
     "_codecs._modes": ("_decode._modes",),
+    **{f"data._{name}": ("data._old_pickles",) for name in ("indexed", "record_items", "streamed")},
     "_engine": (),
     "_engine._padded": ("_run._padded",),
     "_record._padded": ("_run._padded",),

@@ -16,8 +16,8 @@ import PIL.Image
 import gpuvision as gv
 from gpuvision._decode._files import read_file
 from gpuvision._decode._parse import read_orientation
-from gpuvision.data._checksum import checksum
-from gpuvision.data._example import parse_example
+from gpuvision.data._tf_example import parse_example
+from gpuvision.data._tfrecord_checksum import checksum
 from gpuvision.interop._host_memory import address_of_bytes
 
 from .support import encode, picture
@@ -105,7 +105,7 @@ if __name__ == "__main__":
     for number, seed in enumerate(seeds(chosen)):
         (corpus / str(number)).write_bytes(seed)
         chosen(seed)
-    for name in ("_decode._header", "_decode._pillow", "data._example", "data._tfrecord"):
+    for name in ("_decode._header", "_decode._pillow", "data._tf_example", "data._tfrecord"):
         for value in vars(module := sys.modules.get(f"gpuvision.{name}", sys)).values():
             if getattr(value, "__module__", None) == module.__name__ != "sys":
                 for function in vars(value).values() if isinstance(value, type) else [value]:

@@ -17,7 +17,7 @@ from .._folders import find_files, has_image_name
 from .._internal import EncodedImage, Header, ImageReadMode, bytes_of, decode_with_pillow, flatten, read_file
 from .._threads import for_each
 from ..data import TFRecord
-from ..data._folders import class_folders
+from ..data._image_folder import class_folders
 from ..data._remote import Remote
 from ..tv_tensors import Mask
 from ._arguments import printable

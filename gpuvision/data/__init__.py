@@ -3,10 +3,10 @@
 from .._internal import Geometry, Padded, PaddedImages, PaddedRows
 from . import ray
 from ._coco import Coco
-from ._folders import ImageFolder
+from ._image_folder import ImageFolder
 from ._loader import Loader
 from ._parquet import Parquet
-from ._segmentation import SegmentationFolder
+from ._segmentation_folder import SegmentationFolder
 from ._tfrecord import TFRecord
 from ._webdataset import WebDataset
 

@@ -25,7 +25,7 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], depth: int)
 
 
 class _Channel:
-    """What the thread shares. It does not refer to its `Background`, so dropping that ends the thread."""
+    """The queue between a `Background` and its thread. The thread holds only this, so it ends when that is dropped."""
 
     def __init__(self, depth: int) -> None:
         self.depth, self.changed = depth, threading.Condition()

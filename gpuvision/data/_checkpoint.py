@@ -12,7 +12,7 @@ _IN_VERSION_1 = ("samples", "batch_size", "shuffle", "world")  # of the settings
 
 
 class State(NamedTuple):
-    """`notes` are what the sampler or the stream of that `rank` needs. Version 1 has neither, nor `ended`."""
+    """A checkpoint. `notes` let that `rank` restore its sampler or seek in its stream. Version 1 ends at `step`."""
 
     seed: int
     epoch: int
@@ -28,9 +28,9 @@ class Place:
 
     next: tuple[int, int] = (0, 0)
     consumed: tuple[int, int] = (0, 0)
-    may_roll_over: bool = False  # into the next epoch, if `next` is at the end of one
-    last: Step | None = None  # the one that was taken
-    loaded: State | None = None  # until a batch is taken
+    may_roll_over: bool = False  # whether to start the next epoch if `next` is at the end of one
+    last: Step | None = None  # the step of the last batch taken
+    loaded: State | None = None  # the checkpoint that was loaded, until a batch is taken
 
     def took(self, step: Step) -> None:
         self.consumed, self.last, self.loaded = (step.order.epoch, step.number + 1), step, None

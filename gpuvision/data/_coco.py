@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import DecodeError
 from .._internal import EncodedBatch, EncodedImage, ReadBatch, files_of, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
-from ._coco_objects import box_of, boxes_of, count_keypoints, given, keypoints_of, mask_of, mask_tools
+from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
 _KEYS = ("image_id", "boxes", "masks", *_PER_OBJECT)
@@ -92,7 +92,9 @@ class Coco:
             elif not _is_crowd(each) or crowds:
                 own.append(each)
         self._check_strays(strays, {str(_as_id(each["image_id"])) for each in annotations} if strays else set())
-        self._optional_keys = [k for k, field in _OPTIONAL.items() if any(given(e, field) for e in annotations[:1000])]
+        self._optional_keys = [
+            k for k, field in _OPTIONAL.items() if any(filled_in(e, field) for e in annotations[:1000])
+        ]
         self._keypoints = 0
         if {"keypoints", "visibility"} & set(self.target_keys):
             if annotations and not any("keypoints" in each for each in annotations):
@@ -123,7 +125,7 @@ class Coco:
         names = {key: each.get("name", key) for key, each in listed.items()} | {key: key for key in unlisted}
         self._labels = {key: int(key) if are_numbers else k for k, key in enumerate(names, 1)}
         self.categories = {self._labels[key]: name for key, name in names.items()}
-        self._named_keypoints = {key: len(given(each, "keypoints") or ()) for key, each in listed.items()}
+        self._named_keypoints = {key: len(filled_in(each, "keypoints") or ()) for key, each in listed.items()}
 
     def _check_strays(self, strays: set[Any], named: set[str]) -> None:
         """`strays` are the image ids that annotations have and images do not, and `named` all that annotations have."""
@@ -218,7 +220,9 @@ class Coco:
         displayed, header = (image.height, image.width), header_of(image)
         stored, choice = (header.height, header.width), self.apply_exif_orientation
         stated = (
-            (int(entry["height"]), int(entry["width"])) if given(entry, "height") and given(entry, "width") else None
+            (int(entry["height"]), int(entry["width"]))
+            if filled_in(entry, "height") and filled_in(entry, "width")
+            else None
         )
         if choice is None and header.orientation > 1 and (stated is None or stored == displayed):
             warnings.warn(
@@ -310,18 +314,18 @@ def _as_number(name: int | str) -> int | None:
 
 
 def _is_crowd(annotation: Any) -> int:
-    return int(given(annotation, "iscrowd") or 0)
+    return int(filled_in(annotation, "iscrowd") or 0)
 
 
 def _area_of(annotation: Any, size: tuple[int, int]) -> float:
-    area = given(annotation, "area")
+    area = filled_in(annotation, "area")
     if area is not None and not 0 <= float(area) < 1e30:
         raise ValueError(f"has the area {area}")
     return float(np.prod(box_of(annotation, size)[2:]) if area is None else area)
 
 
 def _annotations_in(content: dict[str, Any]) -> list[Any]:
-    """A test set has none."""
+    """The list of annotations. A test set has none, but ones that are only misplaced are an error."""
     if not content.get("annotations"):
         for key, value in content.items():
             has_objects = isinstance(value, list) and value and isinstance(value[0], dict) and "image_id" in value[0]

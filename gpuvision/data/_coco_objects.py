@@ -12,7 +12,7 @@ Annotation = dict[str, Any]
 Size = tuple[int, int]
 
 
-def given(entry: dict[str, Any], key: str) -> Any:
+def filled_in(entry: dict[str, Any], key: str) -> Any:
     """None if it is missing, null, empty or NaN, which is how pandas writes a missing value."""
     value = entry.get(key)
     return None if value != value or not value else value
@@ -27,7 +27,7 @@ def _numbers(values: Any, name: str) -> np.ndarray:
 
 def box_of(annotation: Annotation, size: Size) -> list[float]:
     """Left, top, width and height. With no bbox, it is the box around the segmentation."""
-    box, shape = given(annotation, "bbox"), given(annotation, "segmentation")
+    box, shape = filled_in(annotation, "bbox"), filled_in(annotation, "segmentation")
     if box is None and isinstance(shape, dict):
         rows, columns = _unpacked(shape, size).nonzero()
         return _around(np.c_[columns, rows], 1) if len(rows) else [0.0] * 4
@@ -56,7 +56,7 @@ def _around(points: np.ndarray, extent: int) -> list[float]:
 
 def count_keypoints(annotation: Annotation, named: int) -> int:
     """`named` is how many its category lists, or 0."""
-    points = given(annotation, "keypoints")
+    points = filled_in(annotation, "keypoints")
     if not isinstance(points, list):
         return 0
     return len(points) if isinstance(points[0], list) else named if len(points) == 2 * named else len(points) // 3
@@ -64,7 +64,7 @@ def count_keypoints(annotation: Annotation, named: int) -> int:
 
 def keypoints_of(annotation: Annotation, named: int) -> np.ndarray:
     """A row of x, y and visibility for each. Points that come with no visibility are visible."""
-    values = _numbers(given(annotation, "keypoints") or (), "keypoints")
+    values = _numbers(filled_in(annotation, "keypoints") or (), "keypoints")
     count = count_keypoints(annotation, named)
     if values.ndim not in (1, 2) or values.size not in (2 * count, 3 * count):
         raise ValueError(f"has {values.size} numbers for keypoints, and not an x, a y and a visibility for each")
@@ -124,7 +124,7 @@ def _runs_in(text: str) -> np.ndarray:
 def _unpacked(shape: dict[str, Any], size: Size) -> np.ndarray:
     if not isinstance(stated := shape.get("size"), list) or tuple(stated) != size:
         raise ValueError(f"has a mask of {stated} on a {size} image")
-    if (counts := given(shape, "counts")) is None:
+    if (counts := filled_in(shape, "counts")) is None:
         raise ValueError("has a mask with no counts")
     runs = _runs_in(counts) if isinstance(counts, str) else _numbers(counts, "counts")
     if runs.ndim != 1 or not ((runs >= 0) & (runs == np.floor(runs))).all() or runs.sum() != size[0] * size[1]:
@@ -133,7 +133,7 @@ def _unpacked(shape: dict[str, Any], size: Size) -> np.ndarray:
 
 
 def mask_of(annotation: Annotation, size: Size) -> Any:
-    if (shape := given(annotation, "segmentation")) is None:
+    if (shape := filled_in(annotation, "segmentation")) is None:
         raise ValueError("has no segmentation; leave 'masks' out of target_keys")
     if isinstance(shape, dict):
         return _unpacked(shape, size)

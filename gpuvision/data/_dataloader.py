@@ -31,7 +31,7 @@ class _Steps:
         self._loader, self.batch_size, self.drop_last = loader, loader.batch_size, loader.drop_last
 
     def _changes(self) -> dict[str, Any]:
-        """To the schedule. Gathering the ranks' results needs equal batches, and any fillers at the very end."""
+        """Changes to the schedule, since gathering the ranks' results needs equal batches, with any fillers last."""
         schedule = self._loader._current_schedule()
         if schedule.world == 1 or schedule.equal_steps:
             return {}

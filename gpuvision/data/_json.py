@@ -9,7 +9,7 @@ _CONTAINERS = (dict, list)
 
 
 def parse_json(data: bytes) -> Any:
-    """It raises ValueError for all that is not sound. From bytes, `json` takes a BOM and UTF-16."""
+    """Raises ValueError for invalid JSON or too deep a nesting. From bytes, `json` takes a BOM and UTF-16."""
     try:
         value = json.loads(data)
     except RecursionError:

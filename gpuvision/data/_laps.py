@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import SourceError
 from .._random import derive
 from ._order import permutation
-from ._shuffling import oldest_held, shuffled
+from ._shuffle_buffer import oldest_held, shuffled
 from ._stream_source import StreamSource
 
 _SHARDS, _BUFFER = 1, 2
@@ -40,14 +40,14 @@ class Lap:
         self._starts = {0: 0}  # the number of the first entry of each shard, as far as is known
         self.count = -1
         if source.shard_sizes is not None:
-            shards = self._take_run(shards, source.shard_sizes, rank, world)
+            shards = self._take_own_range(shards, source.shard_sizes, rank, world)
         elif self._is_whole:
             self._stride = rank, world
         else:
             shards = shards[rank::world]
         self._shards = shards
 
-    def _take_run(self, shards: list[int], sizes: Sequence[int], rank: int, world: int) -> list[int]:
+    def _take_own_range(self, shards: list[int], sizes: Sequence[int], rank: int, world: int) -> list[int]:
         self.total = sum(sizes)
         low, high = (each * (self.total // world) + min(each, self.total % world) for each in (rank, rank + 1))
         own, self._spans, self.count = list[int](), [], high - low
@@ -73,7 +73,7 @@ class Lap:
         place, start = bookmark or self.bookmark(first)
         entries = self._entries(place, start)
         if self._stride[1] > 1:
-            entries = self._every_so_many(entries)
+            entries = self._strided(entries)
         if self._buffer:
             entries = shuffled(entries, start, self._buffer, self._key, self._source.detach)
         return itertools.islice(entries, first - max(start - self._buffer, 0), None)
@@ -90,7 +90,7 @@ class Lap:
         if self._is_whole and self._spans is None:
             self.total = count
 
-    def _every_so_many(self, entries: Iterator[Any]) -> Iterator[Any]:
+    def _strided(self, entries: Iterator[Any]) -> Iterator[Any]:
         """An entry comes only once every rank has one or the `total` is known, so that none takes a step too many."""
         rank, world = self._stride
         while group := list(itertools.islice(entries, world)):

@@ -22,18 +22,18 @@ from ._arguments import Arguments
 from ._batches import Maker
 from ._cache import Cache
 from ._checkpoint import Place, State, check_fit, read_state, write_state
-from ._indexed import IndexedEpochs
-from ._indices import BatchIndices, Indices
+from ._index_views import BatchIndices, Indices
+from ._indexed_epochs import IndexedEpochs
 from ._items import Items
+from ._iterator import LoaderIterator
 from ._old_pickles import upgraded
 from ._order import Epochs, Schedule
-from ._passes import Pass
 from ._ranks import detected_shard, from_every_rank, shards_for
 from ._remote import RETRIES, Remote
 from ._runner import Runner
 from ._samplers import Sampling
+from ._stream_epochs import StreamEpochs
 from ._stream_source import stream_of
-from ._streamed import StreamEpochs
 
 _OWN_ATTRIBUTES = "source batch_size _arguments _epochs _schedule _maker _runner _place _ranks _newest_pass".split()  # noqa: SIM905
 _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
@@ -178,7 +178,7 @@ class Loader:
         self.source, self.batch_size = given.source, schedule.batch_size or None
         self._arguments, self._epochs, self._schedule, self._maker = given, epochs, schedule, maker
         self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up
-        self._newest_pass: Callable[[], Pass | None] = _no_pass
+        self._newest_pass: Callable[[], LoaderIterator | None] = _no_pass
 
     def _check_sharing(self) -> None:
         """Warn if the ranks may get the same data, and raise if they cannot end an epoch together."""
@@ -318,8 +318,8 @@ class Loader:
         """Yield the batches of one epoch after another, for ever, with no pause between epochs."""
         return self._pass(self._maker, endless=True)
 
-    def _pass(self, maker: Maker, endless: bool, **changes: Any) -> Pass:
-        batches = Pass(self, maker, endless, **changes)
+    def _pass(self, maker: Maker, endless: bool, **changes: Any) -> LoaderIterator:
+        batches = LoaderIterator(self, maker, endless, **changes)
         self._newest_pass = weakref.ref(batches)
         return batches
 

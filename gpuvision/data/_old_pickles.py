@@ -6,6 +6,10 @@ to the empty class of that name below.
 
 from typing import Any
 
+from ._tfrecord_items import RecordLayout
+
+Meaning = RecordLayout  # Its name in the second release's pickles of `TFRecord`.
+
 
 class _Fields(tuple[Any, ...]):
     """Stands for a named tuple."""

@@ -15,10 +15,11 @@ import numpy as np
 from .._random import derive
 
 _SHUFFLE, _STAND_IN = 1, 2
-_BLOCK = 1 << 16  # of a permutation. One that is no longer is made by sorting.
+_BLOCK = 1 << 16  # A permutation up to this long is made by sorting, and a longer one in blocks of this size.
 
 
 def mixed(values: np.ndarray, key: int) -> np.ndarray:
+    """A 64-bit hash of each value."""
     z = (values ^ np.uint64(key)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
     return z ^ z >> np.uint64(32)
@@ -80,7 +81,7 @@ class Order:
         return self.at(np.arange(count)).tolist() if (count := self.count_up_to(most)) else []
 
     def count_up_to(self, most: int) -> int:
-        """Its length, or `most` if it is longer."""
+        """How many indices the epoch has, or `most` if it has more."""
         if self._sampler is None:
             return min(self.size, most)
         if self.batch_starts is None:
@@ -118,12 +119,12 @@ class Order:
 class Step(NamedTuple):
     """A batch's rows. Their draws are keyed by `positions`. A row is not `valid` if it only fills the batch."""
 
-    order: Any  # an `Order`, or a stream's `Window`
+    order: Any  # an `Order`, or a stream's `StreamSlice`
     number: int
     positions: np.ndarray
     indices: np.ndarray
     valid: np.ndarray
-    is_last: bool = False  # of its epoch, as far as is known
+    is_last: bool = False  # whether it is known to end its epoch
 
     def part(self, rows: slice) -> "Step":
         return self._replace(positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows])
@@ -149,7 +150,7 @@ class Schedule(NamedTuple):
         return self.rank * outer_world + outer_rank, self.world * outer_world
 
     def rows(self, count: int) -> int:
-        """How many this rank takes of an order of `count`."""
+        """How many samples this rank takes from an order of `count`, fillers included."""
         if self.steps_per_epoch is not None:
             return self.steps_per_epoch * self.batch_size if count else 0
         if self.drop_last:
@@ -169,7 +170,7 @@ class Schedule(NamedTuple):
         return -(-self.rows(count) // self.batch_size)
 
     def step(self, order: Order, number: int) -> Step | None:
-        """None past the epoch's end."""
+        """This rank's step of that number, or None past the epoch's end."""
         size, (outer_rank, outer_world) = self.batch_size, self.sampler_shard
         if order.batch_starts is None:
             count = order.count_up_to((number + 1) * size * self.world)

@@ -13,7 +13,7 @@ from .._internal import ReadBatch, are_plain, named_bytes, read_views
 from ._ahead import map_ahead
 from ._items import image_at, is_image_key, warn_of_masks
 from ._remote import RETRIES, Opened, Remote, is_url
-from ._shards import Files, check_unchanged, expand, stamps_of
+from ._shard_files import Files, check_unchanged, expand, stamps_of
 from ._stream_source import StreamSource
 
 _GROUPS_AHEAD, _FOOTERS_AT_ONCE = 6, 16

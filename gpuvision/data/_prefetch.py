@@ -28,7 +28,7 @@ class Workers:
             pool.shutdown()  # The tasks of a pass that has stopped return at once.
 
 
-class _Pass:
+class _Tasks:
     """What the workers run. It does not refer to its `Prefetcher`, so dropping that ends the pass."""
 
     def __init__(
@@ -115,7 +115,7 @@ class Prefetcher:
         is_quick: Callable[[], bool],
     ) -> None:
         self._workers, self._steps, self._depth = workers, steps, depth
-        self._pass = _Pass(read, start, workers.readers, is_quick)
+        self._tasks = _Tasks(read, start, workers.readers, is_quick)
         self._under_way: deque[tuple[Step, Future[Any]]] = deque()
         self._top_up(depth)
 
@@ -127,9 +127,9 @@ class Prefetcher:
         while len(self._under_way) < count and (may_wait or self._has_step()):
             if (step := next(self._steps, None)) is None:
                 return
-            result, reads = Future[Any](), [self._workers.readers.submit(self._pass.read, step)]
-            self._pass.results.append(result)
-            self._workers.maker.submit(self._pass.make, step, reads)
+            result, reads = Future[Any](), [self._workers.readers.submit(self._tasks.read, step)]
+            self._tasks.results.append(result)
+            self._workers.maker.submit(self._tasks.make, step, reads)
             self._under_way.append((step, result))
 
     def __iter__(self) -> "Prefetcher":
@@ -137,7 +137,7 @@ class Prefetcher:
 
     def __next__(self) -> tuple[Step, Any]:
         try:
-            if self._pass.is_stopped:
+            if self._tasks.is_stopped:
                 raise StopIteration
             self._top_up(1, may_wait=True)
             if not self._under_way:
@@ -150,7 +150,7 @@ class Prefetcher:
             raise
 
     def close(self) -> None:
-        self._pass.is_stopped = True
+        self._tasks.is_stopped = True
         self._under_way.clear()
         if isinstance(self._steps, Background):
             self._steps.close()

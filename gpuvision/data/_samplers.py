@@ -51,7 +51,7 @@ class Sampling:
         return detected_shard() if layer is None else (layer.rank, layer.num_replicas)
 
     def is_same_on_all_ranks(self) -> bool:
-        """Whether it is one of torch's that go through a whole data set."""
+        """Whether it is one of torch's samplers that cover the whole data set, whatever the rank."""
         cls = type(self._layers[-1])
         is_torchs = all(type(layer).__module__.startswith("torch.") for layer in self._layers)
         return is_torchs and cls.__name__ in ("SequentialSampler", "RandomSampler", "WeightedRandomSampler")
@@ -73,7 +73,7 @@ class Sampling:
         return (generator := self._generator()) is not None and generator is sys.modules["torch"].default_generator
 
     def snapshot(self) -> dict[str, Any]:
-        """What decides its next order."""
+        """The state of the sampler's generator, or its own state, from which its next order follows."""
         if self._with("set_epoch") is not None:
             return {}
         if (generator := self._generator()) is not None:
@@ -82,7 +82,7 @@ class Sampling:
         return {} if layer is None else {"state": layer.state_dict()}
 
     def surroundings(self) -> dict[str, Any]:
-        """What decides its later orders, and is not ours to restore."""
+        """A digest of torch's global generator, if the sampler uses that. Restoring it is left to the user."""
         return {"torch": _global_digest()} if self._is_global() and self._with("set_epoch") is None else {}
 
     @contextlib.contextmanager

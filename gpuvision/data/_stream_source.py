@@ -83,7 +83,7 @@ def _is_instance(source: Any, module: str, name: str) -> bool:
 
 
 def stream_of(source: Any) -> StreamSource | None:
-    """None if it can be read at any index."""
+    """The source as a stream, or None if it can be read at any index."""
     if isinstance(own := getattr(source, "_stream", None), StreamSource):
         return own
     if _is_instance(source, "datasets", "IterableDataset"):

@@ -25,7 +25,7 @@ class Member(NamedTuple):
     data: bytes = b""  # only in a stream
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     key: str
     members: dict[str, Member]  # by extension
 
@@ -116,18 +116,18 @@ def _with_links_followed(headers: list[tarfile.TarInfo]) -> Iterator[Member]:
             yield _member(header)
 
 
-def list_samples(path: str, split: str) -> list[Sample]:
-    """Those of a local, uncompressed shard, in the order of their first members."""
+def list_samples(path: str, split: str) -> list[TarSample]:
+    """The samples of a local, uncompressed shard, in the order of their first members."""
     with open(path, "rb") as file:
         headers = list(_headers(file, path))
-    samples: dict[tuple[str, int], Sample] = {}
+    samples: dict[tuple[str, int], TarSample] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for member in _with_links_followed(headers):
         key, extension = parts = split_name(member.name, split)
         if extension:
             repeat = seen[parts]
             seen[parts] += 1
-            sample = samples.get((key, repeat)) or samples.setdefault((key, repeat), Sample(key, {}))
+            sample = samples.get((key, repeat)) or samples.setdefault((key, repeat), TarSample(key, {}))
             sample.members[extension] = member._replace(repeat=repeat) if repeat else member
     copies = {key: repeat + 1 for key, repeat in samples if repeat}
     for (key, _), sample in samples.items() if copies else ():
@@ -143,9 +143,9 @@ def _unpaired(key: str) -> str:
 
 def stream_samples(
     file: Any, path: str, split: str, is_wanted: Callable[[str], bool], is_whole: Callable[[Any], bool]
-) -> Iterator[Sample]:
+) -> Iterator[TarSample]:
     """A sample is held until it `is_whole`, since its members may lie apart. Only wanted extensions get their data."""
-    waiting: dict[tuple[str, int], Sample] = {}
+    waiting: dict[tuple[str, int], TarSample] = {}
     seen: Counter[tuple[str, str]] = Counter()
     given: set[tuple[str, int]] = set()
     last, held = ("", -1), 0
@@ -162,7 +162,7 @@ def stream_samples(
         if (last := name) in given:
             continue
         member = _streamed(file, path, header, name[1], is_wanted(extension))
-        (waiting.get(name) or waiting.setdefault(name, Sample(key, {}))).members[extension] = member
+        (waiting.get(name) or waiting.setdefault(name, TarSample(key, {}))).members[extension] = member
         if (held := held + len(member.data)) > LIMITS["entry_bytes"] and len(waiting) > 1:
             raise ValueError(
                 f"in {path!r}, the samples that lack a member so far take {held:,} bytes, {past_limit('entry_bytes')}, "
@@ -176,14 +176,14 @@ def stream_samples(
         yield _paired(waiting.pop(name), name[1], waiting)
 
 
-def _paired(sample: Sample, repeat: int, waiting: Any) -> Sample:
-    """If its name came again before it was whole, its last members may be meant for the other."""
+def _paired(sample: TarSample, repeat: int, waiting: Any) -> TarSample:
+    """Mark the members that came after the sample's key was repeated, since they may belong to the later sample."""
     later = waiting.get((sample.key, repeat + 1))
     if later is None:
         return sample
     start = min(member.offset for member in later.members.values())
     problem = f"the shard repeats {sample.key!r}, and a stream cannot pair the files; make it with other names"
-    return Sample(
+    return TarSample(
         sample.key, {e: m._replace(problem=problem) if m.offset > start else m for e, m in sample.members.items()}
     )
 

@@ -17,7 +17,7 @@ from .._limits import LIMITS, past_limit
 from ..tv_tensors import Mask
 from ._items import is_mask_name
 from ._json import parse_json
-from ._tar import Sample
+from ._tar import TarSample
 
 _KINDS = {
     **dict.fromkeys(("cls", "cls2", "index", "id"), "integer"),
@@ -80,7 +80,7 @@ class Keys(NamedTuple):
     image: str | None = None
 
     def candidates(self, key: str, extensions: Collection[str]) -> Sequence[str]:
-        """A sound sample has exactly one."""
+        """The extensions that `key` could mean. A sound sample has exactly one."""
         for wanted in key.lower().split(";"):
             wanted = self.image or wanted if wanted == "image" else wanted
             if wanted in extensions:
@@ -95,7 +95,7 @@ class Keys(NamedTuple):
     def is_whole(self, extensions: Collection[str]) -> bool:
         return all(key == "__key__" or self.candidates(key, extensions) for key in self.names)
 
-    def is_litter(self, sample: Sample) -> bool:
+    def is_litter(self, sample: TarSample) -> bool:
         """Whether it is a file about the data set, and not a sample that has lost its image."""
         if any(kind_of(extension) in IMAGES for extension in sample.members) or self.is_whole(sample.members):
             return False
@@ -108,12 +108,12 @@ class Keys(NamedTuple):
         others = (each for name in self.names if name != key for each in name.lower().split(";"))
         return "." not in extension and not any(each == "image" or _plain_images([each]) for each in others)
 
-    def item(self, sample: Sample, path: str, read: Callable[[Any, str], bytes]) -> Any:
+    def item(self, sample: TarSample, path: str, read: Callable[[Any, str], bytes]) -> Any:
         """`read` gives the bytes of a member, whose name for errors comes second."""
         item = tuple(sample.key if key == "__key__" else self._value(key, sample, path, read) for key in self.names)
         return item[0] if self.is_bare else item
 
-    def _value(self, key: str, sample: Sample, path: str, read: Callable[[Any, str], bytes]) -> Any:
+    def _value(self, key: str, sample: TarSample, path: str, read: Callable[[Any, str], bytes]) -> Any:
         if len(found := self.candidates(key, sample.members)) != 1:
             wanted = self.image if self.image and key.lower() == "image" else key
             cause = f"it has the images {found}" if found else f"it has {sorted(sample.members)} but no {wanted!r}"
@@ -135,7 +135,7 @@ class Keys(NamedTuple):
 
 
 def full_name(path: str, member: str, repeat: int) -> str:
-    """It is unique, since a cache knows a file by it."""
+    """A member's name for errors. It must be unique, since the cache uses it as a key."""
     return f"{path}/{member}#{repeat + 1}" if repeat else f"{path}/{member}"
 
 
@@ -147,14 +147,14 @@ def _as_it_is_stored(image: EncodedImage, extension: str) -> Any:
     return EncodedImage(image, "UNCHANGED") if is_data else image
 
 
-def choose_keys(asked: Sequence[str], samples: Sequence[Sample], path: str) -> Keys:
-    """From the first shard's samples. With none `asked` for, they are the image and any label."""
+def choose_keys(asked: Sequence[str], samples: Sequence[TarSample], path: str) -> Keys:
+    """Choose from the first shard's samples. If no keys are `asked` for, they are the image and any label."""
     pictured = [sample for sample in samples if any(kind_of(extension) in IMAGES for extension in sample.members)]
     names = tuple(asked) or ("image", *_label_of(pictured))
     keys = Keys(names, not asked and len(names) == 1)
     if not any("image" in name.lower().split(";") for name in names):
         return keys
-    if dotted := [sample for sample in pictured if _is_several(sample)]:
+    if dotted := [sample for sample in pictured if _has_dotted_names(sample)]:
         problem = f"in {path!r}, {[m.name for m in dotted[0].members.values()][:4]} make one sample: {_AT_LAST_DOT}"
         if len(dotted) == len(pictured) and not (asked and _plain_images(dotted[0].members)):
             raise ValueError(f"{problem}, or else name the extensions with keys=")
@@ -171,14 +171,14 @@ def choose_keys(asked: Sequence[str], samples: Sequence[Sample], path: str) -> K
     return keys._replace(image=found[0])
 
 
-def _label_of(samples: Sequence[Sample]) -> list[str]:
+def _label_of(samples: Sequence[TarSample]) -> list[str]:
     counts = Counter(extension for sample in samples for extension in sample.members)
     return [key for key in ("cls", "txt") if samples and (key in samples[0].members or 2 * counts[key] > len(samples))][
         :1
     ]
 
 
-def _is_several(sample: Sample) -> bool:
+def _has_dotted_names(sample: TarSample) -> bool:
     """Whether it looks like one or more samples with dots in their names."""
     images = [extension for extension in sample.members if "." in extension and kind_of(extension) in IMAGES]
     prefixes = (extension.rpartition(".")[0] for extension in images)
@@ -188,7 +188,7 @@ def _is_several(sample: Sample) -> bool:
     return bool(images) and (is_named or not _plain_images(sample.members))
 
 
-def warn_of_unread_labels(keys: Keys, sample: Sample, path: str) -> None:
+def warn_of_unread_labels(keys: Keys, sample: TarSample, path: str) -> None:
     if keys.is_bare and (labels := [key for key in ("cls", "txt") if key in sample.members]):
         warnings.warn(
             f"some samples in {path!r} have a {labels[0]!r}, which is left out since most of the first ones have none; "

@@ -22,7 +22,7 @@ def on_host(batch: Any) -> Any:
 
 
 def steady_maker(loader: Any) -> Maker:
-    """One that makes a batch at every step."""
+    """The loader's maker, changed to give a batch even at a step whose samples are all bad."""
     collate = loader._maker.collate
     if collate == "list" or (isinstance(collate, Padded) and collate.max_boxes is None and collate.size is None):
         raise ValueError("Keras and tf.data need fixed shapes; use collate='stack', or Padded with size and max_boxes")
@@ -30,7 +30,7 @@ def steady_maker(loader: Any) -> Maker:
 
 
 def _full_pass(loader: Any) -> Iterator[Any]:
-    """After a resume, the next epoch makes up the steps, and the one after goes on from there."""
+    """Always `len(loader)` batches. After a resume in mid-epoch, the rest come from the next epoch."""
     for _ in range(left := len(loader)):
         if not left:
             return

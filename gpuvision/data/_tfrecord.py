@@ -23,11 +23,11 @@ from .._internal import (
     requests_for,
 )
 from .._threads import for_each
-from ._record_items import Features, Meaning
 from ._remote import RETRIES, Remote
-from ._sequential import open_each
-from ._shards import Files, ShardedSet, expand, read_entries, read_entry, too_large
+from ._shard_files import Files, ShardedSet, expand, read_entries, read_entry, too_large
+from ._shard_reader import open_each
 from ._stream_source import StreamSource
+from ._tfrecord_items import Features, RecordLayout
 
 _HEAD = struct.Struct("<QI")  # the length and its checksum
 _RECORDS_PER_TASK, _FIRST_LOOK = 32, 64
@@ -76,7 +76,7 @@ class TFRecord(ShardedSet):
             raise ValueError(f"box_units must be 'fractions' or 'pixels', got {box_units!r}")
         remote = Remote(storage_options, retries)
         self.files, self.parse, self.label_offset = expand(files, remote), parse, label_offset
-        self._learnt = Meaning(label_offset, label_key, crowds, box_units)
+        self._learnt = RecordLayout(label_offset, label_key, crowds, box_units)
         if self._is_streamed(self.files, stream, _is_sound_head):
             self._stream = _RecordStream(self, remote)
         else:
@@ -109,9 +109,9 @@ class TFRecord(ShardedSet):
                 yield _features(*(self._record(place) if self._stream is None else place))
 
     @property
-    def _meaning(self) -> Meaning:
+    def _layout(self) -> RecordLayout:
         if "_learnt" not in vars(self):  # It is the first release's pickle.
-            self._learnt = Meaning().learn(list(self._first_features()), self.files[0])
+            self._learnt = RecordLayout().learn(list(self._first_features()), self.files[0])
         return self._learnt._replace(label_offset=self.label_offset)
 
     def __len__(self) -> int:
@@ -128,7 +128,7 @@ class TFRecord(ShardedSet):
 
     def _item(self, record: bytes | DecodeError, name: str) -> Any:
         features = _features(record, name)
-        return self._meaning.item(features, name) if self.parse is None else self.parse(features)
+        return self._layout.item(features, name) if self.parse is None else self.parse(features)
 
     def _name(self, index: int) -> str:
         return f"{self.files[self._file_of[index]]}@{self._offsets[index] - _HEAD.size}"
@@ -140,7 +140,7 @@ class TFRecord(ShardedSet):
             indices: the indices of a batch's items.
         """
         self._need_index()
-        if self.parse is not None or not self._meaning.is_usual:
+        if self.parse is not None or not self._layout.is_usual:
             return None
         rows = list(indices)
         numbers, offsets, sizes = (np.asarray(each)[rows] for each in (self._file_of, self._offsets, self._sizes))
@@ -151,8 +151,8 @@ class TFRecord(ShardedSet):
     def _columns(
         self, buffer: np.ndarray, requests: np.ndarray, name_of: Callable[[int], str], item_of: Callable[[int], Any]
     ) -> Any:
-        """Of the records, each with its checksum, that `requests` have put in `buffer`."""
-        from ._usual_records import BARE, LABELLED, examine_records
+        """The images and labels of the records that `requests` have put in `buffer`, or None if one is unusual."""
+        from ._tfrecord_batch import BARE, LABELLED, examine_records
 
         starts, found = requests["place"] + address_of(buffer), np.zeros((len(requests), 4), np.int64)
         sizes = np.where(requests["state"] == DONE, requests["size"] - 4, -1)
@@ -162,7 +162,7 @@ class TFRecord(ShardedSet):
             examine_records(starts[share], sizes[share], found[share], np.empty((1024, 3), np.int64))
 
         for_each(examine, range(0, len(sizes), _RECORDS_PER_TASK), current_reader().pool)
-        usual, errors = LABELLED if self._meaning.label_form else BARE, {}
+        usual, errors = LABELLED if self._layout.label_form else BARE, {}
         for row in (found[:, 0] != usual).nonzero()[0].tolist():
             try:
                 item_of(row)
@@ -184,7 +184,7 @@ class TFRecord(ShardedSet):
 
 
 def _is_sound_head(head: bytes) -> bool:
-    from ._checksum import checksum  # Importing Numba is slow.
+    from ._tfrecord_checksum import checksum  # Importing Numba is slow.
 
     return len(head) >= _HEAD.size and _HEAD.unpack_from(head)[1] == checksum(head, 8)
 
@@ -195,8 +195,8 @@ def _damaged(path: str, at: int, cause: object = None) -> ValueError:
 
 
 def _features(record: bytes | DecodeError, name: str) -> dict[str, Any]:
-    from ._checksum import checksum
-    from ._example import parse_example
+    from ._tf_example import parse_example
+    from ._tfrecord_checksum import checksum
 
     if isinstance(record, DecodeError):
         raise record
@@ -223,7 +223,7 @@ class _RecordStream(StreamSource):
 
     def columns(self, entries: Iterable[Any]) -> Any:
         owner, (records, names) = self._owner, zip(*entries, strict=True)
-        if owner.parse is not None or not owner._meaning.is_usual or set(map(type, records)) != {bytes}:
+        if owner.parse is not None or not owner._layout.is_usual or set(map(type, records)) != {bytes}:
             return None
         requests, _ = requests_for(records)
         buffer = current_reader().read(requests)

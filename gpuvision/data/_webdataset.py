@@ -11,10 +11,10 @@ import numpy as np
 
 from .._internal import DONE, ImageReadMode, ReadBatch, Reader, current_reader, new_table, parse_files, read_files
 from ._remote import RETRIES, Remote
-from ._sequential import open_each
-from ._shards import Files, ShardedSet, expand, read_entries, read_entry
+from ._shard_files import Files, ShardedSet, expand, read_entries, read_entry
+from ._shard_reader import open_each
 from ._stream_source import StreamSource
-from ._tar import Member, Sample, is_tar, list_samples, split_name, stream_samples
+from ._tar import Member, TarSample, is_tar, list_samples, split_name, stream_samples
 from ._tar_keys import IMAGES, Keys, choose_keys, full_name, kind_of, warn_of_unread_labels
 
 _FIRST_LOOK = 32  # samples of a stream, that its keys are chosen from
@@ -81,7 +81,7 @@ class WebDataset(ShardedSet):
     def _keys(self) -> Keys:
         return Keys(tuple(self.keys), self._is_bare, self._image)
 
-    def _index(self, number: int, samples: list[Sample]) -> None:
+    def _index(self, number: int, samples: list[TarSample]) -> None:
         keys, unusual = self._keys, vars(self)["_unusual"]
         for sample in itertools.filterfalse(keys.is_litter, samples):
             warn_of_unread_labels(keys, sample, self.shards[number])
@@ -120,7 +120,9 @@ class WebDataset(ShardedSet):
         number, members = self._shard_of[index], {e: self._member(k) for e, k in self._members(index).items()}
         path, key = self.shards[number], split_name(self._name(self._first_members[index]), self._split)[0]
         with self._unchanged(self.shards, [number]):
-            return self._keys.item(Sample(key, members), path, lambda m, name: read_entry(path, m.offset, m.size, name))
+            return self._keys.item(
+                TarSample(key, members), path, lambda m, name: read_entry(path, m.offset, m.size, name)
+            )
 
     def _column(self, key: str) -> tuple[np.ndarray, str | None]:
         """Each sample's member for this key, or -1; and what they hold, if that is the same for all."""
@@ -180,7 +182,7 @@ def _no_samples(shards: list[str], keys: Sequence[str]) -> ValueError:
 
 
 def _kind_of_column(keys: Keys, key: str, extensions: set[str]) -> str | None:
-    """None if its values must be made one by one."""
+    """The kind, "image", "integer" or "text", or None if the values must be made one by one."""
     kinds = {"image" if kind_of(e) in IMAGES and keys.is_photo(key, e) else kind_of(e) + "s" for e in extensions}
     return {"image": "image", "integers": "integer", "texts": "text"}.get(kinds.pop()) if len(kinds) == 1 else None
 
@@ -199,7 +201,7 @@ def _as_item(keys: Keys, columns: list[Any]) -> Any:
 
 
 class _TarStream(StreamSource):
-    """An entry is a shard's path and a `Sample` with its data."""
+    """An entry is a shard's path and a `TarSample` with its data."""
 
     def __init__(self, paths: list[str], remote: Remote, split: str, asked: Sequence[str]) -> None:
         self._paths, self._remote, self._split, self.shard_count = paths, remote, split, len(paths)
@@ -216,7 +218,7 @@ class _TarStream(StreamSource):
         paths = [self._paths[shard] for shard in shards]
         return map(self._entries, paths, open_each(paths, self._remote, is_tar))
 
-    def _entries(self, path: str, file: Any) -> Iterator[tuple[str, Sample]]:
+    def _entries(self, path: str, file: Any) -> Iterator[tuple[str, TarSample]]:
         keys, is_whole = self.keys, lru_cache(64)(self.keys.is_whole)
         samples = stream_samples(file, path, self._split, lru_cache(64)(keys.is_wanted), lambda m: is_whole(tuple(m)))
         for sample in samples:
@@ -224,14 +226,14 @@ class _TarStream(StreamSource):
                 warn_of_unread_labels(keys, sample, path)
                 yield path, sample
 
-    def item(self, entry: tuple[str, Sample]) -> Any:
+    def item(self, entry: tuple[str, TarSample]) -> Any:
         return self.keys.item(entry[1], entry[0], lambda member, _: member.data)
 
-    def columns(self, entries: Sequence[tuple[str, Sample]]) -> Any:
+    def columns(self, entries: Sequence[tuple[str, TarSample]]) -> Any:
         forms = [tuple(sample.members) for _, sample in entries]
         return _as_item(self.keys, [self._column(key, entries, forms) for key in self.keys.names])
 
-    def _column(self, key: str, entries: Sequence[tuple[str, Sample]], forms: list[tuple[str, ...]]) -> Any:
+    def _column(self, key: str, entries: Sequence[tuple[str, TarSample]], forms: list[tuple[str, ...]]) -> Any:
         found = {form: self.keys.candidates(key, form) for form in set(forms)}
         if set(map(len, found.values())) != {1}:
             return None
@@ -250,5 +252,5 @@ class _TarStream(StreamSource):
 
 
 def _has_enough(asked: Sequence[str]) -> Any:
-    """To choose the keys by. Where samples have no label, only the shard's end shows that none comes later."""
+    """A test of whether a sample has enough members to choose keys by. One with no label waits for the shard's end."""
     return Keys(tuple(asked) or ("image", "cls;txt")).is_whole

@@ -23,16 +23,16 @@ _READ_ONCE = (
 )
 
 
-class Window:
+class StreamSlice:
     """A step's entries and a few before them, as a source. An index is a row of this rank's epoch."""
 
     def __init__(self, stream: StreamSource, entries: list[Any], start: int, seed: int, epoch: int) -> None:
         self._stream, self._entries, self._start = stream, entries, start
         self.epoch, self._key = epoch, derive(0, seed, epoch, _STAND_IN)
-        self.rows: _Rows | None = None
+        self.rows: _EpochReader | None = None
 
     @property
-    def source(self) -> "Window":
+    def source(self) -> "StreamSlice":
         return self
 
     def __getitem__(self, index: int) -> Any:
@@ -49,11 +49,11 @@ class Window:
         return (chances % len(self._entries)).astype(np.int64) + self._start
 
 
-class _Rows:
-    """A rank's rows of an epoch. If it `goes_on`, one lap follows another."""
+class _EpochReader:
+    """Reads one rank's rows of an epoch. If it `repeats`, it starts the stream again each time that it runs out."""
 
-    def __init__(self, epochs: "StreamEpochs", schedule: Schedule, seed: int, epoch: int, goes_on: bool) -> None:
-        self._epochs, self._schedule, self._goes_on = epochs, schedule, goes_on
+    def __init__(self, epochs: "StreamEpochs", schedule: Schedule, seed: int, epoch: int, repeats: bool) -> None:
+        self._epochs, self._schedule, self._repeats = epochs, schedule, repeats
         self._key, self._epoch = derive(0, seed, epoch, _STREAM), epoch
         self._laps: dict[int, tuple[int, Lap]] = {}  # and the row at which each starts
         self.first_lap_rows: int | None = None
@@ -72,7 +72,7 @@ class _Rows:
         epochs, schedule = self._epochs, self._schedule
         known, first, start, *inside = bookmark or (-1, 0, 0)
         self.first_lap_rows = None if known < 0 else known
-        for number in itertools.count(first) if self._goes_on else [0]:
+        for number in itertools.count(first) if self._repeats else [0]:
             lap = Lap(
                 epochs.stream, schedule.rank, schedule.world, epochs.buffer, derive(self._key, number), self._epoch
             )
@@ -81,7 +81,7 @@ class _Rows:
             start += lap.count
             if not number:
                 self.first_lap_rows = lap.count
-            if self._goes_on and (not lap.count or epochs.stream.is_once):
+            if self._repeats and (not lap.count or epochs.stream.is_once):
                 cause = "is an iterator that has run out" if lap.count else f"has no samples for rank {schedule.rank}"
                 raise ValueError(
                     f"the epoch needs more steps, but the source {cause}; give it more data or fewer steps"
@@ -95,11 +95,11 @@ class StreamEpochs(Epochs):
 
     def __init__(self, stream: StreamSource, shuffle: bool, buffer: int, lookback: int) -> None:
         self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
-        self._once: _Once | None = None
-        self._early: dict[Any, Background] = {}  # the next epoch's steps
+        self._once: _IteratorReader | None = None
+        self._next_epoch: dict[Any, Background] = {}  # the next epoch's steps
 
     def close(self) -> None:
-        self._early = {}
+        self._next_epoch = {}
 
     def own_shard(self) -> tuple[int, int] | None:
         return self.stream.own_shard
@@ -110,30 +110,33 @@ class StreamEpochs(Epochs):
     def ranks_must_agree(self, schedule: Schedule) -> bool:
         return schedule.equal_steps and not schedule.steps_per_epoch and splits_by_shard(self.stream, schedule.world)
 
-    def _reach(self, schedule: Schedule) -> int:
+    def _earlier_rows_needed(self, schedule: Schedule) -> int:
         fills = schedule.pad_last or (schedule.equal_steps and schedule.world > 1 and not schedule.drop_last)
         return max(self._lookback, int(fills))
 
     def steps(
         self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
     ) -> Iterator[Step]:
-        early = self._early.pop((schedule, seed, epoch, first, os.getpid()), None)
-        self._early = later = {}
-        steps = early or self._marked(schedule, seed, epoch, first, saved.get("bookmark") if saved and first else None)
+        early = self._next_epoch.pop((schedule, seed, epoch, first, os.getpid()), None)
+        self._next_epoch = later = {}
+        steps = early or self._steps_with_last_marked(
+            schedule, seed, epoch, first, saved.get("bookmark") if saved and first else None
+        )
         if not (self.shuffle and self.stream.has_no_side_effects):
             return steps
 
         def start_next() -> Iterator[Step]:
-            """Its shuffle buffer fills while this epoch's last batches are made and used."""
+            """Begin the next epoch, so that its shuffle buffer fills while this one's last batches are used."""
             apart = StreamEpochs(self.stream, True, self.buffer, self._lookback)  # The thread must not keep us alive.
-            following = apart._marked(schedule, seed, epoch + 1, 0, None)
+            following = apart._steps_with_last_marked(schedule, seed, epoch + 1, 0, None)
             later[schedule, seed, epoch + 1, 0, os.getpid()] = Background(following, 1, contextlib.nullcontext)
             yield from ()
 
         return itertools.chain(steps, start_next())
 
-    def _marked(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[Step]:
-        """With `is_last` set."""
+    def _steps_with_last_marked(
+        self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any
+    ) -> Iterator[Step]:
         steps = self._steps(schedule, seed, epoch, first, bookmark)
         if schedule.steps_per_epoch:
             return (step._replace(is_last=step.number + 1 == schedule.steps_per_epoch) for step in steps)
@@ -144,11 +147,11 @@ class StreamEpochs(Epochs):
 
     def _steps(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[Step]:
         size, (rank, world) = schedule.batch_size, schedule.place_among_all
-        goes_on = bool(schedule.steps_per_epoch) or self.ranks_must_agree(schedule)
-        rows, reach = _Rows(self, schedule, seed, epoch, goes_on), self._reach(schedule)
+        repeats = bool(schedule.steps_per_epoch) or self.ranks_must_agree(schedule)
+        rows, reach = _EpochReader(self, schedule, seed, epoch, repeats), self._earlier_rows_needed(schedule)
         start = max(first * size - reach, 0)
         if self.stream.is_once:
-            self._once = self._once or _Once(_Rows(self, schedule, seed, 0, goes_on))
+            self._once = self._once or _IteratorReader(_EpochReader(self, schedule, seed, 0, repeats))
             rows, entries = self._once.rows, self._once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
         else:
             entries = rows.start_at(start, bookmark)
@@ -156,12 +159,12 @@ class StreamEpochs(Epochs):
         end = start + len(earlier)  # of the rows that have been read
         for number in range(first, schedule.steps_per_epoch) if schedule.steps_per_epoch else itertools.count(first):
             own = list(itertools.islice(entries, size))
-            wanted = size if goes_on else self._rows_left(schedule, rows.total, number * size, len(own))
+            wanted = size if repeats else self._rows_left(schedule, rows.total, number * size, len(own))
             if wanted <= 0:
                 return
             if not own and not earlier:
                 raise ValueError(f"the source has no samples for rank {schedule.rank}; give it more data")
-            window = Window(self.stream, [*earlier, *own], end - len(earlier), seed, epoch)
+            window = StreamSlice(self.stream, [*earlier, *own], end - len(earlier), seed, epoch)
             places, window.rows, end = np.arange(wanted) + number * size, rows, end + len(own)
             valid = places < (end if rows.first_lap_rows is None or self.stream.is_once else rows.first_lap_rows)
             earlier.extend(own)
@@ -169,7 +172,7 @@ class StreamEpochs(Epochs):
 
     @staticmethod
     def _rows_left(schedule: Schedule, total: int | None, row: int, own: int) -> int:
-        """Of the step that starts at `row`, for which this rank has `own` entries."""
+        """The size of the step that starts at `row`, fillers included, if this rank has `own` entries for it."""
         return own if total is None else min(schedule.rows(total) - row, schedule.batch_size)
 
     def settings(self, epoch: int | None = None) -> dict[str, Any]:
@@ -183,10 +186,10 @@ class StreamEpochs(Epochs):
         return {"bookmark": last.order.rows.bookmark(max(end - max(self._lookback, 1), 0))}
 
 
-class _Once:
+class _IteratorReader:
     """The rows of an iterator. Each pass goes on where the one before stopped, so that none is lost."""
 
-    def __init__(self, rows: _Rows) -> None:
+    def __init__(self, rows: _EpochReader) -> None:
         self.rows, self._entries, self._taken = rows, rows.start_at(0, None), 0
         self._lock = threading.Lock()
 

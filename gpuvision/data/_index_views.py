@@ -10,7 +10,7 @@ class _View:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        """As the loader's. It also holds for an iterator that has given nothing yet, as a `DataLoader`'s would."""
+        """Set the loader's epoch. As in a `DataLoader`, it also holds for an iterator that has given nothing yet."""
         if (newest := self._loader._newest_pass()) is not None:
             newest.withdraw()
         self._loader.set_epoch(epoch)
@@ -35,7 +35,7 @@ class Indices(_View):
 
 
 class BatchIndices(_View):
-    """The same, as a list for each batch."""
+    """This rank's indices in the loader's next epoch, as a list for each batch."""
 
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)

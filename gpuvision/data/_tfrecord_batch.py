@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._native import byte_at, helper, kernel, pair_at
-from ._checksum import checksum_at
-from ._example import BYTES, INTEGERS, PART, list_features
+from ._tf_example import BYTES, INTEGERS, PART, list_features
+from ._tfrecord_checksum import checksum_at
 
 # What a record turns out to be. UNUSUAL includes damaged.
 UNUSUAL, LABELLED, BARE = range(3)

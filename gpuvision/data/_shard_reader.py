@@ -50,7 +50,7 @@ def needs_streaming(path: str, is_plain: Callable[[bytes], bool]) -> bool:
     return not is_plain(head) and _decompressor(head) is not None
 
 
-class Forward(io.IOBase):
+class ForwardFile(io.IOBase):
     """A file made of blocks. It can seek, but only forwards."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
@@ -82,7 +82,7 @@ class Forward(io.IOBase):
         return True
 
     def finish(self) -> None:
-        """A compressor's checksum comes last."""
+        """Read to the end, so that the decompressor verifies its checksum."""
         for _ in self._blocks:
             pass
 
@@ -102,13 +102,13 @@ def _decompressed(file: Any) -> Iterator[bytes]:
         raise ValueError(f"it cannot be decompressed: {error}") from error
 
 
-def open_each(paths: Sequence[str], remote: Remote, is_plain: Callable[[bytes], bool]) -> Iterator[Forward]:
+def open_each(paths: Sequence[str], remote: Remote, is_plain: Callable[[bytes], bool]) -> Iterator[ForwardFile]:
     fetched = remote.stream(filter(is_url, paths))
     for path in paths:
         blocks = next(fetched) if is_url(path) else _local_blocks(path)
         first = next(blocks, b"")
-        file, decompressor = Forward(itertools.chain([first], blocks)), _decompressor(first)
+        file, decompressor = ForwardFile(itertools.chain([first], blocks)), _decompressor(first)
         if decompressor is not None and not is_plain(first[:HEAD]):
-            file = Forward(_decompressed(decompressor(file)))
+            file = ForwardFile(_decompressed(decompressor(file)))
         del first
         yield file

@@ -36,7 +36,7 @@ def _form_of(values: Any) -> str:
     return "list" if len(values) > 1 else "class" if float(values[0]).is_integer() else "number"
 
 
-class Meaning(NamedTuple):
+class RecordLayout(NamedTuple):
     """The user's options, and what the first records have shown, so that all items have one form."""
 
     label_offset: int = 0
@@ -57,7 +57,7 @@ class Meaning(NamedTuple):
         is_bare = self.label_form is None and not self.has_objects and not self.unknown
         return self.label_key is None and (self.label_form == "class" or is_bare)
 
-    def learn(self, records: Sequence[Features], path: str) -> "Meaning":
+    def learn(self, records: Sequence[Features], path: str) -> "RecordLayout":
         labels = [each[key] for each in records if (key := _first_present(each, self._label_keys))]
         forms = set(map(_form_of, labels))
         form = next((each for each in ("list", "number", "class") if each in forms), None)

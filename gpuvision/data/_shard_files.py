@@ -14,7 +14,7 @@ from .._errors import DecodeError, SourceError
 from .._internal import FAILED, current_reader, requests_for
 from .._limits import LIMITS, past_limit
 from ._remote import Remote, as_local, is_url
-from ._sequential import needs_streaming
+from ._shard_reader import needs_streaming
 from ._stream_source import StreamSource
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -13,8 +13,8 @@ from ._ranks import from_every_rank
 from ._runner import Run
 
 
-class Pass:
-    """It takes its epoch and starts work at once, unless the source is a stream.
+class LoaderIterator:
+    """One pass over a loader. It takes its epoch and starts work at once, unless the source is a stream.
 
     Trainers call `iter` just to see that they can, and a stream may be readable only once.
     """
@@ -49,7 +49,7 @@ class Pass:
             vars(self._loader._place).update(vars(self._before))
             self._batches = self._before = None
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> "LoaderIterator":
         return self
 
     def __next__(self) -> Any:

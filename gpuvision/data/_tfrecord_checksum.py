@@ -38,5 +38,5 @@ def _checksum(start: int, end: int) -> int:
 
 
 def checksum(data: bytes, length: int) -> int:
-    """Of the first `length` bytes."""
+    """The checksum of the first `length` bytes."""
     return int(_checksum(address_of_bytes(data), address_of_bytes(data) + min(length, len(data))))

@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import DecodeError
 from .._internal import EncodedImage, header_of, with_bytes
 from ..tv_tensors import Mask
-from ._folders import files_under, root_of
+from ._image_folder import files_under, root_of
 from ._items import image_at
 from ._remote import RETRIES, Remote, readable
 
