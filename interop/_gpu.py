@@ -134,6 +134,17 @@ class Gpu:
         """Where loaders work ahead of their consumers. It lasts, since allocators keep their blocks by stream."""
         return self.new_queue()
 
+    @cached_property
+    def decode_queues(self) -> deque[Queue]:
+        return deque([self.new_queue(), self.new_queue()])
+
+    def next_decode_queue(self) -> Queue | None:
+        """A loader's batches are decoded on two streams in turn, so that one slow file does not leave the GPU idle."""
+        if not _thread.works_ahead:
+            return None
+        self.decode_queues.rotate()
+        return self.decode_queues[0]
+
     def free_unused_blocks(self) -> None:
         with self.current():
             self.pool.free_all_blocks()
@@ -333,8 +344,11 @@ class Queue:
 
     def wait_for(self, other: Queue) -> None:
         """Order later work on this stream after all that `other` has queued."""
-        if other.handle != self.handle or other.gpu is not self.gpu:
+        if other.gpu is not self.gpu:
             self.wait_until(other.record())
+        elif other.handle != self.handle:
+            with self.gpu.current():
+                self.stream.wait_event(other.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)))
 
     def wait_until(self, event: Any) -> None:
         with self.gpu.current():  # The null stream is the current device's.

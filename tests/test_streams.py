@@ -1,11 +1,13 @@
 """Hand-overs on the recording device. Each safeguard has a test that sees a fault once the safeguard is taken out."""
 
 import itertools
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from gpuvision import io
+from gpuvision.data import Loader
 from gpuvision.interop import _gpu, convert
 from gpuvision.interop._framework import framework_named
 from gpuvision.interop._gpu import Gpu, Queue
@@ -155,3 +157,37 @@ def test_a_framework_without_gpu_support(machine, monkeypatch, name):
     assert tuple(v2.CenterCrop(3).batch(files, to=name).shape) == (1, 3, 3, 3) and machine.launches == []
     with pytest.raises(RuntimeError, match=f"{name} cannot hold GPU arrays"):
         v2.CenterCrop(3).batch(files, to=name, device="gpu")
+
+
+def load_with_the_builtin_decoder():
+    files, chain = [jpeg(30, 40, seed) for seed in range(6)], train_chain(8)
+    with Loader(files, chain, 1, decoder="builtin") as loader:
+        for batch, expected in zip(loader, Loader(files, chain, 1, device="cpu"), strict=True):
+            assert_close(batch.get(), expected)
+
+
+def test_a_loader_decodes_on_two_streams_in_turn(machine, monkeypatch):
+    streams, launch = defaultdict(list), Queue.launch
+
+    def note(queue, function, *arguments):
+        streams[function.name].append(queue.handle)
+        launch(queue, function, *arguments)
+
+    monkeypatch.setattr(Queue, "launch", note)
+    load_with_the_builtin_decoder()
+    first, second = streams["jpeg_guess"][:2]
+    assert streams["jpeg_guess"] == [first, second] * 3 and len({first, second, *streams["resize_rgb"]}) == 3
+
+
+@pytest.mark.parametrize(("is_for_decoder", "words"), [(True, "read is not ordered"), (False, "freed for reuse")])
+def test_each_wait_around_a_decode_stream_is_missed_when_removed(machine, monkeypatch, is_for_decoder, words):
+    wait_for = Queue.wait_for
+
+    def leave_out(queue, other):
+        if (other if is_for_decoder else queue) not in queue.gpu.decode_queues:
+            wait_for(queue, other)
+
+    monkeypatch.setattr(Queue, "wait_for", leave_out)
+    load_with_the_builtin_decoder()
+    with pytest.raises(Fault, match=words):
+        machine.check()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..interop._gpu import Queue
 from ._choice import gpu_decoders
-from ._decoder import Decoded
+from ._decoder import Decoded, GpuDecoder
 from ._files import Files
 from ._options import DecoderOptions
 from ._windows import seen_upright, stored_window
@@ -32,9 +32,14 @@ class Decoding:
     def _start_next(self) -> tuple[np.ndarray, Decoded] | None:
         decoder, files = self._decoders.pop(0), self._files
         (rows,) = (self._waiting & decoder.accepts(files)).nonzero()
-        if len(rows) == len(files):
-            return rows, decoder.decode(files, self._windows, self._queue)
-        return (rows, decoder.decode(files.take(rows), self._windows[:, rows], self._queue)) if len(rows) else None
+        if not len(rows):
+            return None
+        files, windows = (
+            (files, self._windows) if len(rows) == len(files) else (files.take(rows), self._windows[:, rows])
+        )
+        if decoder.is_late and (stream := self._queue.gpu.next_decode_queue()) is not None:
+            return rows, _decode_beside(self._queue, stream, decoder, files, windows)
+        return rows, decoder.decode(files, windows, self._queue)
 
     @contextlib.contextmanager
     def finished(self) -> Iterator[tuple[np.ndarray, dict[int, Exception]]]:
@@ -44,14 +49,35 @@ class Decoding:
         """
         memory, errors = np.zeros((4, len(self._files)), np.int64), {}
         started, self._started = self._started, None
-        with contextlib.ExitStack() as stack:
+        releases = []
+        try:
             while started is not None or (self._decoders and self._waiting.any()):
                 if (started := started or self._start_next()) is not None:
                     (rows, decoded), started = started, None
-                    stack.callback(decoded.release)
+                    releases.append(decoded.release)
                     succeeded = decoded.succeeded()
                     memory[:, rows], self._waiting[rows] = decoded.memory * succeeded, ~succeeded
-                    errors.update({int(rows[k]): error for k, error in (decoded.errors or {}).items()})
+                    if decoded.errors:
+                        errors.update({int(rows[k]): error for k, error in decoded.errors.items()})
             if self._turns is not None:
                 memory[:3] = seen_upright(memory[0], memory[1], memory[2], *self._turns)
             yield memory, errors
+        finally:
+            for release in releases:
+                release()
+
+
+def _decode_beside(reader: Queue, stream: Queue, decoder: GpuDecoder, files: Files, windows: np.ndarray) -> Decoded:
+    """Decode on `stream`, for kernels on `reader`. Only the pixels cross between the two."""
+    with stream.active():
+        decoded = decoder.decode(files, windows, stream)
+
+    def succeeded() -> np.ndarray:
+        reader.wait_for(stream)
+        return decoded.succeeded()
+
+    def release() -> None:
+        stream.wait_for(reader)  # The pixels' memory goes back to this stream.
+        decoded.release()
+
+    return Decoded(decoded.memory, succeeded, release, decoded.errors)
