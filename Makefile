@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST ?= build/oldest
 
-# The CUDA major version that the driver supports, or nothing without a driver.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
+# The CUDA major version that the driver supports, or nothing without a driver. From 610, drivers say "CUDA UMD".
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA \(UMD \)\{0,1\}Version *: *\([0-9]*\).*/\2/p')
 GPU_EXTRA := $(if $(filter-out 12,$(CUDA)),cu13,cu12)
 DEMO_EXTRA := $(if $(CUDA),$(GPU_EXTRA),cpu)
 

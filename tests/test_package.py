@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import shutil
 import subprocess
 import sys
@@ -61,3 +62,19 @@ def test_a_wheel_runs_the_main_job_with_no_extra(tmp_path):
         (batch,) = gv.data.Loader(jpegs(2), gv.recipes.imagenet_train(), 2, layout="CHW")
         assert batch.shape == (2, 3, 224, 224)
     """)
+
+
+@pytest.mark.parametrize(
+    ("header", "extra"),
+    [
+        ("Driver Version: 570.86   CUDA Version: 12.8", "cu12"),
+        ("KMD Version: 610.43   CUDA UMD Version: 13.3", "cu13"),
+        ("", "cpu"),
+    ],
+)
+def test_the_demo_installs_the_drivers_extra(tmp_path, header, extra):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '| NVIDIA-SMI 570.86   {header} |'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    environment = {**os.environ, "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    command = ["make", "--dry-run", "--always-make", "demo"]
+    assert f'".[{extra}]"' in subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True).stdout
