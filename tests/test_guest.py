@@ -175,25 +175,33 @@ def test_what_cannot_be_captured_says_so(machine, monkeypatch):
             run_eagerly(PRIMITIVES["nms"], framework_named("torch"), inputs, (4, 0.5, -1))
 
 
-def test_a_loader_works_ahead_during_a_capture(machine, monkeypatch):
+@pytest.mark.parametrize(
+    ("decoder", "mode", "is_safe"),
+    [("builtin", "global", True), ("nvimgcodec", "thread_local", True), ("nvimgcodec", "global", False)],
+)
+def test_a_loader_works_ahead_during_a_capture(machine, monkeypatch, decoder, mode, is_safe):
+    gv.set_num_threads(2)
     require("torch")
     tensor, may_go_on, is_done = framework_doubles.install(monkeypatch, "torch"), threading.Event(), threading.Event()
     monkeypatch.setattr(gv.interop._gpu, "QUARANTINE_BLOCKS", 0)  # Any array that is lent would then synchronize.
 
-    def step(sample):
-        may_go_on.wait(60)
-        return sample
+    class Late(list):
+        def __getitem__(self, index):
+            may_go_on.wait(60)
+            return super().__getitem__(index)
 
     def mark(batch):
         is_done.set()
         return batch
 
-    with Loader(SOURCE[:2], v2.Compose([step, train_chain(8)]), 2, to="torch", batch_transform=mark) as batches:
+    with Loader(Late(SOURCE[:2]), train_chain(8), 2, to="torch", batch_transform=mark, decoder=decoder) as batches:
         ahead = iter(batches)
-        with machine.graph(tensor.stream.timeline):
+        with machine.graph(tensor.stream.timeline, mode):
             may_go_on.set()
             assert is_done.wait(60)
         assert next(ahead)[1].use().tolist() == [0, 1]
+    faults, machine.faults = machine.faults, []
+    assert set(faults) == (set() if is_safe else {"a call that is not safe during a capture ended it"})
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, ops
+from gpuvision._decode._choice import problem_of
 from gpuvision.data import Loader
 from gpuvision.interop._framework import framework_named
-from gpuvision.interop._gpu import Gpu
+from gpuvision.interop._gpu import Gpu, current_gpu
 
-from .support import ROOT, assert_same_bits, jpeg, run_python, train_chain
+from .support import ROOT, STD, assert_same_bits, jpeg, run_python, train_chain
 
 pytestmark = pytest.mark.card
 CYCLES = 10**8  # about 60 ms
@@ -36,8 +37,17 @@ def source():
     return [(jpeg(200 + k, 260, k), k % 4) for k in range(96)]
 
 
+@pytest.fixture(params=["builtin", "nvimgcodec"])
+def decoder(request):
+    """The process's decoder. Only the builtin one must work; `gpuvision selfcheck` judges the other's start."""
+    problem = problem_of(request.param, Gpu.get(current_gpu()))
+    if problem is not None and request.param != "builtin":
+        pytest.skip(f"nvImageCodec does not work here: {problem.cause}")
+    io.configure_decoder(decoder=request.param)
+    return request.param
+
+
 def loader(to, device="gpu", **options):
-    io.configure_decoder(decoder="builtin")  # Its pixels are the CPU's.
     return Loader(source(), train_chain(96), 16, to=to, device=device, layout="CHW", **options)
 
 
@@ -46,30 +56,55 @@ def expected():
     return [images for images, _ in loader("numpy", "cpu")]
 
 
-def assert_all_expected(batches):
+def assert_the_cpus(images, pixels, decoder):
+    """nvJPEG rounds in its own way. Another sample's pixels are some 40 levels away."""
+    if decoder == "builtin":
+        assert_same_bits(images, pixels)
+    else:
+        assert images.shape == pixels.shape and abs(images - pixels).mean((1, 2, 3)).max() * 255 * max(STD) < 3
+
+
+def assert_all_expected(batches, decoder):
     for images, pixels in zip(batches, expected(), strict=True):
-        assert_same_bits(gv.interop.convert(images, "numpy"), pixels)
+        assert_the_cpus(gv.interop.convert(images, "numpy"), pixels, decoder)
 
 
 @pytest.mark.parametrize("name", ["cupy", "torch", "jax", "tensorflow"])
-def test_each_framework_gets_the_cpus_pixels(name):
+def test_each_framework_gets_the_cpus_pixels(decoder, name):
     on_gpu(name)
     batches = list(loader(name))
     assert all(framework_named(name).device_of(images) >= 0 for images, _ in batches)
-    assert_all_expected(images for images, _ in batches)
+    assert_all_expected([images for images, _ in batches], decoder)
 
 
-def test_a_slow_consumer_on_a_side_stream_reads_its_own_batch(torch):
+def test_a_slow_consumer_on_a_side_stream_reads_its_own_batch(decoder, torch):
     copies = []
     with torch.cuda.stream(torch.cuda.Stream()):
         for images, _ in loader("torch"):
             torch.cuda._sleep(CYCLES)  # By the time of the copy, the batch is long dropped.
             copies.append(images.clone())
     torch.cuda.synchronize()
-    assert_all_expected(copies)
+    assert_all_expected(copies, decoder)
 
 
-def test_a_slow_jax_consumer_reads_its_own_batch():
+def test_a_slow_cupy_consumer_reads_its_own_batch(decoder, torch):
+    cupy, stream, copies = on_gpu("cupy"), torch.cuda.Stream(), []
+    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
+        for images, _ in loader("cupy"):
+            torch.cuda._sleep(CYCLES)
+            copies.append(images.copy())
+    stream.synchronize()
+    assert_all_expected(copies, decoder)
+
+
+def test_converting_keeps_nothing_alive(torch):
+    before = torch.cuda.memory_allocated()
+    with on_gpu("cupy").cuda.Stream(non_blocking=True):
+        gv.interop.convert(torch.empty(1 << 20, device="cuda"), "cupy")
+    assert torch.cuda.memory_allocated() <= before
+
+
+def test_a_slow_jax_consumer_reads_its_own_batch(decoder):
     jax = on_gpu("jax")
 
     @jax.jit
@@ -77,11 +112,10 @@ def test_a_slow_jax_consumer_reads_its_own_batch():
         late = jax.lax.fori_loop(0, 200, lambda _, product: product @ matrix, matrix)
         return jax.numpy.where(late[0, 0] > 0, images, 0)
 
-    assert_all_expected([slowly(images, jax.numpy.eye(2048)) for images, _ in loader("jax")])
+    assert_all_expected([slowly(images, jax.numpy.eye(2048)) for images, _ in loader("jax")], decoder)
 
 
-def test_request_threads(torch):
-    io.configure_decoder(decoder="builtin")
+def test_request_threads(decoder, torch):
     chain, files = train_chain(96), [io.EncodedImage(data) for data, _ in source()]
 
     def request(k, device="gpu"):
@@ -90,10 +124,11 @@ def test_request_threads(torch):
 
     with ThreadPoolExecutor(8) as threads:
         results = list(threads.map(request, range(64)))
-    assert all(torch.equal(result, request(k, "cpu")) for k, result in enumerate(results))
+    for k, result in enumerate(results):
+        assert_the_cpus(result.numpy(), request(k, "cpu").numpy(), decoder)
 
 
-def test_a_busy_stream_does_not_stall_the_loader(torch):
+def test_a_busy_stream_does_not_stall_the_loader(decoder, torch):
     for _ in range(2):  # Growing a pool may wait for the device.
         list(loader("torch"))
     busy, batches = torch.cuda.Stream(), loader("torch")
@@ -148,7 +183,7 @@ def test_gradients_are_torchvisions(torch, name):
 
 
 @pytest.mark.parametrize("name", ["nms_padded", *OPS])
-def test_a_graph_replays_while_a_loader_works_ahead(torch, name):
+def test_a_graph_replays_while_a_loader_works_ahead(decoder, torch, name):
     def run(inputs):
         return (
             list(ops.nms_padded(*inputs[4:], 0.5, 300)) if name not in OPS else with_gradients(torch, name, ops, inputs)
@@ -159,7 +194,8 @@ def test_a_graph_replays_while_a_loader_works_ahead(torch, name):
     with torch.cuda.stream(warming):
         run(inputs)
     next(batches)
-    with torch.cuda.graph(graph):
+    # nvImageCodec's own threads would end a capture in the global mode.
+    with torch.cuda.graph(graph, capture_error_mode="global" if decoder == "builtin" else "thread_local"):
         results = run(inputs)
         time.sleep(0.05)  # The loader's threads get their turn.
     gv.empty_cache()
@@ -178,7 +214,7 @@ def test_a_transform_refuses_to_be_captured(torch):
         chain(image + 1)
 
 
-def test_a_model_learns(torch):
+def test_a_model_learns(decoder, torch):
     torch.manual_seed(0)
     layers = torch.nn.AdaptiveAvgPool2d(8), torch.nn.Flatten(), torch.nn.Linear(192, 4)
     model, losses, batches = torch.nn.Sequential(*layers).cuda(), [], loader("torch", shuffle=True)
@@ -191,7 +227,7 @@ def test_a_model_learns(torch):
 
 
 @pytest.mark.parametrize("name", ["cupy", "torch", "jax"])
-def test_memory_is_flat_over_epochs(name, monkeypatch):
+def test_memory_is_flat_over_epochs(decoder, name, monkeypatch):
     on_gpu(name)
     monkeypatch.setattr(gv.interop._gpu, "QUARANTINE_BYTES", 1 << 23)
     batches, gpu, used = loader(name, shuffle=True), Gpu.get(framework_named(name).default_gpu()), []
@@ -204,13 +240,17 @@ def test_memory_is_flat_over_epochs(name, monkeypatch):
     assert used[-1] - used[20] < 1 << 25
 
 
-def test_a_process_exits_cleanly_in_the_middle_of_a_pass(torch):
-    code = "from tests.test_on_card import loader; batches = loader('torch').repeat(); print(next(batches)[0].is_cuda)"
+def test_a_process_exits_cleanly_in_the_middle_of_a_pass(decoder, torch):
+    code = f"""
+        from tests.test_on_card import loader
+        batches = loader("torch", decoder={decoder!r}).repeat()
+        print(next(batches)[0].is_cuda)
+    """
     result = run_python(code, PYTHONPATH=str(ROOT))
     assert result.stdout == "True\n" and "Traceback" not in result.stderr and "Error" not in result.stderr
 
 
-def test_dataloader_workers_after_cuda_has_started(torch):
+def test_dataloader_workers_after_cuda_has_started(decoder, torch):
     chain, files = train_chain(16), [io.EncodedImage(data) for data, _ in source()[:8]]
     assert chain.batch(files, to="torch").is_cuda
     options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
