@@ -81,8 +81,8 @@ class Gpu:
 
     @classmethod
     def get(cls, index: int) -> Gpu:
-        cupy = Driver.load()
-        if index not in cls.instances:
+        if index not in cls.instances or Driver.problem:
+            cupy = Driver.load()
             count = cupy.cuda.runtime.getDeviceCount()
             if index >= count:
                 raise RuntimeError(f"there is no GPU cuda:{index}: this process sees {count}")
