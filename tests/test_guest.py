@@ -74,6 +74,18 @@ def test_an_array_on_another_gpu_is_worked_on_there(machine, name, wrap):
     assert_close(result.get(), expected, 1e-5)
 
 
+def test_a_loader_leaves_arrays_on_another_gpu_there_and_orders_them(machine):
+    image = noise(9, 9, 3)
+    with cupy_double.Device(1):
+        stream = cupy_double.Stream(non_blocking=True).use()
+        source = [cupy_double.asarray(image)] * 4
+        stream.record().synchronize()
+    with Loader(source, v2.RandomHorizontalFlip(1), 2) as batches:
+        for batch in batches:
+            assert batch.device.id == 1
+            assert_close(batch.get(stream), np.stack([image[:, ::-1]] * 2))
+
+
 def test_a_missing_cublas_says_what_to_install(machine):
     machine.has_cublas = False
     for call, arrays in ((whiten, [noise(4, 4, 3, dtype="float32")]), (ops.deform_conv2d, DEFORM)):

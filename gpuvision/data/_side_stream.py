@@ -52,19 +52,23 @@ class SideStream:
         """On the consumer's thread. Its streams wait for `ready`, and no memory is reused while they may read it."""
         return self._adopted(batch, ready, set(), set())
 
-    def _adopted(self, batch: Any, ready: Any, waiting: set[Framework], seen: set[int]) -> Any:
+    def _adopted(self, batch: Any, ready: Any, waiting: set[tuple[Framework, int]], seen: set[int]) -> Any:
         leaves, structure = flatten(batch)
         for k, leaf in enumerate(leaves):
             framework = framework_of(array := plain_array(leaf))
             if framework is None and _is_container(leaf) and id(leaf) not in seen:
                 seen.add(id(leaf))
                 vars(leaf).update(self._adopted(vars(leaf), ready, waiting, seen))
-            if framework is None or framework.name not in ("torch", "cupy") or framework.device_of(array) == HOST:
+            if framework is None or framework.name not in ("torch", "cupy"):
                 continue
-            if framework not in waiting:
-                framework.queue(self.gpu).wait_until(ready)
-                waiting.add(framework)
-            if (safe := framework.adopt(array, self.gpu)) is not array:
+            if (device := framework.device_of(array)) == HOST:
+                continue
+            gpu = self.gpu if device == self.gpu.index else Gpu.get(device)
+            if (framework, device) not in waiting:
+                # Arrays that the source holds on another GPU were worked on there, in its default stream.
+                framework.queue(gpu).wait_until(ready if gpu is self.gpu else gpu.foreign_queue(0).record())
+                waiting.add((framework, device))
+            if (safe := framework.adopt(array, gpu)) is not array:
                 leaves[k] = safe if array is leaf else with_metadata(safe, type(leaf), vars(leaf))
         return unflatten(leaves, structure)
 
