@@ -7,7 +7,7 @@ import ctypes
 import math
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -17,13 +17,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._driver import Driver, compile_error
+from ._held import HeldMemory, Lease
 
 # Devices are integers: a GPU's number, or this.
 HOST = -1
-
-# Freed blocks that another framework may still be reading wait for a device-wide sync; this much may pile up first.
-QUARANTINE_BYTES = 1 << 30
-QUARANTINE_BLOCKS = 1024
 
 OUT_OF_MEMORY_ADVICE = (
     "Use a smaller batch, or leave gpuvision more memory: JAX takes 75% of the GPU unless "
@@ -64,8 +61,8 @@ class HighWater:
     def __init__(self, patience: int) -> None:
         self.patience, self.peak, self.idle = patience, 0, 0
 
-    def has_ebbed(self, size: int) -> bool:
-        """Given each size that is asked for."""
+    def should_shrink(self, size: int) -> bool:
+        """Note a size that is asked for. True once the last `patience` sizes were all far below the peak."""
         self.peak = max(self.peak, size)
         self.idle = self.idle + 1 if self.peak >= self.LEAST_BYTES and 4 * size < self.peak else 0
         if self.idle < self.patience:
@@ -100,13 +97,7 @@ class Gpu:
         self.foreign_queue = lru_cache(maxsize=256)(self._wrap_stream)
         self._functions: dict[tuple[str, str], Any] = {}
         self._modules: dict[str, Any] = {}
-        self._lock = threading.Lock()
-        self._held: defaultdict[int, deque[tuple[Any, object]]] = defaultdict(deque)
-        self._quarantine: list[Any] = []
-        self._quarantined_bytes = 0
-        # Where leases leave their arrays, for `hold` and `lend` to collect. A lease may end while the lock is held.
-        self.returned: deque[tuple[int, Any, Any]] = deque()  # a stream's handle, the event to wait for, the array
-        self.unsafe_to_reuse: deque[Any] = deque()
+        self.held = HeldMemory()
         self.high_water = HighWater(patience=256)
         self.checks: dict[tuple[Any, ...], Any] = {}  # what was tried on it once, and the problem found or None
 
@@ -156,7 +147,7 @@ class Gpu:
 
     def malloc(self, size: int) -> Any:
         """Memory from our pool, for the current stream."""
-        if max(size, self.high_water.peak) >= HighWater.LEAST_BYTES and self.high_water.has_ebbed(size):
+        if max(size, self.high_water.peak) >= HighWater.LEAST_BYTES and self.high_water.should_shrink(size):
             self.free_unused_blocks()
         try:
             return self.pool.malloc(size)
@@ -209,37 +200,19 @@ class Gpu:
                     raise compile_error(error, name, self.index) from error
         return self._functions[key]
 
-    def hold(self, stream: int, event: Any, objects: object) -> None:
-        """Keep `objects` alive until `event`, the latest on the stream with that handle, has happened."""
-        finished = []  # They are dropped outside the lock, since dropping can run any code.
-        with self._lock:
-            while self.returned:
-                handle, read, array = self.returned.popleft()
-                self._held[handle].append((read, array))
-            for handle, held in list(self._held.items()):
-                while held and held[0][0].done:
-                    finished.append(held.popleft())
-                if not held:
-                    del self._held[handle]
-            self._held[stream].append((event, objects))
-
     def lend(self, array: Any) -> Any:
         """The same memory, safe to hand to a framework whose streams we cannot see.
 
         Allocators reuse a block as soon as it is dropped, though the consumer's queued kernels may not have read it
         yet. So when the consumer lets go, the block goes into quarantine instead.
         """
-        with self._lock:
-            while self.unsafe_to_reuse:
-                self._quarantine.append(block := self.unsafe_to_reuse.popleft())
-                self._quarantined_bytes += block.nbytes
-        if len(self._quarantine) >= QUARANTINE_BLOCKS or self._quarantined_bytes >= QUARANTINE_BYTES:
+        if self.held.is_quarantine_full():
             self.release()
-        return self.leased(array, self.unsafe_to_reuse.append)
+        return self.leased(array, self.held.for_quarantine.append)
 
     def leased(self, array: Any, give_back: Callable[[Any], object]) -> Any:
         """A view of `array`. Once nobody uses the view, `give_back` is called with `array`, on any thread."""
-        return self.array_at(array.data.ptr, array.shape, array.strides, array.dtype, _Lease(array, give_back))
+        return self.array_at(array.data.ptr, array.shape, array.strides, array.dtype, Lease(array, give_back))
 
     def array_at(self, address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, owner: Any) -> Any:
         """A CuPy array over memory that `owner` keeps alive."""
@@ -253,14 +226,7 @@ class Gpu:
 
     def release(self) -> None:
         """Wait for the whole device, then let go of all that was kept for its sake."""
-        with self._lock:
-            waiting = [(each, len(each)) for each in (self.returned, self.unsafe_to_reuse)]
-            self.synchronize()
-            self._held.clear()
-            self._quarantine, self._quarantined_bytes = [], 0
-            for blocks, count in waiting:  # Those that came since the wait began may still be in use.
-                for _ in range(count):
-                    blocks.popleft()
+        self.held.release_after(self.synchronize)
 
     def synchronize(self) -> None:
         with self.current():
@@ -326,7 +292,7 @@ class Queue:
         staged = self.staging(array.shape, array.dtype)
         array.get(stream=self.stream, out=staged, blocking=False)
         done = self.stream.record(self.gpu.cupy.cuda.Event(block=True, disable_timing=True))
-        self.gpu.hold(self.handle, done, staged)
+        self.gpu.held.until(self.handle, done, staged)
 
         def wait() -> np.ndarray:
             done.synchronize()
@@ -356,7 +322,7 @@ class Queue:
 
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until all that is queued so far has run. The queue must be active."""
-        self.gpu.hold(self.handle, self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)), objects)
+        self.gpu.held.until(self.handle, self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)), objects)
 
     def borrow(self, array: Any, owner: Queue | None = None) -> Any:
         """The same memory, for work on this stream: once dropped, it is not reused before that work has run.
@@ -378,9 +344,9 @@ class Queue:
         if is_exiting() or Driver.problem or gpu.instances.get(gpu.index) is not gpu:
             return  # CUDA is gone, as after a fork.
         if self.is_capturing() or (owner is not None and owner.is_capturing()):
-            gpu.unsafe_to_reuse.append(array)
+            gpu.held.for_quarantine.append(array)
         elif owner is None:
-            gpu.returned.append((self.handle, self.record(), array))
+            gpu.held.for_event.append((self.handle, self.record(), array))
         else:
             owner.wait_for(self)
 
@@ -416,11 +382,3 @@ class _StreamHandle:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
-
-
-class _Lease:
-    def __init__(self, array: Any, give_back: Callable[[Any], object]) -> None:
-        self.array, self.give_back = array, give_back
-
-    def __del__(self) -> None:
-        self.give_back(self.array)

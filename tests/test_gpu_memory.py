@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuvision.data import Loader
-from gpuvision.interop import _gpu, convert
+from gpuvision.interop import _held, convert
 from gpuvision.interop._gpu import Gpu
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
@@ -47,7 +47,7 @@ def test_converting_between_torch_and_cupy_keeps_nothing_alive(machine, tensor, 
 
 
 def test_a_loader_for_cupy_never_waits_for_the_device_and_keeps_few_batches(machine, monkeypatch):
-    monkeypatch.setattr(_gpu, "QUARANTINE_BLOCKS", 4)
+    monkeypatch.setattr(_held, "QUARANTINE_BLOCKS", 4)
     most = 0
     with Loader([jpeg(16, 16)] * 20, v2.Resize(100), 1, to="cupy", prefetch=0) as loader:
         for batch in loader:

@@ -195,7 +195,7 @@ def test_a_loader_works_ahead_during_a_capture(machine, monkeypatch, decoder, mo
     gv.set_num_threads(2)
     require("torch")
     tensor, may_go_on, is_done = framework_doubles.install(monkeypatch, "torch"), threading.Event(), threading.Event()
-    monkeypatch.setattr(gv.interop._gpu, "QUARANTINE_BLOCKS", 0)  # Any array that is lent would then synchronize.
+    monkeypatch.setattr(gv.interop._held, "QUARANTINE_BLOCKS", 0)  # Any array that is lent would then synchronize.
 
     class Late(list):
         def __getitem__(self, index):

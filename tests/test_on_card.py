@@ -229,7 +229,7 @@ def test_a_model_learns(decoder, torch):
 @pytest.mark.parametrize("name", ["cupy", "torch", "jax"])
 def test_memory_is_flat_over_epochs(decoder, name, monkeypatch):
     on_gpu(name)
-    monkeypatch.setattr(gv.interop._gpu, "QUARANTINE_BYTES", 1 << 23)
+    monkeypatch.setattr(gv.interop._held, "QUARANTINE_BYTES", 1 << 23)
     batches, gpu, used = loader(name, shuffle=True), Gpu.get(framework_named(name).default_gpu()), []
     for _ in range(60):
         for _ in batches:

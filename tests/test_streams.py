@@ -8,7 +8,7 @@ import pytest
 
 from gpuvision import io
 from gpuvision.data import Loader
-from gpuvision.interop import _gpu, convert
+from gpuvision.interop import _held, convert
 from gpuvision.interop._framework import framework_named
 from gpuvision.interop._gpu import Gpu, Queue
 from gpuvision.transforms import v2
@@ -127,7 +127,7 @@ def test_without_the_stream_exchange_jax_reads_too_soon(install, machine, monkey
 
 
 def test_the_quarantine_is_bounded_and_needs_its_sync(install, machine, monkeypatch):
-    monkeypatch.setattr(_gpu, "QUARANTINE_BYTES", 4 * IMAGE.nbytes)
+    monkeypatch.setattr(_held, "QUARANTINE_BYTES", 4 * IMAGE.nbytes)
     tensor_class = install("jax")
     for _ in range(40):
         flip_and_drop(tensor_class, "jax")

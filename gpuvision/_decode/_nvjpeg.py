@@ -86,7 +86,7 @@ class _Instance:
         if self.last_read is not None:
             self.last_read.synchronize()
         with self.queue.active():
-            if (shrinks := self.high_water.has_ebbed(total)) or self.arena is None or self.arena.nbytes < total:
+            if (shrinks := self.high_water.should_shrink(total)) or self.arena is None or self.arena.nbytes < total:
                 self.arena = self.in_flight = None
                 if shrinks:
                     self.queue.gpu.free_unused_blocks()

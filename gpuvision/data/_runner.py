@@ -73,10 +73,10 @@ class Runner:
         return self._deliver(ahead, side, is_stream)
 
     def _deliver(self, ahead: Prefetcher, side: SideStream | None, is_stream: bool) -> Run:
-        barren = _Barren()
+        guard = _EmptyEpochGuard()
         with contextlib.closing(ahead):
             for step, ((batch, skipped), ready) in ahead:
-                barren.note(step, batch is not None, skipped)
+                guard.note(step, batch is not None, skipped)
                 for error in skipped:
                     path = getattr(error, "path", None)
                     # A stream's sample has another index in each epoch.
@@ -99,7 +99,7 @@ class Runner:
         vars(self).update(state, _running=weakref.WeakSet())
 
 
-class _Barren:
+class _EmptyEpochGuard:
     """It raises if skipping leaves nothing: the fault is then the transform's, or the whole data set's."""
 
     def __init__(self) -> None:
