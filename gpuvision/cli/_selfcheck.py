@@ -83,6 +83,7 @@ def _chains() -> Iterator[tuple[str, list[Any], float]]:
     for dtype in ("float16", "bfloat16"):
         yield f"resize to {dtype}", [v2.Resize((70, 45)), v2.RandomSolarize(99, 1), v2.ToDtype(dtype, scale=True)], 0
     yield "resize of one channel", [v2.Grayscale(), v2.Resize((61, 150), "bicubic")], 0
+    yield "resize and solarize one channel", [v2.Grayscale(), v2.Resize((61, 150)), v2.RandomSolarize(99, 1)], 0
     for dtype in ("uint8", "float32"):
         for name, steps in _augmentations():
             yield f"{name} in {dtype}", [v2.ToDtype(dtype, scale=True), *steps], 0
