@@ -13,7 +13,6 @@ NMS_CHUNK = 4096  # boxes whose pairs are marked at once, in 2 MiB
 OP_SIZES = {
     "NMS_RUN": 1024,  # candidates that are ranked by counting
     "NMS_MERGED": 4,  # ranks that a thread merges
-    "NMS_MARK_ROWS": 16,  # better boxes that a block compares with its tile
     "SHARE": 4,  # channels for a thread, which then share the cost of finding the taps
     "TILE_BINS": 32,  # bins that a block turns from channels last to planes
     "SIDE": 16,  # of the square of a map whose gradient a block gathers

@@ -66,91 +66,117 @@ KERNEL nms_merge(const Real* scores, const int* counts, int count, int shares, i
     }
 }
 
-// Each thread has a box of the chunk, and its block compares them with a few better ones: of the chunk, or in the
-// second half of the parts, of those that earlier chunks kept. A warp's votes are a word of marks.
+// A box, and how much it may share with another and surely stay under the threshold: the sum of their two allowances.
+struct alignas(16) Rival {
+    Box box;
+    Real allowance;
+    i64 label;
+};
+
+// An IoU exceeds t only if the shared area exceeds t / (1 + t) of the two areas. A hundredth less covers all rounding.
+DEVICE Real allowance_of(const Box& box, int columns, Real threshold) {
+    const Real area = (box.c - box.a) * (box.d - box.b), none = -(Real)__int_as_float(0x7f800000);
+    return columns == 4 && threshold > 0 && area > 0 ? Real(0.99) * threshold / (1 + threshold) * area : none;
+}
+
+// A bit for each of the `better` boxes among `wanted` that suppresses this one.
+DEVICE u32 suppressors(const Rival (&better)[32], u32 wanted, const Rival& own, int columns, Real threshold) {
+    u32 word = 0;
+#pragma unroll 8
+    for (int k = 31; k >= 0; --k) {  // Most pairs are ruled out here, with no division and no branch.
+        const Box &p = better[k].box, &q = own.box;
+        const Real shared = larger(smaller(p.c, q.c) - larger(p.a, q.a), 0) * (smaller(p.d, q.d) - larger(p.b, q.b));
+        word = 2 * word + !(shared < better[k].allowance + own.allowance);
+    }
+    word &= wanted;
+    for (u32 left = word; left; left &= left - 1) {
+        const Rival& other = better[__ffs(left) - 1];
+        const bool loses = other.label == own.label &&
+                           (columns == 4 ? upright_iou(other.box, own.box) : rotated_iou(other.box, own.box)) > threshold;
+        if (!loses) word ^= left & -left;
+    }
+    return word;
+}
+
+DEVICE u32 low_bits(i64 count) { return count >= 32 ? ~0u : count > 0 ? (1u << count) - 1 : 0; }
+
+// Each thread has a box of the chunk, and its block compares them with 32 better ones: of the chunk, or in the second
+// half of the parts, of those that earlier chunks kept. A box's marks say which of the chunk suppress it. They lie in
+// fours of words, with the boxes side by side, so that `nms_scan` loads them widely.
 KERNEL nms_mark(const Real* boxes, int columns, const i64* labels, int has_labels, Real threshold, const int* order,
                 const int* counts, int count, int start, int tiles, int parts, i64 most, const i64* kept,
                 const i64* totals, int* marks, int* removed) {
-    __shared__ Box better[NMS_MARK_ROWS];
-    __shared__ i64 their_labels[NMS_MARK_ROWS];
+    __shared__ Rival better[32];
     const int part = blockIdx.x % parts, tile = blockIdx.x / parts % tiles, image = blockIdx.x / parts / tiles;
     const int width = tiles * THREADS, length = min(counts[image] - start, width), own = tile * THREADS + threadIdx.x;
-    const bool is_earlier = part * NMS_MARK_ROWS >= width;
-    const i64 end = is_earlier ? totals[image] : min(length, (tile + 1) * THREADS);
-    if (tile * THREADS >= length || part * NMS_MARK_ROWS % width >= end || totals[image] >= most) return;
-    const i64 row = (i64)image * count, index = row + order[row + start + min(own, length - 1)];
-    const Box box = box_at(boxes, index, columns);
-    const i64 label = has_labels ? __ldg(labels + index) : 0;
+    const bool is_earlier = 32 * part >= width;
+    const i64 first_rank = 32 * part - (is_earlier ? width : 0), end = is_earlier ? totals[image] : (tile + 1) * THREADS;
+    if (tile * THREADS >= length || first_rank >= end || totals[image] >= most) return;
+    const i64 row = (i64)image * count;
+    const auto rival_at = [&](i64 index) {
+        const Box box = box_at(boxes, row + index, columns);
+        return Rival{box, allowance_of(box, columns, threshold), has_labels ? __ldg(labels + row + index) : 0};
+    };
+    const Rival rival = rival_at(order[row + start + min(own, length - 1)]);
 
-    for (i64 first = part * NMS_MARK_ROWS % width; first < end; first += width) {
-        const int loaded = end - first < NMS_MARK_ROWS ? (int)(end - first) : NMS_MARK_ROWS;
-        if ((int)threadIdx.x < loaded) {
-            const i64 at = first + threadIdx.x, other = row + (is_earlier ? kept[image * most + at] : order[row + start + at]);
-            better[threadIdx.x] = box_at(boxes, other, columns);
-            their_labels[threadIdx.x] = has_labels ? __ldg(labels + other) : 0;
+    for (i64 first = first_rank; first < end; first += width) {
+        if (threadIdx.x < 32) {
+            const i64 at = min(first + threadIdx.x, (is_earlier ? end : length) - 1);
+            better[threadIdx.x] = rival_at(is_earlier ? kept[image * most + at] : order[row + start + at]);
         }
         __syncthreads();
-        u32 word = 0;
-#pragma unroll 1
-        for (int k = 0; k < loaded; ++k) {
-            const bool may_lose = own < length && their_labels[k] == label && (is_earlier || first + k < own);
-            const bool loses = may_lose && (columns == 4 ? upright_iou(better[k], box) : rotated_iou(better[k], box)) > threshold;
-            const u32 votes = __ballot_sync(~0u, loses);
-            if (is_earlier ? loses : (int)threadIdx.x % 32 == k) word = votes;
-        }
+        const u32 wanted = own < length ? low_bits((is_earlier ? end : own) - first) : 0;
+        const u32 word = suppressors(better, wanted, rival, columns, threshold);
         if (is_earlier && word) removed[row + start + own] = 1;
-        if (!is_earlier && (int)threadIdx.x % 32 < loaded) {
-            marks[((i64)image * width + first + threadIdx.x % 32) * (width / 32) + own / 32] = (int)word;
-        }
+        if (!is_earlier) marks[(i64)image * width * (width / 32) + (part / 4 * width + own) * 4 + part % 4] = (int)word;
         __syncthreads();
     }
 }
 
-// A block for each image, a word of the ranking at a time. Each warp has 4 of the word's boxes, and strikes out the
-// later ones that those suppress. It loads their marks before it is known which are alive, to hide the wait.
+DEVICE u32 any_bits(const uint4& a) { return a.x | a.y | a.z | a.w; }
+DEVICE u32 in_both(const uint4& a, const uint4& b) { return (a.x & b.x) | (a.y & b.y) | (a.z & b.z) | (a.w & b.w); }
+
+// A block for each image, which takes a tile of the ranking at a time, with a thread for each box.
 KERNEL nms_scan(const int* marks, const int* removed, const int* order, const int* counts, int count, int start,
                 int tiles, i64 most, i64* kept, i64* totals) {
-    constexpr int ROWS = 32 / (THREADS / 32), SPANS = NMS_CHUNK / 32 / 32;
-    __shared__ u32 own_word[NMS_CHUNK], dead[NMS_CHUNK / 32];
-    const int image = blockIdx.x, thread = threadIdx.x, lane = thread % 32, stride = tiles * THREADS / 32;
-    const int length = min(counts[image] - start, tiles * THREADS), words = (length + 31) / 32;
+    static_assert(THREADS == 256, "a tile has two fours of words");
+    __shared__ uint4 alive[NMS_CHUNK / 128], changes[2];
+    const int image = blockIdx.x, t = threadIdx.x, width = tiles * THREADS, length = min(counts[image] - start, width);
     i64 total = totals[image];
     if (length <= 0 || total >= most) return;
     const i64 row = (i64)image * count + start;
-    marks += (i64)image * tiles * THREADS * stride;
-    for (int k = thread; k < words * 32; k += THREADS) {
-        own_word[k] = k < length ? marks[k * stride + k / 32] : 0;
-        const u32 bits = __ballot_sync(~0u, k >= length || removed[row + k]);
-        if (lane == 0) dead[k / 32] = bits;
+    for (int tile = 0; tile * THREADS < length && total < most; ++tile) {
+        const int own = tile * THREADS + t, index = order[row + min(own, length - 1)];
+        const uint4* own_marks = reinterpret_cast<const uint4*>(marks) + (i64)image * width * (width / 128) + own;
+        const uint4 low = __ldg(own_marks + 2 * tile * width), high = __ldg(own_marks + (2 * tile + 1) * width);
+        u32 beaten = own >= length || removed[row + own];
+#pragma unroll 8
+        for (int k = 0; k < 2 * tile; ++k) beaten |= in_both(__ldg(own_marks + k * width), alive[k]);
+
+        // A box lives if no living box suppresses it. All apply that rule at once until nothing changes. Each round
+        // settles at least the best box that was in doubt, and real boxes take a few rounds.
+        bool lives = !beaten;
+        u32* words = reinterpret_cast<u32*>(alive + 2 * tile);
+        for (bool has_changed = true; has_changed;) {
+            const u32 votes = __ballot_sync(~0u, lives);
+            if (t % 32 == 0) words[t / 32] = votes;
+            __syncthreads();
+            const bool lived = lives;
+            lives = !(beaten | in_both(low, alive[2 * tile]) | in_both(high, alive[2 * tile + 1]));
+            const u32 changed = __ballot_sync(~0u, lives != lived);
+            if (t % 32 == 0) reinterpret_cast<u32*>(changes)[t / 32] = changed;
+            __syncthreads();
+            has_changed = any_bits(changes[0]) | any_bits(changes[1]);
+        }
+        int before = 0, found = 0;
+#pragma unroll
+        for (int warp = 0; warp < THREADS / 32; ++warp) {
+            before += __popc(words[warp] & low_bits(t - 32 * warp)), found += __popc(words[warp]);
+        }
+        if (lives && total + before < most) kept[image * most + total + before] = index;
+        total += found;
     }
-    for (int word = 0; word < words && total < most; ++word) {
-        const int top = thread / 32 * ROWS;
-        u32 loaded[SPANS][ROWS];
-#pragma unroll
-        for (int k = 0; k < SPANS * ROWS; ++k) {
-            const int later = word + 1 + k / ROWS * 32 + lane;  // If there is a later word, this one is full.
-            loaded[k / ROWS][k % ROWS] = later < words ? marks[(word * 32 + top + k % ROWS) * stride + later] : 0;
-        }
-        __syncthreads();
-        u32 alive = ~dead[word];
-        const u32 own = own_word[word * 32 + lane];  // Few boxes suppress another of the same word.
-        for (u32 left = __ballot_sync(~0u, own & alive) & alive; left; left &= left - 1 & alive) {
-            alive &= ~own_word[word * 32 + __ffs(left) - 1];
-        }
-#pragma unroll
-        for (int span = 0; span < SPANS; ++span) {
-            u32 bits = 0;
-#pragma unroll
-            for (int k = 0; k < ROWS; ++k) bits |= alive >> (top + k) & 1 ? loaded[span][k] : 0;
-            if (bits) atomicOr(dead + word + 1 + span * 32 + lane, bits);
-        }
-        if (thread < 32 && alive >> thread & 1) {
-            const i64 at = total + __popc(alive & ((1u << thread) - 1));
-            if (at < most) kept[image * most + at] = order[row + word * 32 + thread];
-        }
-        total += __popc(alive);
-    }
-    if (thread == 0) totals[image] = total < most ? total : most;
+    if (t == 0) totals[image] = total < most ? total : most;
 }
 
 // One block. Each round keeps the best box that is left, and lowers the scores of those that overlap it.

@@ -26,7 +26,7 @@ KERNELS = {
 }
 _MOST_MARK_BYTES = 1 << 26
 _MOST_LOOPING_BLOCKS = 1 << 20
-_RUN, _MERGED, _MARK_ROWS, _SHARE, _TILE_BINS, _SIDE = OP_SIZES.values()
+_RUN, _MERGED, _SHARE, _TILE_BINS, _SIDE = OP_SIZES.values()
 _NO_TENSOR = (0, (0,) * 4, (0,) * 4)
 
 
@@ -94,7 +94,7 @@ class CudaOps:
             order, picked, run = picked, order, 2 * run
         given = boxes, columns, totals if labels is None else labels, labels is not None, threshold
         for start in range(0, count if most else 0, NMS_CHUNK):
-            parts, chunk = tiles * THREADS // _MARK_ROWS * (2 if start else 1), (order, counts, count, start, tiles)
+            parts, chunk = tiles * THREADS // 32 * (2 if start else 1), (order, counts, count, start, tiles)
             self._launch("nms_mark", real, images * tiles * parts, *given, *chunk, parts, *results, marks, removed)
             self._launch("nms_scan", real, images, marks, removed, *chunk, *results)
 
