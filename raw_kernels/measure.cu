@@ -6,7 +6,9 @@ static_assert(BINS == THREADS, "each thread ends with one bin");
 
 struct Shared {
     u32 counts[GROUP][BINS];  // for a RANGE, the two keys
-    i64 own_sums[THREADS];    // kept here for want of registers
+    // Each thread's own share is kept here for want of registers.
+    i64 own_sums[THREADS];
+    u32 own_keys[GROUP][2][THREADS];
     u64 sum;
     bool is_last;
 };
@@ -26,13 +28,22 @@ DEVICE void count_quad(const Row& row, Shared& shared, const Quad& quad) {
             sum += (int)value;
         } else if (statistic == Statistic::HISTOGRAM) {
             atomicAdd(&shared.counts[c][bin_of(value)], 1u);
-        } else if (value == value) {  // Few values are records, so looking first spares most of the atomics.
-            const volatile u32* keys = shared.counts[c];
-            if (key_of(-value) > keys[0]) atomicMax(&shared.counts[c][0], key_of(-value));
-            if (key_of(value) > keys[1]) atomicMax(&shared.counts[c][1], key_of(value));
+        } else if (value == value) {
+            u32(&keys)[2][THREADS] = shared.own_keys[c];
+            keys[0][thread()] = max(keys[0][thread()], key_of(-value));
+            keys[1][thread()] = max(keys[1][thread()], key_of(value));
         }
     }
     shared.own_sums[thread()] += sum;
+}
+
+DEVICE void join_keys(Shared& shared) {
+#pragma unroll 1
+    for (int k = 0; k < 2 * GROUP; ++k) {
+        u32 key = shared.own_keys[k / 2][k % 2][thread()];
+        for (int distance = 16; distance > 0; distance /= 2) key = max(key, __shfl_xor_sync(~0u, key, distance));
+        if (thread() % 32 == 0) atomicMax(&shared.counts[k / 2][k % 2], key);
+    }
 }
 
 DEVICE void add_to_total(const Row& row, const Shared& shared, int channel) {
@@ -70,6 +81,7 @@ measure(const Row* __restrict__ rows, const int* __restrict__ programs, int bloc
     const Row& row = walk.row;
     for (int channel = 0;; channel += GROUP) {
         FOR_CHANNELS(c, GROUP) shared.counts[c][thread()] = 0;
+        FOR_CHANNELS(c, GROUP) shared.own_keys[c][0][thread()] = shared.own_keys[c][1][thread()] = 0;
         shared.own_sums[thread()] = 0;
         if (thread() == 0) shared.sum = 0;
         __syncthreads();
@@ -82,6 +94,7 @@ measure(const Row* __restrict__ rows, const int* __restrict__ programs, int bloc
         i64 sum = shared.own_sums[thread()];
         for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
         if (thread() % 32 == 0 && sum != 0) atomicAdd(&shared.sum, (u64)sum);
+        if ((Statistic)row.target_element == Statistic::RANGE) join_keys(shared);
         __syncthreads();
         add_to_total(row, shared, channel);
         __threadfence();
