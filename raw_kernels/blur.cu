@@ -11,19 +11,42 @@ static_assert(TILE == 32 && QUADS_ACROSS * TILE == THREADS, "a warp spans a tile
 
 using Band = Packet<float>[BAND][GROUP][QUADS_ACROSS];
 
-// A warp takes one line at a time, so its loads are neighbours.
+// The pixels that a warp's columns read for TAPS taps, each with all its channels.
+constexpr int TAPS = 32;
+using Line = Packet<float>[TILE + TAPS];
+
+// A warp takes one line at a time. It loads each pixel once, into `pixels`.
 template <typename Load>
-DEVICE void horizontal_pass(const Row& row, Arguments a, Band& band, int x, int first, int end, int channel, Load load) {
-    const int column = threadIdx.x % 32, channels = row.source_channels - channel, radius = a.words[0];
+DEVICE void horizontal_pass(const Row& row, Arguments a, Band& band, Line& pixels, int x, int first, int end, int channel,
+                            Load load) {
+    const int column = thread() % 32, channels = row.source_channels - channel, radius = a.words[0];
     const i64 corner = row.source + channel * row.source_channel_stride;
+    int lowest = x == OUTSIDE ? row.x.size : x, highest = x;
+    for (int distance = 16; distance; distance /= 2) {
+        lowest = min(lowest, __shfl_xor_sync(~0u, lowest, distance));
+        highest = max(highest, __shfl_xor_sync(~0u, highest, distance));
+    }
 #pragma unroll 1
-    for (int line = first + threadIdx.x / 32; line < end; line += WARPS) {
+    for (int line = first + thread() / 32; line < end; line += WARPS) {
         const i64 start = corner + reflect(line, row.y.size) * row.y.source_stride;
         Pixel sum = {};
 #pragma unroll 1
-        for (int tap = 0; tap <= 2 * radius && x != OUTSIDE; ++tap) {
-            const i64 pixel = start + reflect(x - radius + tap, row.x.size) * row.x.source_stride;
-            FOR_CHANNELS(c, channels) sum[c] += load(pixel + c * row.source_channel_stride) * a[2 + tap];
+        for (int done = 0; done <= 2 * radius && highest != OUTSIDE; done += TAPS) {
+            const int taps = min(2 * radius + 1 - done, TAPS);
+#pragma unroll 1
+            for (int k = column; k < highest - lowest + taps; k += 32) {
+                const i64 pixel = start + reflect(lowest - radius + done + k, row.x.size) * row.x.source_stride;
+                Packet<float> values = {};
+                FOR_CHANNELS(c, channels) values.lane[c] = load(pixel + c * row.source_channel_stride);
+                pixels[k] = values;
+            }
+            __syncwarp();
+#pragma unroll 4
+            for (int tap = 0; tap < (x == OUTSIDE ? 0 : taps); ++tap) {
+                const Packet<float> values = pixels[x - lowest + tap];
+                FOR_CHANNELS(c, GROUP) sum[c] += values.lane[c] * a[2 + done + tap];
+            }
+            __syncwarp();
         }
         FOR_CHANNELS(c, channels) band[line - first][c][column / QUAD].lane[column % QUAD] = sum[c];
     }
@@ -42,7 +65,8 @@ DEVICE void vertical_pass(const Row& row, Arguments a, const Band& band, int fir
     }
 }
 
-DEVICE void blur_quad(const Row& row, Arguments a, Band& band, int top, int left, Quad& quad) {
+static DEVICE void blur_quad(const Row& row, Arguments a, Band& band, int top, int left, Quad& quad) {
+    __shared__ Line lines[WARPS];
     const int one_end = on_canvas(row.y, top), other_end = on_canvas(row.y, top + TILE - 1);
     const int low = max(min(one_end, other_end), row.y.used_low);
     const int high = min(max(one_end, other_end) + 1, row.y.used_high);
@@ -50,10 +74,11 @@ DEVICE void blur_quad(const Row& row, Arguments a, Band& band, int top, int left
     for (int first = low - a.words[1]; first < last && low < high; first += BAND) {
         const int end = min(first + BAND, last);
         if (row.source_element == Element::UINT8) {
-            horizontal_pass(row, a, band, x, first, end, quad.channel, [](i64 at) { return (float)read<u8>(at); });
+            const auto load = [](i64 at) { return (float)read<u8>(at); };
+            horizontal_pass(row, a, band, lines[thread() / 32], x, first, end, quad.channel, load);
         } else {
             const auto load = [&](i64 at) { return load_float(at, row.source_element); };
-            horizontal_pass(row, a, band, x, first, end, quad.channel, load);
+            horizontal_pass(row, a, band, lines[thread() / 32], x, first, end, quad.channel, load);
         }
         __syncthreads();
         vertical_pass(row, a, band, first, end, quad);
