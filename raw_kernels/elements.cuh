@@ -15,8 +15,15 @@ struct Quad {
 #define FOR_CHANNELS(c, count) _Pragma("unroll") for (int c = 0; c < GROUP; ++c) if (c < (count))
 #define FOR_PIXELS(p) _Pragma("unroll") for (int p = 0; p < QUAD; ++p)
 
+// __ldg is only for memory that the launch does not write.
 template <typename T>
-DEVICE T read(i64 address) { return __ldg(reinterpret_cast<const T*>(address)); }
+DEVICE T read(i64 address) {
+#ifdef MAY_WRITE_IN_PLACE
+    return __ldca(reinterpret_cast<const T*>(address));
+#else
+    return __ldg(reinterpret_cast<const T*>(address));
+#endif
+}
 
 template <typename T>
 DEVICE void write(i64 address, T value) { *reinterpret_cast<T*>(address) = value; }

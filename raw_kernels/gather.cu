@@ -1,4 +1,5 @@
 // Stages that blend no pixels: crop, flip, pad, nearest resize, pointwise ops, layout and dtype.
+#define MAY_WRITE_IN_PLACE
 #include "gather.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)

@@ -7,6 +7,7 @@ import PIL.Image
 import pytest
 
 from gpuvision import io, recipes, tv_tensors
+from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu
 from gpuvision.raw_kernels._kernel import Kernel, launch_in_order
 from gpuvision.transforms import v2
@@ -101,3 +102,14 @@ def test_explain_names_the_kernel_that_runs(machine, chain, kernel):
     assert f"stage 1 ({kernel})" in chain.explain(sample)
     chain.batch([sample])
     assert machine.launches[-1] == kernel
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "uint8", "int64"])
+def test_in_place_ops_do_not_read_through_the_constant_cache(machine, dtype):
+    """The emulator fails a launch that overwrites what it read by `__ldg`."""
+    pixels = noise(9, 11, 3).astype(dtype)
+    image = convert(pixels, "cupy")
+    for each in (image, pixels):
+        assert F.erase(each, 0, 0, 8, 11, 7, inplace=True) is each
+        assert dtype not in ("float32", "float16") or F.normalize(each, MEAN, STD, inplace=True) is each
+    assert_same_bits(image.get(), pixels)

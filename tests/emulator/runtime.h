@@ -30,7 +30,8 @@ namespace emulator {
 
 constexpr int MAX_THREADS = 1024, STACK = 1 << 17;
 enum State { READY, AT_BARRIER, AT_WARP, DONE };
-struct Fiber { State state; int barrier; unsigned mask; uint64_t offered, seen[32]; };
+struct Read { const void* at; size_t size; uint64_t value; };
+struct Fiber { State state; int barrier; unsigned mask; uint64_t offered, seen[32]; Read constant; };
 struct Region { uint64_t start, end, was_read; };
 
 static Fiber fibers[MAX_THREADS];
@@ -72,7 +73,15 @@ static Fiber& wait(State state) {
     return fiber;
 }
 
-static void fiber_main() { body(), wait(DONE); }
+// __ldg is only for memory that the launch does not write. Each thread's last such read is held to that.
+static void fiber_main() {
+    Read& constant = fibers[threadIdx.x].constant = {};
+    body();
+    if (constant.at && memcmp(constant.at, &constant.value, constant.size)) {
+        snprintf(fault, sizeof fault, "block %u thread %u read by __ldg what the launch writes", blockIdx.x, threadIdx.x);
+    }
+    wait(DONE);
+}
 
 static bool release_warps(int threads) {
     bool released = false;
@@ -202,9 +211,15 @@ struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(8) uint2 { unsigned x, y; };
 inline void __stwb(float4* at, float4 value) { *at = value; }
 
-template <typename T> T __ldg(const T* at) {
+template <typename T> T __ldca(const T* at) {
     emulator::check_read(reinterpret_cast<uint64_t>(at), sizeof(T));
     return *at;
+}
+
+template <typename T> T __ldg(const T* at) {
+    const T value = __ldca(at);
+    emulator::fibers[threadIdx.x].constant = {at, std::min<size_t>(sizeof(T), 8), emulator::bits<uint64_t>(value)};
+    return value;
 }
 
 using std::ceil, std::exp, std::fabs, std::floor, std::fma, std::fmax, std::fmin, std::round, std::sqrt, std::trunc;
