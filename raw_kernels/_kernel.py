@@ -15,7 +15,6 @@ from ._table import ENUMS, HISTOGRAM_BINS, LINK, STRUCTS
 OPTIONS = ("--std=c++17", "--fmad=false")
 THREADS = 256
 MAX_BLOCKS = 2**31 - 1
-TILE_ROWS = 28  # for a warp of `resize_rgb`; 224 x 224 pixels are then seven whole blocks
 
 _FOLDER = Path(__file__).parent
 _TYPES: dict[str, np.dtype] = {
@@ -54,7 +53,6 @@ class Kernel:
 
     def _finished(self, body: str) -> str:
         constants = f"ALL_OPS = {int(self.all_ops)}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS}"
-        constants += f", TILE_ROWS = {TILE_ROWS}"
         return prelude(constants, ENUMS) + body.replace("ASSERT_TABLE_LAYOUT;", layout_assertions(STRUCTS))
 
     @cached_property

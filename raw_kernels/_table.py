@@ -147,7 +147,9 @@ ROW = np.dtype(
     align=True,
 )
 
-STRUCTS = {"Axis": AXIS, "Row": ROW}
+RESIZING = np.dtype([("weights", np.int64, 2), ("tile_lines", np.int32), ("is_tabulated", np.int32)], align=True)
+
+STRUCTS = {"Axis": AXIS, "Row": ROW, "Resizing": RESIZING}
 ENUMS = (Element, Statistic, Filter, Rim, Border, Op)
 
 # Other memory that a program reads: where canvas position (0, 0) would be, the y, x and channel strides, the element.

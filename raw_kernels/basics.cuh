@@ -26,4 +26,5 @@ DEVICE unsigned thread() {
 #endif
 }
 
-DEVICE u32 to_byte(int value) { return min(max(value, 0), 255); }
+DEVICE int byte_in(u32 word, int k) { return __byte_perm(word, 0, 0x4440 + k); }
+DEVICE u32 to_byte(int value) { return max(min(value, 255), 0); }

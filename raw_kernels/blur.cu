@@ -17,8 +17,8 @@ using Line = Packet<float>[TILE + TAPS];
 
 // A warp takes one line at a time. It loads each pixel once, into `pixels`.
 template <typename Load>
-DEVICE void horizontal_pass(const Row& row, Arguments a, Band& band, Line& pixels, int x, int first, int end, int channel,
-                            Load load) {
+DEVICE void horizontal_pass(const Row& row, Arguments a, Band& band, Line& pixels, int x, int first, int end,
+                            int channel, Load load) {
     const int column = thread() % 32, channels = row.source_channels - channel, radius = a.words[0];
     const i64 corner = row.source + channel * row.source_channel_stride;
     int lowest = x == OUTSIDE ? row.x.size : x, highest = x;

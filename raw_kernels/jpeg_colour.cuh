@@ -2,7 +2,6 @@
 #include "jpeg.cuh"
 
 DEVICE u32 word_at(const u8* address) { return __ldg(reinterpret_cast<const u32*>(address)); }
-DEVICE int byte_in(u32 word, int k) { return __byte_perm(word, 0, 0x4440 + k); }
 
 // Four neighbouring pixels' chroma: Cb, then Cr.
 using Chroma = int[2][4];
@@ -68,8 +67,10 @@ DEVICE void upsample(const ChromaPlanes& planes, int x, int y, Chroma& out) {
 
 DEVICE u32 rgb_of(int luma, int cb, int cr) {
     const int base = (luma << COLOUR_BITS) + (1 << (COLOUR_BITS - 1)), b = cb - 128, r = cr - 128;
-    const u32 red = to_byte((base + CR_TO_RED * r) >> COLOUR_BITS), blue = to_byte((base + CB_TO_BLUE * b) >> COLOUR_BITS);
-    return red + (to_byte((base + CB_TO_GREEN * b + CR_TO_GREEN * r) >> COLOUR_BITS) << 8) + (blue << 16);
+    const u32 red = to_byte((base + CR_TO_RED * r) >> COLOUR_BITS);
+    const u32 green = to_byte((base + CB_TO_GREEN * b + CR_TO_GREEN * r) >> COLOUR_BITS);
+    const u32 blue = to_byte((base + CB_TO_BLUE * b) >> COLOUR_BITS);
+    return red + (green << 8) + (blue << 16);
 }
 
 KERNEL jpeg_colour(const Jpeg* __restrict__ jpegs, const int* __restrict__ tile_owners, const int* statuses,

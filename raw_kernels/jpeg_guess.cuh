@@ -39,7 +39,8 @@ KERNEL jpeg_guess(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_o
     __shared__ int queued;
     const int t = threadIdx.x, which = part_owners[blockIdx.x];
     if (!begin_scan(scan, jpegs, statuses, which, clean, bounds)) return;
-    const int first = (blockIdx.x - scan.jpeg.first_part) * PART_PIECES - OVERLAP, count = min(scan.pieces - first, THREADS);
+    const int first = (blockIdx.x - scan.jpeg.first_part) * PART_PIECES - OVERLAP;
+    const int count = min(scan.pieces - first, THREADS);
     if (count <= OVERLAP) return;
     pieces += (i64)scan.jpeg.first_part * PART_PIECES;
     const bool has_piece = first + t >= 0 && t < count;

@@ -34,7 +34,8 @@ constexpr int SECOND_OFFSET = SECOND_RANGE - 0xf00, THIRD_OFFSET = THIRD_RANGE -
 
 // `bits` are the next 32 of the scan. It is 0 for a code that is too long for its range, as in hardly any real file.
 DEVICE u32 look_up(const Table& table, u32 bits) {
-    return table.entries[max(max((int)(bits >> 24), (int)(bits >> 20) + SECOND_OFFSET), (int)(bits >> 16) + THIRD_OFFSET)];
+    const int first = bits >> 24, second = bits >> 20, third = bits >> 16;
+    return table.entries[max(max(first, second + SECOND_OFFSET), third + THIRD_OFFSET)];
 }
 
 // A value that starts with a zero is negative: its bits, extended with ones, plus one. Funnel shifts use only the low
@@ -92,6 +93,6 @@ KERNEL jpeg_tables(const Jpeg* __restrict__ jpegs, Tables* tables) {
         }
     }
     __syncthreads();
-    for (u32 index = t; index < 1 << SKIP_BITS; index += THREADS) own.skips[index] = skip_for(ac, index << (32 - SKIP_BITS));
+    for (u32 k = t; k < 1 << SKIP_BITS; k += THREADS) own.skips[k] = skip_for(ac, k << (32 - SKIP_BITS));
     if (t < 4) own.flat_codes[t] = t < 2 ? flat_codes[t] : 0;
 }

@@ -48,7 +48,8 @@ struct Locator {
 // Whether any of blocks [first, end) of a segment may be in the window.
 DEVICE bool may_show(const Jpeg& jpeg, int segment, u32 first, u32 end) {
     if (first == end) return false;
-    const u32 one = segment * jpeg.interval + first / jpeg.per_mcu, last = segment * jpeg.interval + (end - 1) / jpeg.per_mcu;
+    const u32 one = segment * jpeg.interval + first / jpeg.per_mcu;
+    const u32 last = segment * jpeg.interval + (end - 1) / jpeg.per_mcu;
     const int top = one / jpeg.mcus_across, bottom = last / jpeg.mcus_across;
     const int left = one % jpeg.mcus_across, right = last % jpeg.mcus_across;
     if (bottom < jpeg.mcu_top || top >= jpeg.mcu_top + jpeg.mcu_height) return false;
@@ -67,7 +68,9 @@ KERNEL jpeg_locate(const Jpeg* __restrict__ jpegs, const int* __restrict__ part_
     if (!begin_scan(scan, jpegs, statuses, which, clean, bounds)) return;
     const Jpeg& jpeg = scan.jpeg;
     settled += (i64)jpeg.first_part * PART_PIECES;
-    const auto segment_of = [&](int piece) { return segment_at(scan, (u32)piece * PIECE + bit_in(settled[piece].start)); };
+    const auto segment_of = [&](int piece) {
+        return segment_at(scan, (u32)piece * PIECE + bit_in(settled[piece].start));
+    };
     const int own = (blockIdx.x - jpeg.first_part) * PART_PIECES + t;
     if (t < PART_PIECES && own < scan.pieces) {
         const Tally& before = settled[own].before;

@@ -82,7 +82,8 @@ DEVICE bool transform_rows(const Values& values, u8* out, int pitch) {
 }
 
 KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ group_owners, int* statuses,
-                      const Tables* __restrict__ tables, const u8* clean, const Start* __restrict__ starts, u8* planes) {
+                      const Tables* __restrict__ tables, const u8* clean, const Start* __restrict__ starts,
+                      u8* planes) {
     __shared__ Jpeg jpeg;
     __shared__ Table ac_tables[3];
     __shared__ Coefficient coefficients[3][65];

@@ -90,12 +90,13 @@ DEVICE u32 skip_symbols(const Tables& tables, u32 bits, u32 more, u32 progress, 
     return progress;
 }
 
-// Walks from `state` until it has passed bit `end` of the piece, and adds to `tally`. Returns the state in the next piece.
+// Walks from `state` until it has passed bit `end` of the piece, and adds to `tally`. Returns the next piece's state.
 //
 // The `observer` hears of each block's start, of each MCU's and segment's end, and of each bad code. If it has no need
 // of `EVERY_BLOCK`, a flat MCU takes one turn, for a white background has a block in every few bits.
 template <typename Observer>
-DEVICE u32 walk(const Scan& scan, const PieceWords& words, int piece, u32 state, int end, Tally& tally, Observer& observer) {
+DEVICE u32 walk(const Scan& scan, const PieceWords& words, int piece, u32 state, int end, Tally& tally,
+                Observer& observer) {
     const u32 origin = (u32)piece * PIECE, components = scan.jpeg.component_of_block;
     const u32 flat = scan.flat, flat_mask = scan.flat_mask, flat_skip = scan.flat_length | SKIP_ENDS_BLOCK;
     const int per_mcu = scan.jpeg.per_mcu;
@@ -125,7 +126,10 @@ DEVICE u32 walk(const Scan& scan, const PieceWords& words, int piece, u32 state,
                 if (at + length_in(entry) == bound) take_symbol();  // Otherwise this is the padding before a marker.
                 observer.segment_ends(tally, segment, k > 0 && k < 64);
                 at = bound, k = block = 0;
-                if (segment < scan.jpeg.restarts) tally = {{0, 0, 0}, 0, RESTARTED | SUSPECT}, bound = end_of(++segment);
+                if (segment < scan.jpeg.restarts) {
+                    tally = {{0, 0, 0}, 0, RESTARTED | SUSPECT};
+                    bound = end_of(++segment);
+                }
                 continue;
             }
         }

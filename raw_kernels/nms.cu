@@ -89,11 +89,11 @@ DEVICE u32 suppressors(const Rival (&better)[32], u32 wanted, const Rival& own, 
         word = 2 * word + !(shared < better[k].allowance + own.allowance);
     }
     word &= wanted;
+    const Box& box = own.box;
     for (u32 left = word; left; left &= left - 1) {
         const Rival& other = better[__ffs(left) - 1];
-        const bool loses = other.label == own.label &&
-                           (columns == 4 ? upright_iou(other.box, own.box) : rotated_iou(other.box, own.box)) > threshold;
-        if (!loses) word ^= left & -left;
+        const auto iou = [&] { return columns == 4 ? upright_iou(other.box, box) : rotated_iou(other.box, box); };
+        if (other.label != own.label || !(iou() > threshold)) word ^= left & -left;
     }
     return word;
 }
@@ -110,7 +110,8 @@ KERNEL nms_mark(const Real* boxes, int columns, const i64* labels, int has_label
     const int part = blockIdx.x % parts, tile = blockIdx.x / parts % tiles, image = blockIdx.x / parts / tiles;
     const int width = tiles * THREADS, length = min(counts[image] - start, width), own = tile * THREADS + threadIdx.x;
     const bool is_earlier = 32 * part >= width;
-    const i64 first_rank = 32 * part - (is_earlier ? width : 0), end = is_earlier ? totals[image] : (tile + 1) * THREADS;
+    const i64 first_rank = 32 * part - (is_earlier ? width : 0);
+    const i64 end = is_earlier ? totals[image] : (tile + 1) * THREADS;
     if (tile * THREADS >= length || first_rank >= end || totals[image] >= most) return;
     const i64 row = (i64)image * count;
     const auto rival_at = [&](i64 index) {

@@ -1,190 +1,204 @@
-// `resample` for uint8 RGB rows with no border whose program treats each value alone.
+// `resample` for uint8 RGB rows with no border.
 //
-// A warp makes a tile of 32 columns. Each thread walks down one column: it blends each source line across once, and
-// keeps its last lines in a ring for the vertical pass. So the loop has no barrier, at any scale.
+// A warp makes a tile of 32 columns, four lines at a time. First each lane takes a column, and blends across the source
+// lines that those need, into a ring of lines. Then each lane blends a quad down from the ring. So the loop has no
+// barrier, at any scale.
 #include "filters.cuh"
 #include "rgb.cuh"
 #include "weights.cuh"
 
-constexpr int RING = 16;  // lines; a shrink that needs more blends some of them twice
-constexpr int HELD_TAPS = 4;
+constexpr int WARPS = THREADS / 32, QUADS_ACROSS = 32 / QUAD;
+constexpr int STEP = 32 / QUADS_ACROSS;  // lines
+constexpr int RING = 16;                 // lines; a shrink that needs more blends some of them twice
 
+using Ring = u32[RING][32];
+
+// A warp's tile. Its lines count in the order of the canvas, so that the source lines only ever go down.
+struct Tile {
+    int number, left, bottom;
+};
+
+// Whatever is not about one pixel is read from here at each use, which leaves the registers to the pixels.
 struct Shared {
     Row row;
     Levels levels;
-    u32 ring[RING][THREADS];
-    volatile bool is_usual;
-    const int *volatile across, *volatile down;  // the row's weights; kept here for want of registers
+    alignas(16) Ring rings[WARPS];
+    const int *volatile across, *volatile down;  // the row's weights
+    volatile int first_line, last_line;          // of the source, that the row reads
+    volatile int tile_lines;
+    volatile bool is_tabulated, has_words;
+    volatile Tile tiles[WARPS];
+    volatile int tops[THREADS];  // of the four lines in hand; each thread has its own copy
 };
 
 // Pillow's sum: 22-bit weights, rounded and clamped after each pass.
 struct Sum {
-    int red = 1 << (WEIGHT_BITS - 1), green = red, blue = red;
+    int channel[3] = {1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1), 1 << (WEIGHT_BITS - 1)};
 
-    DEVICE void add(u32 pixel, int weight) {
-        red += (int)(pixel & 255) * weight, green += (int)__byte_perm(pixel, 0, 0x4441) * weight;
-        blue += (int)__byte_perm(pixel, 0, 0x4442) * weight;
-    }
-    DEVICE u32 pixel() const {
-        return to_byte(red >> WEIGHT_BITS) | to_byte(green >> WEIGHT_BITS) << 8 | to_byte(blue >> WEIGHT_BITS) << 16;
-    }
+    DEVICE void add(u32 pixel, int weight) { FOR_CHANNELS(c, 3) channel[c] += byte_in(pixel, c) * weight; }
+    DEVICE u32 level(int c) const { return to_byte(channel[c] >> WEIGHT_BITS); }
+    DEVICE u32 pixel() const { return level(0) + (level(1) << 8) + (level(2) << 16); }
 };
 
 // One output column's taps. The first weights stay in registers, which is all of them for most crops of photos.
+constexpr int HELD_TAPS = 6;
 struct Column {
     i64 source;  // its first tap, in line 0
-    const int* weights;
-    int taps, held[HELD_TAPS];
+    int index, taps, held[HELD_TAPS];
 };
 
-DEVICE u32 blend_line(const Row& row, const Column& column, int line, Loads loads) {
-    const i64 stride = row.x.source_stride;
-    i64 at = column.source + line * row.y.source_stride;
+DEVICE Weights<const int> weights_across(const Shared& shared) { return {shared.across, shared.row.x.length}; }
+
+DEVICE Column column_at(const Shared& shared, int x) {
+    const Axis& axis = shared.row.x;
+    const Weights<const int> across = weights_across(shared);
+    const int i = axis.step > 0 ? min(x, axis.length - 1) : max(axis.length - 1 - x, 0);
+    const i64 source = shared.row.source + __ldg(across.firsts() + i) * axis.source_stride;
+    Column column = {source, i, __ldg(across.counts() + i)};
+#pragma unroll
+    for (int k = 0; k < HELD_TAPS; ++k) column.held[k] = k < column.taps ? __ldg(across.tap(k) + i) : 0;
+    return column;
+}
+
+// One line's taps, for pixels that are STRIDE bytes apart. `load` gives the pixel at an address.
+template <int STRIDE, typename Load>
+DEVICE u32 blend_neighbours(const Shared& shared, const Column& column, i64 at, Load load) {
     Sum sum;
-    const auto add_four = [&](int count, const int (&weights)[HELD_TAPS]) {
-        u32 pixels[4];
-        if (loads == Loads::WORDS) {
-            FOR_PIXELS(p) pixels[p] = p < count ? read<u32>(at + p * stride) : 0;
-        } else if (loads == Loads::PACKED) {
-            read_packed(at, count, pixels);
-        } else {
-            FOR_PIXELS(p) pixels[p] = p < count ? pixel_from_bytes(at + p * stride, row.source_channel_stride) : 0;
-        }
-        FOR_PIXELS(p) sum.add(pixels[p], weights[p]);
+    const auto add_held = [&](int first, int end) {
+#pragma unroll
+        for (int k = first; k < end; ++k) sum.add(k < column.taps ? load(at + k * STRIDE) : 0, column.held[k]);
     };
-    add_four(column.taps, column.held);
+    add_held(0, HELD_TAPS / 2);
+    if (column.taps > HELD_TAPS / 2) add_held(HELD_TAPS / 2, HELD_TAPS);
+    if (column.taps > HELD_TAPS) {
+        const Weights<const int> across = weights_across(shared);
+        const int* weight = across.tap(HELD_TAPS) + column.index;
+        at += HELD_TAPS * STRIDE;
 #pragma unroll 1
-    for (int k = HELD_TAPS; k < column.taps; k += HELD_TAPS) {
-        int weights[HELD_TAPS];
-        FOR_PIXELS(p) weights[p] = k + p < column.taps ? __ldg(column.weights + (i64)(k + p) * row.x.length) : 0;
-        at += HELD_TAPS * stride;
-        add_four(column.taps - k, weights);
+        for (int left = column.taps - HELD_TAPS; left > 0; left -= 2, weight += 2 * across.length, at += 2 * STRIDE) {
+            sum.add(load(at), __ldg(weight));
+            sum.add(left > 1 ? load(at + STRIDE) : 0, left > 1 ? __ldg(weight + across.length) : 0);
+        }
     }
     return sum.pixel();
 }
 
-DEVICE void store_value(Element element, i64 address, float value) {
-    if (element == Element::FLOAT32) {
-        write<float>(address, value);
-    } else if (element == Element::UINT8) {
-        write<u8>(address, (u8)(int)value);
+// The same for any strides.
+DEVICE u32 blend_strided(const Shared& shared, const Column& column, i64 at) {
+    const Row& row = shared.row;
+    Sum sum;
+    const int* weight = weights_across(shared).tap(0) + column.index;
+#pragma unroll 1
+    for (int k = 0; k < column.taps; ++k, weight += row.x.length, at += row.x.source_stride) {
+        FOR_CHANNELS(c, 3) sum.channel[c] += read<u8>(at + c * row.source_channel_stride) * __ldg(weight);
+    }
+    return sum.pixel();
+}
+
+// Blends source lines [line, end) across.
+DEVICE void fill_ring(const Shared& shared, const Column& column, int line, int end, Ring& ring) {
+    const Row& row = shared.row;
+    const auto for_each_line = [&](auto blend) {
+        u32* own = ring[0] + thread() % 32;
+        const i64 pitch = row.y.source_stride;
+#pragma unroll 1
+        for (i64 at = column.source + line * pitch; line < end; ++line, at += pitch) {
+            own[(u32)line % RING * 32] = blend(at);
+        }
+    };
+    // A pixel's word has a fourth byte, which in the first and last lines may lie outside the image.
+    if (shared.has_words && line > shared.first_line && end <= shared.last_line) {
+        for_each_line([&](i64 at) { return blend_neighbours<4>(shared, column, at, read<u32>); });
+    } else if (row.x.source_stride == 3 && row.source_channel_stride == 1) {  // as nvJPEG decodes
+        const auto load = [](i64 at) { return pixel_from_bytes(at, 1); };
+        for_each_line([&](i64 at) { return blend_neighbours<3>(shared, column, at, load); });
     } else {
-        write<u16>(address, element == Element::FLOAT16 ? __half_as_ushort(__float2half_rn(value)) : __float_as_uint(value) >> 16);
+        for_each_line([&](i64 at) { return blend_strided(shared, column, at); });
     }
 }
 
-// All the warp calls it. With channels last, the lanes trade values so that each store is contiguous.
-DEVICE void store_line(const Row& row, const Levels& levels, int y, int left, u32 pixel) {
-    const int lane = thread() % 32;
-    const i64 x_stride = row.x.target_stride, channel_stride = row.target_channel_stride;
-    const i64 line = row.target + y * row.y.target_stride;
-    const bool is_interleaved = x_stride == 3 * channel_stride;
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-        const int from = is_interleaved ? (32 * k + lane) / 3 : lane, c = is_interleaved ? (32 * k + lane) % 3 : k;
-        const u32 level = (is_interleaved ? __shfl_sync(~0u, pixel, from) : pixel) >> 8 * c & 255;
-        if (left + from < row.x.length) {
-            store_value(row.target_element, line + (left + from) * x_stride + c * channel_stride, levels[c][level]);
+// The quad of line `y`. The warp's lines ascend, and the ring has the source lines before `end_of_ring`.
+DEVICE void blend_down(Shared& shared, const Column& column, int y, int& end_of_ring, Sum (&sums)[QUAD]) {
+    const Weights<const int> down = {shared.down, shared.row.y.length};
+    const int first = __ldg(down.firsts() + y), end = first + __ldg(down.counts() + y);
+    const int lowest = __shfl_sync(~0u, first, 0), highest = __shfl_sync(~0u, end, 31);
+    if (end_of_ring < lowest || end_of_ring > lowest + RING) end_of_ring = lowest;
+    for (int kept = lowest; kept < highest; kept = end_of_ring) {
+        const int filled = min(kept + RING, highest);
+        fill_ring(shared, column, end_of_ring, filled, shared.rings[thread() / 32]);
+        end_of_ring = filled;
+        __syncwarp();
+        const auto own = reinterpret_cast<const Packet<u32>*>(shared.rings[thread() / 32]) + thread() % QUADS_ACROSS;
+        const Weights<const int> reread = {shared.down, shared.row.y.length};
+        const int* weight = reread.tap(max(kept - first, 0)) + y;
+#pragma unroll 1
+        for (int line = max(first, kept); line < min(end, filled); ++line, weight += reread.length) {
+            const Packet<u32> pixels = own[(u32)line % RING * QUADS_ACROSS];
+            FOR_PIXELS(p) sums[p].add(pixels.lane[p], __ldg(weight));
         }
+        __syncwarp();
     }
 }
 
-// `top` counts in the order of the canvas, so that the source lines only ever go down.
-DEVICE void make_tile(Shared& shared, int top, int left) {
+DEVICE void make_tile(Shared& shared, const int* __restrict__ programs) {
     const Row& row = shared.row;
-    const Weights<const int> across = {shared.across, row.x.length}, down = {shared.down, row.y.length};
-    const int x = min(left + (int)thread() % 32, row.x.length - 1), i = row.x.step > 0 ? x : row.x.length - 1 - x;
-    Column column = {row.source + __ldg(across.firsts() + i) * row.x.source_stride, across.tap(0) + i, __ldg(across.counts() + i)};
-    FOR_PIXELS(p) column.held[p] = p < column.taps ? __ldg(across.tap(p) + i) : 0;
-    const Loads usual = row.x.source_stride == -3 ? Loads::BYTES : loads_for(row);
-    const int first_line = __ldg(down.firsts());
-    const int last_line = __ldg(down.firsts() + (down.length - 1)) + __ldg(down.counts() + (down.length - 1)) - 1;
-
-    int end_of_ring = 0;
+    const auto own_tile = [&]() -> volatile Tile& { return shared.tiles[thread() / 32]; };
+    const auto own_line = [&] { return shared.tops[thread()] + (int)(thread() % 32 / QUADS_ACROSS); };
+    const auto own_column = [&] { return column_at(shared, own_tile().left + thread() % 32); };
+    Column column = own_column();
 #pragma unroll 1
-    for (int y = top; y < min(top + TILE_ROWS, down.length); ++y) {
-        const int first = __ldg(down.firsts() + y), taps = __ldg(down.counts() + y);
-        Sum sum;
-#pragma unroll 1
-        for (int k = 0; k < taps; ++k) {
-            const int line = first + k;
-            u32& kept = shared.ring[(u32)line % RING][thread()];
-            u32 pixel;
-            if (line < end_of_ring && line >= end_of_ring - RING) {
-                pixel = kept;
-            } else {
-                pixel = blend_line(row, column, line, line > first_line && line < last_line ? usual : Loads::BYTES);
-                if (line >= end_of_ring) kept = pixel, end_of_ring = line + 1;
-            }
-            sum.add(pixel, __ldg(down.tap(k) + y));
+    for (int end_of_ring = 0; shared.tops[thread()] < own_tile().bottom;) {
+        Sum sums[QUAD];
+        if (ALL_OPS) column = own_column();  // The longer programs need its registers.
+        blend_down(shared, column, min(own_line(), own_tile().bottom - 1), end_of_ring, sums);
+        const int y = own_line();
+        shared.tops[thread()] = shared.tops[thread()] + STEP;
+        Quad quad = {};
+        quad.y = row.y.step > 0 ? y : row.y.length - 1 - y, quad.x = own_tile().left + thread() % QUADS_ACROSS * QUAD;
+        if (y >= own_tile().bottom || quad.x >= row.x.length) continue;
+        if (!ALL_OPS || shared.is_tabulated) {
+            FOR_CHANNELS(c, 3) FOR_PIXELS(p) quad.value[c][p] = shared.levels[c][sums[p].level(c)];
+        } else {
+            FOR_CHANNELS(c, 3) FOR_PIXELS(p) quad.value[c][p] = (float)sums[p].level(c);
+            run_program(row, programs, quad);
         }
-        store_line(row, shared.levels, row.y.step > 0 ? y : down.length - 1 - y, left, sum.pixel());
-    }
-}
-
-// The usual tile: decoded RGBx in, float32 out, and taps that fit the ring. It keeps its addresses from line to line.
-DEVICE void make_usual_tile(Shared& shared, int top, int left) {
-    const Row& row = shared.row;
-    const Weights<const int> across = {shared.across, row.x.length}, down = {shared.down, row.y.length};
-    const int lane = thread() % 32, rows = min(down.length - top, TILE_ROWS), own_y = top + min(lane, rows - 1);
-    const int own_first = __ldg(down.firsts() + own_y), own_taps = __ldg(down.counts() + own_y);  // a line for each lane
-    const int x = min(left + lane, across.length - 1), i = row.x.step > 0 ? x : across.length - 1 - x;
-    Column column = {row.source + 4ll * __ldg(across.firsts() + i), across.tap(0) + i, __ldg(across.counts() + i)};
-    FOR_PIXELS(p) column.held[p] = p < column.taps ? __ldg(across.tap(p) + i) : 0;
-    const int first_line = __ldg(down.firsts());
-    const int last_line = __ldg(down.firsts() + (down.length - 1)) + __ldg(down.counts() + (down.length - 1)) - 1;
-    i64 target = row.target + (row.y.step > 0 ? top : down.length - 1 - top) * row.y.target_stride + x * row.x.target_stride;
-    const int* weights = down.tap(0) + top;
-    u32* ring = &shared.ring[0][thread()];
-    int line = 0;
-#pragma unroll 1
-    for (int y = 0; y < rows; ++y, ++weights, target += row.y.step * row.y.target_stride) {
-        const int first = __shfl_sync(~0u, own_first, y), end = first + __shfl_sync(~0u, own_taps, y);
-#pragma unroll 1
-        for (line = max(line, first); line < end; ++line) {
-            const u32* pixels = reinterpret_cast<const u32*>(column.source + line * row.y.source_stride);
-            Sum sum;
-            if (line > first_line && line < last_line) {
-                FOR_PIXELS(p) sum.add(p < column.taps ? __ldg(pixels + p) : 0, column.held[p]);
-#pragma unroll 2
-                for (int k = HELD_TAPS; k < column.taps; ++k) sum.add(__ldg(pixels + k), __ldg(column.weights + (i64)k * across.length));
-            } else {
-#pragma unroll 1
-                for (int k = 0; k < column.taps; ++k) sum.add(pixel_from_bytes((i64)(pixels + k), 1), __ldg(column.weights + (i64)k * across.length));
-            }
-            ring[(u32)line % RING * THREADS] = sum.pixel();
-        }
-        Sum sum;
-        const int* weight = weights;
-#pragma unroll 1
-        for (int at = first; at < end; ++at, weight += down.length) sum.add(ring[(u32)at % RING * THREADS], __ldg(weight));
-        if (left + lane >= across.length) continue;
-        write<float>(target, shared.levels[0][to_byte(sum.red >> WEIGHT_BITS)]);
-        write<float>(target + row.target_channel_stride, shared.levels[1][to_byte(sum.green >> WEIGHT_BITS)]);
-        write<float>(target + 2 * row.target_channel_stride, shared.levels[2][to_byte(sum.blue >> WEIGHT_BITS)]);
+        store(row, quad);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 resize_rgb(const Row* __restrict__ rows, const int* __restrict__ programs, int blocks_per_row,
-           const i64* __restrict__ starts, const int* __restrict__ words) {
+           const Resizing* __restrict__ resizings, const int* __restrict__ words) {
     __shared__ Shared shared;
     const Share share = share_of_block(blocks_per_row);
-    copy_to_shared(shared.row, rows[share.row]);
-    if (thread() == 0) shared.across = words + starts[2ll * share.row], shared.down = words + starts[2ll * share.row + 1];
-    __syncthreads();
-    tabulate(shared.row, programs, shared.levels);
-    if (thread() == 0) {
-        const Row& row = shared.row;
-        const int radius = row.filter == Filter::LANCZOS ? 3 : row.filter == Filter::CUBIC || row.filter == Filter::SHARP_CUBIC ? 2 : 1;
-        const bool fits = 2ll * radius * row.y.size <= (RING - 2ll) * row.y.resized;
-        shared.is_usual = fits && row.target_element == Element::FLOAT32 && loads_for(row) == Loads::WORDS && row.x.source_stride == 4;
+    const Row& row = rows[share.row];
+    const Resizing& resizing = resizings[share.row];
+    const i64 tiles = (i64)ceil_div(row.x.length, 32) * ceil_div(row.y.length, resizing.tile_lines);
+    if (share.first_tile * WARPS >= tiles) return;
+    copy_to_shared(shared.row, row);
+    if (thread() == THREADS - 1) {
+        const Weights<const int> down = {words + resizing.weights[1], row.y.length};
+        shared.across = words + resizing.weights[0], shared.down = down.words;
+        shared.first_line = down.firsts()[0];
+        shared.last_line = down.firsts()[down.length - 1] + down.counts()[down.length - 1] - 1;
+        shared.tile_lines = resizing.tile_lines, shared.is_tabulated = resizing.is_tabulated;
+        shared.has_words = loads_for(row) == Loads::WORDS && row.x.source_stride == 4;
     }
     __syncthreads();
-    constexpr int WARPS = THREADS / 32;
-    for (int tile = share.first_tile * WARPS + thread() / 32;; tile += blocks_per_row * WARPS) {
-        const int across = ceil_div(shared.row.x.length, 32), top = tile / across * TILE_ROWS;
+    if (shared.is_tabulated) tabulate(shared.row, programs, shared.levels);
+    __syncthreads();
+    for (int number = share.first_tile * WARPS + thread() / 32;;) {
+        volatile Tile& tile = shared.tiles[thread() / 32];
+        const int across = ceil_div(shared.row.x.length, 32), top = number / across * shared.tile_lines;
         if (top >= shared.row.y.length) return;
-        if (shared.is_usual) make_usual_tile(shared, top, tile % across * 32); else make_tile(shared, top, tile % across * 32);
+        if (thread() % 32 == 0) {
+            tile.number = number, tile.left = number % across * 32;
+            tile.bottom = min(top + shared.tile_lines, shared.row.y.length);
+        }
+        shared.tops[thread()] = top;
+        __syncwarp();
+        make_tile(shared, programs);
+        number = shared.tiles[thread() / 32].number + blocks_per_row * WARPS;
+        __syncwarp();
     }
 }

@@ -1,15 +1,15 @@
-// What the kernels for uint8 RGB share: a pixel is one word, and the whole program is one look-up for each channel.
+// What the kernels for uint8 RGB share: a pixel is one word, and a program that treats each value alone is a look-up.
 #include "gather.cuh"
 
 using Levels = float[3][256];
-static_assert(THREADS == 256, "a thread for each level");
 
 // The general interpreter computes the table, so the bits are the general kernels'. A barrier must follow.
 DEVICE void tabulate(const Row& row, const int* __restrict__ programs, Levels& levels) {
+    if (threadIdx.x >= 256 / QUAD) return;
     Quad quad = {};
-    FOR_CHANNELS(c, 3) FOR_PIXELS(p) quad.value[c][p] = (float)threadIdx.x;
+    FOR_CHANNELS(c, 3) FOR_PIXELS(p) quad.value[c][p] = (float)(QUAD * threadIdx.x + p);
     run_program<true>(row, programs, quad);
-    FOR_CHANNELS(c, 3) levels[c][threadIdx.x] = quad.value[c][0];
+    FOR_CHANNELS(c, 3) FOR_PIXELS(p) levels[c][QUAD * threadIdx.x + p] = quad.value[c][p];
 }
 
 // How a line's pixels can be loaded.

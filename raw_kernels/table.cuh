@@ -24,6 +24,13 @@ struct Row {
     int frame;                                 // among the image's leading dimensions
 };
 
+// What `weigh` and `resize_rgb` need besides a row.
+struct Resizing {
+    i64 weights[2];    // where those of the x axis start, and those of the y axis
+    int tile_lines;    // that one warp makes
+    int is_tabulated;  // whether the program treats each value alone, so that a table can stand for it
+};
+
 ASSERT_TABLE_LAYOUT;
 
 constexpr int OUTSIDE = -1;

@@ -3,10 +3,10 @@
 #include "weights.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-weigh(const Row* __restrict__ rows, const i64* __restrict__ starts, int* words) {
+weigh(const Row* __restrict__ rows, const Resizing* __restrict__ resizings, int* words) {
     const Row& row = rows[blockIdx.x / 2];
     const Axis& axis = blockIdx.x % 2 ? row.y : row.x;
-    const Weights<int> weights = {words + starts[blockIdx.x], axis.length};
+    const Weights<int> weights = {words + resizings[blockIdx.x / 2].weights[blockIdx.x % 2], axis.length};
     Resampler resampler;
     resampler.set(row.filter, axis);
     for (int i = threadIdx.x; i < axis.length; i += THREADS) {

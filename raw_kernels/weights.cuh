@@ -2,7 +2,7 @@
 #include "table.cuh"
 
 // One axis, for output indices in the order of the canvas: a line of first source indices, a line of tap counts, then
-// a line for each tap. `starts` has two entries for each row: where its x axis lies, and its y axis.
+// a line for each tap.
 template <typename Word>
 struct Weights {
     Word* words;

@@ -169,9 +169,9 @@ def launches(machine, chain, count, seed=0):
     return machine.launches[:]
 
 
-def test_simclr_takes_four_launches_at_any_batch_size(machine):
+def test_simclr_takes_five_launches_at_any_batch_size(machine):
     for count in (4, 64):
-        assert launches(machine, recipes.simclr(24), count) == ["resample", "measure", "gather", "blur"]
+        assert launches(machine, recipes.simclr(24), count) == ["weigh", "resize_rgb", "measure", "gather", "blur"]
 
 
 def test_randaugment_takes_launches_for_its_longest_chain(machine):
@@ -187,7 +187,8 @@ def test_a_contrast_mean_never_goes_to_the_host(machine):
     )
     chain.batch([gv.interop.convert(noise(20, 20, 3), "cupy")] * 3)
     assert machine.host_waits == 0 and machine.launches == [
-        "resample",
+        "weigh",
+        "resize_rgb",
         "measure",
         "gather",
         "measure",

@@ -8,7 +8,7 @@ import pytest
 
 from gpuvision import io, recipes, tv_tensors
 from gpuvision.interop import convert
-from gpuvision.interop._gpu import Gpu
+from gpuvision.interop._gpu import Gpu, Queue
 from gpuvision.raw_kernels._kernel import Kernel, launch_in_order
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
@@ -66,6 +66,30 @@ def test_any_scale_is_pillows(backend, mode, given, made):
     assert backend.machine is None or backend.machine.launches == ["weigh", "resize_rgb"]
 
 
+@pytest.mark.parametrize("count", [1, 150])
+def test_colour_ops_follow_the_resize_in_its_launch(machine, count):
+    """Rows with and without a table share the launch. The larger batch has tall tiles."""
+    colour = [v2.RandomApply([v2.ColorJitter(saturation=0.5, hue=0.3)], 0.9), v2.RandomGrayscale(0.3)]
+    chain = v2.Compose([v2.RandomResizedCrop((120, 33), interpolation="bicubic"), *colour, *tail(random.Random(count))])
+    images = [noise(20 + 37 * k % 400, 50, 3, seed=k) for k in range(count)]
+    assert_same_bits(chain.batch(images, seed=1, device="gpu").get(), chain.batch(images, seed=1))
+    assert machine.launches == ["weigh", "resize_rgb"]
+
+
+def test_one_large_photo_is_spread_over_many_blocks(machine, monkeypatch):
+    grids, launch = [], Queue.launch
+
+    def watched(self, function, blocks, *arguments):
+        grids.append(blocks)
+        launch(self, function, blocks, *arguments)
+
+    monkeypatch.setattr(Queue, "launch", watched)
+    image = noise(1200, 1600, 3)
+    expected = pillow_resize(image, 224, 224, PIL.Image.Resampling.BILINEAR)
+    assert_close(F.resize(image, (224, 224), device="gpu").get(), expected)
+    assert grids[-1] >= 132  # the multiprocessors of an H100
+
+
 def test_arguments_that_kernels_share_are_checked_for_each_before_any_runs(machine):
     queue = Gpu.get(0).current_queue()
     kernels = [
@@ -93,7 +117,8 @@ def test_gamma_is_in_the_table(machine):
     [
         (recipes.imagenet_train(16), "resize_rgb"),
         (v2.CropMirrorNormalize(8, 120, 58, 0.5), "crop_rgb"),
-        (v2.Compose([v2.Resize(8), v2.Grayscale()]), "resample"),
+        (v2.Compose([v2.Resize(8), v2.Grayscale()]), "resize_rgb"),
+        (v2.Compose([v2.Resize(8), v2.Pad(1)]), "resample"),
         (v2.Pad(2), "gather"),
     ],
 )

@@ -16,6 +16,7 @@ from ...interop._gpu import Gpu, Queue, size_class
 from ...interop._host_memory import address_of
 from ...raw_kernels import _jpeg
 from ...raw_kernels._kernel import Kernel
+from ...raw_kernels._table import RESIZING
 from .._started import Started
 from ..cvcuda._calls import OperatorCall, calls_for
 from ._inputs import Inputs
@@ -24,7 +25,10 @@ from ._schedule import LAUNCH, schedule, write_table
 # By name, and by whether the programs use the instructions that the first ones lack.
 KERNELS = {
     **{(name, False): Kernel(name) for name in ("gather", "resample", "move", "crop_rgb", "weigh", "resize_rgb")},
-    **{(name, True): Kernel(name, all_ops=True) for name in ("gather", "resample", "measure", "blur", "warp")},
+    **{
+        (name, True): Kernel(name, all_ops=True)
+        for name in ("gather", "resample", "measure", "blur", "warp", "resize_rgb")
+    },
 }
 _NAMES = [kind.name.lower() for kind in Kind][: Kind.OPERATOR]
 
@@ -80,19 +84,17 @@ def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
     write_table(address_of(launches), len(launches), *pools, address_of(staged), programs)
     table = queue.upload(staged)
     words = table[programs:].view(np.int32)
-    for number, (kind, count, all_ops, share, first, starts, weight_words, *_) in enumerate(launches.tolist()):
+    for number, (kind, count, all_ops, share, first, end_of_rows, weight_words, *_) in enumerate(launches.tolist()):
         for call in calls.get(number, ()):
             call.run(queue, table.data.ptr + at)
             at += len(call.data)
         if not count or number in calls:
             continue
-        rows = table[first:starts]
+        rows = table[first:end_of_rows]
         weights: list[Any] = []
         if weight_words:
-            weights = [
-                table[starts : starts + 16 * count].view(np.int64),
-                queue.empty((size_class(weight_words),), np.int32),
-            ]
+            resizings = table[end_of_rows : end_of_rows + RESIZING.itemsize * count]
+            weights = [resizings, queue.empty((size_class(weight_words),), np.int32)]
             KERNELS["weigh", False].launch(queue, 2 * count, rows, *weights)
         KERNELS[_NAMES[kind], all_ops > 0].launch(queue, share * count, rows, words, np.int32(share), *weights)
     del plain, zeroed  # The stream's next allocation may reuse them, which is safe only now.

@@ -10,20 +10,21 @@ from ..._native._libc import memset
 from ..._plan._layouts import Kernel
 from ..._plan._passes import RADII, write_row
 from ..._plan._stages import JOB_BYTES, fragment_at, image_at, job_at, plan_at, stage_at
-from ...raw_kernels._kernel import MAX_BLOCKS, THREADS, TILE_ROWS
-from ...raw_kernels._table import ROW, Element, Filter, Op
+from ...raw_kernels._kernel import MAX_BLOCKS, THREADS
+from ...raw_kernels._table import RESIZING, ROW, Element, Filter, Op
 
-# `table` and `starts` are where its rows, and the starts of their weights, lie in what is uploaded.
+# `table` and `resizings` are where its rows, and what `resize_rgb` needs besides, lie in what is uploaded.
 LAUNCH = np.dtype(
     [
         (name, np.int64)
         for name in (
-            *("kernel", "rows", "all_ops", "blocks_per_row", "table", "starts", "weight_words", "first_stage"),
-            *("last_stage", "tuned_rows", "resizes", "blocks"),
+            *("kernel", "rows", "all_ops", "blocks_per_row", "table", "resizings", "weight_words", "first_stage"),
+            *("last_stage", "tuned_rows", "resizes"),
         )
     ]
 )
 _launch_at, _LAUNCH_BYTES, _ROW_BYTES = record_reader(LAUNCH), LAUNCH.itemsize, ROW.itemsize
+_resizing_at, _RESIZING_BYTES = record_reader(RESIZING), RESIZING.itemsize
 
 _GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR, _WARP, _CROP_RGB, _RESIZE_RGB, _OPERATOR = map(int, Kernel)
 _UINT8, _LINEAR, _TRIANGLE, _CLAMP = map(int, (Element.UINT8, Filter.LINEAR, Filter.TRIANGLE, Op.CLAMP))
@@ -35,6 +36,10 @@ _ON_ONE_VALUE = sum(1 << op for op in Op if op <= Op.TO_BOOL or Op.CLAMP <= op <
 _PIXELS_PER_THREAD = {Kernel.GATHER: 16, Kernel.CROP_RGB: 32, Kernel.MOVE: 8, Kernel.MEASURE: 32, Kernel.WARP: 4}
 _PIXELS_PER_BLOCK = np.array([THREADS * _PIXELS_PER_THREAD.get(each, 0) for each in Kernel])
 _TILE = 32
+
+# A warp of `resize_rgb` makes a tile of 32 columns, in steps of 4 lines. With the most, 224 x 224 pixels are 7 blocks.
+_STEP_LINES, _MOST_TILE_LINES = 4, 28
+_WARPS_TO_FILL_A_GPU = 4096
 
 
 @helper
@@ -51,14 +56,19 @@ def _ops_in(stage: Any) -> int:
 
 
 @helper
+def _can_tabulate(stage: Any) -> bool:
+    """Whether a table for each of the three channels can stand for its program."""
+    return stage.channels == 3 and not _ops_in(stage) & ~_ON_ONE_VALUE and _TUNED_TARGETS >> stage.element & 1 != 0
+
+
+@helper
 def _suits_tuned(stage: Any) -> bool:
-    """Whether a kernel for uint8 RGB can run it."""
-    if stage.kernel > _RESAMPLE or stage.source_element != _UINT8 or stage.source_channels != 3 or stage.channels != 3:
+    """Whether a kernel for uint8 RGB can run it. Only `resize_rgb` also runs programs that no table can stand for."""
+    if stage.kernel > _RESAMPLE or stage.source_element != _UINT8 or stage.source_channels != 3 or stage.border:
         return False
-    is_picked = stage.filter < _LINEAR and (stage.x.size != stage.x.resized or stage.y.size != stage.y.resized)
-    return (
-        not (stage.border or is_picked or _ops_in(stage) & ~_ON_ONE_VALUE) and _TUNED_TARGETS >> stage.element & 1 != 0
-    )
+    if stage.filter >= _LINEAR:
+        return stage.channels <= 4
+    return stage.x.size == stage.x.resized and stage.y.size == stage.y.resized and _can_tabulate(stage)
 
 
 @helper
@@ -69,12 +79,28 @@ def _weight_words(axis: Any, kind: int) -> int:
 
 
 @helper
-def _blocks_for(stage: Any, kind: int) -> int:
+def _tile_lines(stage: Any, rows: int) -> int:
+    """For `resize_rgb`, in a launch of `rows`.
+
+    Tall tiles share the most source lines. Short ones spread a small batch, or a large photo, over the whole GPU.
+    """
+    if stage.filter < _TRIANGLE and stage.y.size > 8 * stage.y.resized:
+        return 1  # Without antialiasing, most source lines between two output lines are not needed.
+    shrink = stage.x.size / stage.x.resized * (stage.y.size / stage.y.resized)
+    to_fill = -(-stage.y.length * -(-stage.x.length // _TILE) * rows // _WARPS_TO_FILL_A_GPU)
+    if to_fill < _STEP_LINES and shrink > 16:  # Part of a step idles lanes, but only in the cheaper pass.
+        return max(to_fill, 1)
+    lines = min(to_fill, int(8 * _MOST_TILE_LINES / shrink), _MOST_TILE_LINES)
+    return max(-(-lines // _STEP_LINES), 1) * _STEP_LINES
+
+
+@helper
+def _blocks_for(stage: Any, kind: int, rows: int) -> int:
     height, width = stage.y.length, stage.x.length
     if _PIXELS_PER_BLOCK[kind]:
         return -(-height * width // _PIXELS_PER_BLOCK[kind])
     if kind == _RESIZE_RGB:
-        return -(-height // TILE_ROWS * -(-width // 32) // (THREADS // 32))
+        return -(-height // _tile_lines(stage, rows) * -(-width // _TILE) // (THREADS // 32))
     return -(-height // _TILE) * -(-width // _TILE) * -(-stage.channels // 4)
 
 
@@ -125,11 +151,22 @@ def _enter_launch(address: int, launches: int) -> None:
         address,
         launch.rows + stage.frames,
     )
-    if launch.kernel < _OPERATOR:
-        blocks = _blocks_for(stage, launch.kernel)
-        launch.blocks_per_row, launch.blocks = max(launch.blocks_per_row, blocks), launch.blocks + blocks * stage.frames
-        is_basic = launch.kernel == _MOVE or launch.kernel >= _CROP_RGB
-        launch.all_ops |= not is_basic and (launch.kernel > _RESAMPLE or _ops_in(stage) >> _CLAMP != 0)
+    if launch.kernel == _RESIZE_RGB:
+        launch.all_ops |= not _can_tabulate(stage)
+    elif launch.kernel <= _RESAMPLE:
+        launch.all_ops |= _ops_in(stage) >> _CLAMP != 0
+    else:
+        launch.all_ops = _MEASURE <= launch.kernel <= _WARP
+
+
+@helper
+def _blocks_per_row(launch: Any) -> int:
+    at, most, total = launch.first_stage, 0, 0
+    while at:
+        blocks = _blocks_for(stage_at(at), launch.kernel, launch.rows)
+        at, most, total = stage_at(at).next_in_launch, max(most, blocks), total + blocks * stage_at(at).frames
+    # One huge image among small ones must not give every row a huge share of idle blocks.
+    return min(most, 4 * total // launch.rows + 1, MAX_BLOCKS // launch.rows, 2**20)
 
 
 @kernel
@@ -170,11 +207,9 @@ def schedule(address: int, launches: int, most: int) -> tuple[int, int, int, int
     for number in range(2 * count):
         launch = _launch_at(launches + number * _LAUNCH_BYTES)
         if launch.rows and launch.kernel < _OPERATOR:
-            # One huge image among small ones must not give every row a huge share of idle blocks.
-            share = min(4 * launch.blocks // launch.rows + 1, MAX_BLOCKS // launch.rows, 2**20)
-            launch.blocks_per_row, launch.table = min(launch.blocks_per_row, share), table
-            launch.starts = table + launch.rows * _ROW_BYTES
-            table = launch.starts + 16 * launch.rows * (launch.kernel == _RESIZE_RGB)
+            launch.blocks_per_row, launch.table = _blocks_per_row(launch), table
+            launch.resizings = table + launch.rows * _ROW_BYTES
+            table = launch.resizings + _RESIZING_BYTES * launch.rows * (launch.kernel == _RESIZE_RGB)
         at = launch.first_stage
         while at:
             stage = stage_at(at)
@@ -201,11 +236,7 @@ def write_table(launches: int, count: int, plain: int, zeroed: int, out: int, pr
     used = 0
     for number in range(count):
         launch = _launch_at(launches + number * _LAUNCH_BYTES)
-        at, row, starts = (
-            launch.first_stage if launch.kernel < _OPERATOR else 0,
-            0,
-            pointer(out + launch.starts, np.int64),
-        )
+        at, row = launch.first_stage if launch.kernel < _OPERATOR else 0, 0
         while at:
             stage = stage_at(at)
             for frame in range(stage.frames):
@@ -213,8 +244,10 @@ def write_table(launches: int, count: int, plain: int, zeroed: int, out: int, pr
                     at, frame, plain, zeroed, out + launch.table + row * _ROW_BYTES, out + programs + used, used // 4
                 )
                 if launch.kernel == _RESIZE_RGB:
-                    starts[2 * row] = launch.weight_words
-                    starts[2 * row + 1] = starts[2 * row] + _weight_words(stage.x, stage.filter)
-                    launch.weight_words = starts[2 * row + 1] + _weight_words(stage.y, stage.filter)
+                    resizing = _resizing_at(out + launch.resizings + row * _RESIZING_BYTES)
+                    resizing.weights[0] = launch.weight_words
+                    resizing.weights[1] = launch.weight_words + _weight_words(stage.x, stage.filter)
+                    launch.weight_words = resizing.weights[1] + _weight_words(stage.y, stage.filter)
+                    resizing.tile_lines, resizing.is_tabulated = _tile_lines(stage, launch.rows), _can_tabulate(stage)
                 row, used = row + 1, used + (stage.program_bytes + 7 & -8)  # `move` reads 8-byte fills.
             at = stage.next_in_launch
