@@ -9,8 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._random import current
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PIXEL_VALUES = {"fill", "fill_values", "value", "v"}  # A float image may hold anything.
@@ -30,8 +28,9 @@ def _odd_number(value: Any) -> float | None:
         found = [odd for odd in map(_odd_number, value) if odd is not None]
         return max(found, key=math.isnan) if found else None
     # Other frameworks' arrays may be tracers. Where their numbers are read, those are checked again.
-    is_small_array = isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY and not current.rows
-    return _odd_number(value.tolist()) if is_small_array else None
+    if not isinstance(value, np.ndarray) or value.size > _LARGEST_ARRAY or value.dtype.kind in "biu":
+        return None
+    return _odd_number((value[~np.isfinite(value)] if value.dtype.kind == "f" else value).tolist())
 
 
 def check_finite(name: str, value: Any) -> None:
@@ -45,7 +44,7 @@ def check_arguments(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[s
     """It is on the way of every call, so the usual arguments are passed quickly."""
     for name, value in (*zip(names, args), *kwargs.items()) if kwargs else zip(names, args):  # noqa: B905
         kind = type(value)
-        if kind in _PLAIN or (kind is float and value - value == 0):
+        if kind in _PLAIN or (kind is float and value - value == 0) or (kind is np.ndarray and value.dtype.kind == "i"):
             continue
         if kind is list or kind is tuple:
             for each in value:

@@ -13,14 +13,13 @@ from ._decode._header import Header
 from ._decode._modes import ImageReadMode
 from ._decode._options import DECODERS, DecoderOptions
 from ._decode._request import DONE, FAILED
-from ._record._batch import Batch
 from ._record._given import Given, are_plain
 from ._record._host_targets import Home, host_array, lower
 from ._record._pending import Form, Kind, Pending, is_pil, kind_of, lift, plain_array
 from ._record._sample import columns_of, flatten, unflatten
+from ._run._batch import start_batch
 from ._run._call import Call
-from ._run._collate import Replace
-from ._run._collate_columns import Collate, check_collate, start_batch
+from ._run._collate import Collate, check_collate
 from ._run._execute import Output, execute
 from ._run._failures import Failures
 from ._run._force import finish
@@ -33,7 +32,7 @@ from .interop._host_memory import address_of, address_of_bytes
 from .ops._primitive import PRIMITIVES, Options, run_eagerly
 from .raw_kernels._op_arguments import NMS_CHUNK, Pool
 from .transforms.v2._mosaic import takes_four
-from .transforms.v2._transform import Transform
+from .transforms.v2._transform import Transform, record
 from .transforms.v2._user_code import takes_several
 from .transforms.v2.functional._box_formats import to_corners
 from .tv_tensors._targets import unread_file
@@ -113,7 +112,7 @@ __all__ = [
     "read_file",
     "read_files",
     "read_views",
-    "record_given",
+    "record",
     "requests_for",
     "run_eagerly",
     "settings_of",
@@ -135,10 +134,6 @@ def call_for(chain: Transform, to: str | None, device: Any, decoder: str | None 
 
 def collate_for(chain: Transform, collate: Collate) -> Collate:
     return chain._collate_for(collate)
-
-
-def record_given(chain: Transform, given: Given, keys: Any, call: Call) -> tuple[Batch, Replace]:
-    return chain._record_given(given, keys, call)
 
 
 def starts_with_user_code(chain: Any) -> bool:

@@ -92,6 +92,10 @@ class Stream:
         """`range(count)` in a random order. It is `permutation`, without the cost of a NumPy generator."""
         return shuffle(count, self.bits(), self.bits)
 
+    def _sometimes(self, p: float, draw: Callable[[Any], Any], otherwise: Any) -> Any:
+        """`draw(self)` with probability `p`, and else None. `otherwise` is for a group's streams."""
+        return draw(self) if self.chance() < p else None
+
     def _numpy(self) -> Any:
         import numpy as np
 
@@ -105,10 +109,24 @@ class Stream:
 
 class _Current(threading.local):
     stream: Stream | None = None
-    rows = 0  # While a batch is recorded as columns, their length. `stream` then draws for all its rows.
 
 
 current = _Current()
+
+
+class drawing_from:
+    """Inside this `with` block, `rng()` gives `stream`. It is a class because a generator would cost twice as much."""
+
+    __slots__ = ("_outer", "_stream")
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __enter__(self) -> None:
+        self._outer, current.stream = current.stream, self._stream
+
+    def __exit__(self, *error: object) -> None:
+        current.stream = self._outer
 
 
 def rng() -> Stream:

@@ -6,11 +6,10 @@ from typing import Any
 
 from .._plan._program import instruction
 from .._plan._steps import Pointwise
-from .._record._batch import Batch
 from .._record._extents import centred, keep_aspect
+from .._record._group import Group
 from .._record._pending import Pending
 from .._record._rules import ever, larger, rule
-from .._record._sample import Sample
 from .._run._call import Call
 from .._run._padded import Padded
 from ..raw_kernels._table import Op
@@ -174,19 +173,12 @@ class PadTo(Transform):
 class PadBatch(PadTo):
     """It makes its chain's batches `Padded`, so that they come with a mask of their pixels."""
 
-    _takes_columns = False  # in a branch
-
     @property
     def _batch_padding(self) -> Padded:  # type: ignore[override]
         return Padded(self.size)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        if not call.pads:
-            super()._record(samples, call)
-
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        if not call.pads:
-            super()._record_batch(batch, call)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return groups if isinstance(call.collate, Padded) else super()._record(groups, call)
 
 
 class ReduceLabels(Transform):

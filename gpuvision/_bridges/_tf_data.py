@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from .._decode._encoded import EncodedImage
+from .._random import sample_streams
+from .._record._group import Group
 from .._record._pending import NUMPY, Pending
-from .._record._sample import Sample, flatten, unflatten
+from .._record._sample import flatten, unflatten
 from .._run._call import Call
 from .._run._collate import batch_form
+from .._run._failures import Failures
 from .._run._force import force
 from .._run._warmup import example_image
 from ..transforms.v2._transform import Transform
+from ..transforms.v2._transform import record as record_step
 
 # A side of the result is static if it is the same for all of these input sizes, each with several draws.
 _PROBE_SIZES = ((1021, 1531), (1409, 883), (1200, 1200))
@@ -50,10 +54,11 @@ def tf_map(
         tensors, structure = flatten(element)
         file_at = _find_file(tensors, element, encoded)
 
-        def record(values: Sequence[Any], seed: int | None, index: int) -> tuple[Sample, Call]:
+        def record(values: Sequence[Any], seed: int | None, index: int) -> tuple[Group, Call]:
             leaves = [_as_file(value) if i == file_at else value for i, value in enumerate(values)]
             call = transform._batch_call(None, "cpu")
-            (sample,) = transform._recorded([unflatten(leaves, structure)], seed, epoch, [index], call)
+            call.failures, (stream,) = Failures([0]), sample_streams(1, seed, epoch, [index])
+            (sample,) = record_step(transform, [Group(*flatten(unflatten(leaves, structure)), stream)], call)
             for i in sample.images or ():
                 image = sample.leaves[i]
                 sample.leaves[i] = image.but(form=batch_form(image.form, NUMPY, None, stacked=False))
@@ -67,7 +72,7 @@ def tf_map(
 
         def run(index: Any, *values: Any) -> list[Any]:
             sample, call = record(values, seed, int(index))
-            force((sample,), call)
+            force([sample], call)
             leaves = sample.leaves if result_structure is None else result_structure.flatten_up_to(sample.tree)
             return [np.asarray(leaf, spec.dtype.as_numpy_dtype) for leaf, spec in zip(leaves, specs, strict=True)]
 

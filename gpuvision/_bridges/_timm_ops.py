@@ -9,16 +9,15 @@ import numpy as np
 from .._plan._program import clip, instruction
 from .._plan._steps import Pointwise
 from .._random import Stream, rng
-from .._record._batch import Batch
+from .._record._group import Group
 from .._record._pending import Pending
-from .._record._rules import as_int, holds, is_column, larger, rule, smaller
-from .._record._sample import Sample
+from .._record._rules import as_int, holds, larger, rule, shared, smaller
 from .._run._call import Call
 from ..interop._dtypes import UINT8
 from ..raw_kernels._table import Op
 from ..transforms.v2 import functional as F
 from ..transforms.v2._augment import RandomErasing
-from ..transforms.v2._container import _Container, _record_choices
+from ..transforms.v2._container import _Branching
 from ..transforms.v2._transform import _RandomApplyTransform
 from ..transforms.v2._utils import query_chw, refuse_targets
 from ..transforms.v2.functional._matrices import inverse_rotation
@@ -39,10 +38,7 @@ def _pointwise(image: Pending, name: str, program: Any) -> Pending:
 
 
 def _posterized(image: Pending, bits: Any) -> Pending:
-    if is_column(bits):  # There are few values, so the rows go in groups.
-        holds(bits == bits[0])
-        bits = int(bits[0])
-    return F.posterize(image, min(max(bits, 0), 8))
+    return F.posterize(image, min(max(shared(bits), 0), 8))  # There are few values, so the groups stay large.
 
 
 def _solarized(image: Pending, threshold: Any) -> Pending:
@@ -161,7 +157,7 @@ class TimmOp(_RandomApplyTransform):
         return tuple(amount if k == place else float(k % 4 == 0) for k in range(9))
 
 
-class DistinctChoices(_Container):
+class DistinctChoices(_Branching):
     """Run `count` of `transforms`, drawn one after another by their `weights`, and none twice."""
 
     def __init__(self, transforms: Sequence[Callable[..., Any]], count: int, weights: Sequence[float]) -> None:
@@ -176,19 +172,14 @@ class DistinctChoices(_Container):
         with np.errstate(divide="ignore"):
             return (waits.T / self.weights).T.argsort(0)[: self.count]
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        for choices in zip(*(self._draw(sample.stream).tolist() for sample in samples), strict=True):
-            _record_choices(self.transforms, choices, samples, call)
-
-    def _record_columns(self, batch: Batch) -> None:
-        for choices in self._draw(batch.stream):
-            self._record_chosen(batch, choices)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return self._record_turns(self._draw, groups, call) if self.count else groups
 
 
 class EraseWithColour(RandomErasing):
     """`RandomErasing` with one colour, whose channels are drawn from a standard normal distribution."""
 
-    _takes_columns = False
+    _takes_groups = False
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         params = super().make_params(flat_inputs)

@@ -1,30 +1,45 @@
-"""Steps in which the rows of a batch go different ways, and the way from a batch's steps to one row's own."""
+"""Steps in which the rows of a group go different ways, and how to select some rows of a group's steps.
+
+Such a step has `select(rows)`, which gives the steps of one row, or of an array of rows.
+"""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..interop._host_memory import address_of_bytes
 from ._linked import Operand
-from ._tape import END, Job, Step, Tape
+from ._tape import Job, Step, Tape
 from ._words import Words
 
 Chain = tuple[Any, ...]
 
 
-class Some(NamedTuple):
-    """Steps for only these rows, which are in order. Their columns have an entry for each of those."""
+class Branches:
+    """Each part is some rows, in rising order, and steps for only those, whose columns have an entry for each."""
 
-    rows: np.ndarray
-    steps: Chain
+    def __init__(self, parts: Sequence[tuple[np.ndarray, Chain]]) -> None:
+        self.parts = parts
 
     def write(self, tape: Tape) -> None:
-        tape.write_for(*self)
+        for rows, steps in self.parts:
+            tape.write_for(rows, steps)
 
-    def of_row(self, row: int) -> Chain:
-        k = int(self.rows.searchsorted(row))
-        return steps_of_row(self.steps, k) if k < len(self.rows) and self.rows[k] == row else ()
+    @cached_property
+    def _by_row(self) -> dict[int, tuple[Chain, int]]:
+        return {row: (steps, place) for rows, steps in self.parts for place, row in enumerate(rows.tolist())}
+
+    def select(self, rows: Any) -> Chain:
+        if type(rows) is not np.ndarray:
+            return select(*self._by_row.get(rows, ((), 0)))
+        parts = []
+        for own, steps in self.parts:
+            _, places, kept = np.intersect1d(rows, own, assume_unique=True, return_indices=True)
+            if len(kept):
+                parts.append((places, steps if len(kept) == len(own) else select(steps, kept)))
+        return (Branches(parts),)
 
 
 class InOrder(NamedTuple):
@@ -40,21 +55,10 @@ class InOrder(NamedTuple):
         for turn in np.ascontiguousarray(addresses[self.order, np.arange(tape.count)]):
             tape.add_runs(turn)
 
-    def of_row(self, row: int) -> Chain:
-        return tuple(step for k in self.order[:, row] if k >= 0 for step in steps_of_row(self.chains[k], row))
-
-
-class Each(NamedTuple):
-    """Each row's own steps."""
-
-    chains: Sequence[Chain]
-
-    def write(self, tape: Tape) -> None:
-        runs = [tape.run_of(chain) if chain else END for chain in self.chains]
-        tape.add_runs(np.array(list(map(address_of_bytes, runs))), runs)  # type: ignore[arg-type]
-
-    def of_row(self, row: int) -> Chain:
-        return expanded(self.chains[row])
+    def select(self, rows: Any) -> Chain:
+        if type(rows) is np.ndarray:
+            return (InOrder([select(chain, rows) for chain in self.chains], self.order[:, rows]),)
+        return tuple(step for k in self.order[:, rows] if k >= 0 for step in select(self.chains[k], rows))
 
 
 class Menu:
@@ -78,70 +82,78 @@ class Chosen(NamedTuple):
     def write(self, tape: Tape) -> None:
         tape.add_runs(self.menu.addresses[self.numbers], self.menu)
 
-    def of_row(self, row: int) -> Chain:
-        return self.menu.chains[int(self.numbers[row])][0]
+    def select(self, rows: Any) -> Chain:
+        if type(rows) is np.ndarray:
+            return (Chosen(self.menu, self.numbers[rows]),)
+        return self.menu.chains[self.numbers.item(rows)][0]
 
 
-class OfRow(NamedTuple):
-    """One row's part of the steps of a batch of `size`. It is spelled out only if that row is planned by itself."""
+class Selection(NamedTuple):
+    """What one row, or an array of `rows`, has of the steps of a group of `total`. It is worked out only if needed."""
 
     steps: Chain
-    row: int
-    size: int
+    rows: Any
+    total: int
 
     def write(self, tape: Tape) -> None:
-        for step in steps_of_row(self.steps, self.row):
+        for step in select(self.steps, self.rows):
             step.write(tape)
 
+    def select(self, rows: Any) -> Chain:
+        if type(self.rows) is not np.ndarray:
+            return select(self.steps, self.rows)
+        return select(self.steps, self.rows[rows] if type(rows) is np.ndarray else self.rows.item(rows))
 
-def expanded(steps: Sequence[Step]) -> Chain:
-    """One image's steps, with none that stands for a row of a batch."""
+
+def spelled_out(steps: Sequence[Step]) -> Chain:
+    """A single row's steps, with none that refers to a group."""
     first: Any = steps[0] if steps else None
-    return (*steps_of_row(first.steps, first.row), *steps[1:]) if type(first) is OfRow else tuple(steps)
+    return (*first.select(0), *steps[1:]) if type(first) is Selection else tuple(steps)
 
 
-def steps_of_row(steps: Chain, row: int) -> Chain:
+def select(steps: Sequence[Any], rows: Any) -> Chain:
     own: list[Any] = []
     for step in steps:
-        own += step.of_row(row) if hasattr(step, "of_row") else [_in_row(step, row)]
+        own += step.select(rows) if hasattr(step, "select") else [_selected(step, rows)]
     return tuple(own)
 
 
-def _in_row(value: Any, row: int) -> Any:
+def _selected(value: Any, rows: Any) -> Any:
     if type(value) is np.ndarray:
-        return value[row].item()
+        return value[rows] if type(rows) is np.ndarray else value.item(rows)
     if type(value) is Words:
-        return value.row(row)
+        return value.select(rows)
     if type(value) is Operand:
-        return Operand(value.source and value.source.of_row(row), steps_of_row(value.steps, row))
+        source = value.source and (value.source.take(rows) if type(rows) is np.ndarray else value.source.of_row(rows))
+        return Operand(source, select(value.steps, rows))
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)([_in_row(each, row) for each in value])
+        return getattr(value, "_make", tuple)([_selected(each, rows) for each in value])
     return value
 
 
 def one_by_one(jobs: Sequence[Job]) -> Iterator[Job]:
-    """With a job for each row of a batch."""
+    """With a job for each row of a group."""
     for source, steps, target, rows in jobs:
         if rows is None:
-            yield Job(source, expanded(steps), target)
-        for row, offset in enumerate(target.frames if rows else ()):
-            own = target._replace(origin=target.origin + offset, frames=(0,))
-            yield Job(source.of_row(row), steps_of_row(tuple(steps), row), own)
+            yield Job(source, spelled_out(steps), target)
+        for row in range(rows or 0):
+            own = target._replace(origin=target.origin + int(target.frames[row]), frames=(0,))
+            yield Job(source.of_row(row), select(steps, row), own)
 
 
 def tape_of(jobs: Sequence[Job]) -> Tape:
-    """Rows that have come apart, but are all here and in order, still share the steps that they took together."""
+    """Single rows that are all of a group, in order, still share the steps that they took together."""
     tape, number = Tape(), 0
-    batches: dict[int, list[tuple[int, OfRow]]] = {}
+    groups: dict[int, list[tuple[int, Selection]]] = {}
     for _, steps, _, rows in jobs:
         first: Any = steps[0] if steps else None
-        if type(first) is OfRow:
-            batches.setdefault(id(first.steps), []).append((number, first))
+        if type(first) is Selection and rows is None:
+            groups.setdefault(id(first.steps), []).append((number, first))
         number += rows or 1
     begun: set[int] = set()
-    for found in batches.values():
+    for found in groups.values():
         numbers, parts = zip(*found, strict=True)
-        if [part.row for part in parts] == list(range(parts[0].size)):
+        if [part.rows for part in parts] == list(range(parts[0].total)):
             tape.write_for(np.array(numbers), parts[0].steps)
             begun.update(numbers)
     for source, steps, target, rows in jobs:

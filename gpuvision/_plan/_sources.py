@@ -53,11 +53,12 @@ class Source:
     arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
 
     def of_row(self, row: int) -> Source:
-        """What one row of a batch has of it."""
+        """What one row of a group has of it."""
         return self
 
-    def of_rows(self, count: int) -> list[Source]:
-        return list(map(self.of_row, range(count)))
+    def take(self, rows: np.ndarray) -> Source:
+        """What some rows of a group have of it."""
+        return self
 
     def read(self, window: Window) -> Pixels:
         """At least `window`, on the source's own device; a file's on the host."""
@@ -74,14 +75,18 @@ class Blank(Source):
     def __init__(self, channels: int, dtype: np.dtype, lead: tuple[int, ...] = ()) -> None:
         self.channels, self.dtype, self.lead = channels, dtype, lead
         self.pixels = Pixels(0, 0, 0, 0, (0,) * math.prod(lead))
-        self._rows: dict[int, Blank] = {}
+        self._rows: dict[int, Source] = {}
 
     def of_row(self, row: int) -> Source:
         """Each row has its own, since the CPU gives all the images of one source to one thread."""
         if row not in self._rows:
-            self._rows[row] = Blank(self.channels, self.dtype, self.lead)
-            self._rows[row].device = self.device
+            self._rows[row] = self.take(np.array([row]))
         return self._rows[row]
+
+    def take(self, rows: np.ndarray) -> Source:
+        blank = Blank(self.channels, self.dtype, self.lead)
+        blank.device = self.device
+        return blank
 
     def read(self, window: Window) -> Pixels:
         return self.pixels
@@ -104,7 +109,7 @@ class ArraySource(Source):
         self.array, self.layout, self.array_shape = array, layout, shape
         self.dtype, self.device, self.lead = view.dtype, view.device, shape[: -2 if layout == "HW" else -3]
         self.queue: Queue | None = view.queue
-        self.picked: tuple[tuple[Any, int], ...] = ()  # what `take` was given, in turn
+        self.picked: tuple[tuple[Any, int], ...] = ()  # what `take_frames` was given, in turn
         frames = frame_offsets(self.lead, strides) if self.lead else (0,)
         self.pixels = Pixels(view.address, y_stride, x_stride, channel_stride, frames, view.owner)
 
@@ -120,7 +125,7 @@ class ArraySource(Source):
         count = len(self.pixels.frames) // self.lead[0]
         return self._with_frames(self.pixels.frames[index * count : (index + 1) * count], self.lead[1:], index, 0)
 
-    def take(self, indices: Sequence[int], axis: int = 0) -> ArraySource:
+    def take_frames(self, indices: Sequence[int], axis: int = 0) -> ArraySource:
         """These entries of a leading dimension, with nothing copied."""
         frames = np.reshape(self.pixels.frames, self.lead).astype(np.int64).take(np.asarray(indices, int), axis)
         return self._with_frames(frames.ravel().tolist(), frames.shape, indices, axis)
@@ -180,20 +185,53 @@ class FileSource(Source):
 
 
 class Sources(Source):
-    """A source for each row of a batch: `files`, or else `each`. They differ in size, and masks in number."""
+    """A source for each row of a group: `files`, or else `each`. They differ in size, and masks in number."""
 
-    def __init__(self, rows: Files | list[Source]) -> None:
-        self.files = rows if isinstance(rows, Files) else None
-        self.each: Any = {} if isinstance(rows, Files) else rows  # Files get theirs when they are asked for.
-        first = self.of_row(0)
-        self.channels, self.dtype, self.device, self.lead = first.channels, first.dtype, first.device, first.lead
-        if self.files is not None:
-            self.height, self.width = self.files.displayed_sizes()
+    files: Files | None = None
+    each: Any  # Files get theirs only when they are asked for.
+
+    @staticmethod
+    def of(each: list[Source]) -> Sources:
+        sources, first = Sources(), each[0]
+        sources.each, sources.channels, sources.dtype = each, first.channels, first.dtype
+        sources.device, sources.lead = first.device, first.lead
+        return sources
+
+    @staticmethod
+    def of_files(files: Files, channels: int) -> Sources:
+        """They all decode to so many channels of uint8."""
+        sources = Sources()
+        sources.files, sources.each, sources.channels, sources.dtype, sources.device = files, {}, channels, UINT8, None
+        sources.height, sources.width = files.displayed_sizes()
+        return sources
 
     def of_row(self, row: int) -> Source:
         if self.files is not None and row not in self.each:
             self.each[row] = FileSource(self.files.file_of(row))
         return self.each[row]
+
+    def take(self, rows: np.ndarray) -> Source:
+        return Subset(self, rows)
+
+    def only(self, rows: np.ndarray) -> Sources:
+        """A copy that has just these rows."""
+        if self.files is None:
+            return Sources.of(list(map(self.each.__getitem__, rows.tolist())))
+        return Sources.of_files(self.files.take(rows), self.channels)
+
+
+class Subset(Source):
+    """Some rows of `whole`. Most go back to their group before they are planned, so nothing is copied until then."""
+
+    def __init__(self, whole: Sources, rows: np.ndarray) -> None:
+        self.whole, self.rows = whole, rows
+        self.channels, self.dtype, self.device, self.lead = whole.channels, whole.dtype, whole.device, whole.lead
+
+    def of_row(self, row: int) -> Source:
+        return self.whole.of_row(self.rows.item(row))
+
+    def take(self, rows: np.ndarray) -> Source:
+        return Subset(self.whole, self.rows[rows])
 
 
 def read_on_host(file: File, window: Window) -> Pixels:

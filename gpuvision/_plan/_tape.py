@@ -12,7 +12,7 @@ import numpy as np
 
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
 from ._layouts import ELEMENTS, ENTRY, IMAGE, JOB, NOTHING_WANTED
-from ._sources import Pixels, Source, Sources
+from ._sources import Pixels, Source, Sources, Subset
 from ._words import Packed, Words, joined, packer
 
 END = bytes(8)  # of a run of steps
@@ -26,7 +26,7 @@ _routines: dict[str, Any] = {}
 
 
 class Step(Protocol):
-    """What a functional records. In a batch, any of its numbers may be a column, and its programs may be `Words`.
+    """What a functional records. In a group, any of its numbers may be a column, and its programs may be `Words`.
 
     One image's step also has `describe()`, for `explain`, and `way_back(height, width)`. Given its input's size, that
     returns the matrix from its output to its input, or None if nothing moves, and then its output's size.
@@ -36,7 +36,7 @@ class Step(Protocol):
 
 
 class Job(NamedTuple):
-    """One image to make, and the memory to make it in; or so many `rows`, each in one frame of `target`."""
+    """One image to make, and the memory to make it in; or so many `rows`, each at one of the `frames` of `target`."""
 
     source: Source
     steps: Sequence[Step]
@@ -85,7 +85,7 @@ class Tape:
 
     source_count = job_count = _first_job = 0
     count = 1  # of the jobs that steps now go to
-    _rows: Any = None  # and which those are, if not all of a batch
+    _rows: Any = None  # and which those are, if not all of a group
 
     def __init__(self) -> None:
         self.sources: dict[Source, int] = {}
@@ -94,6 +94,7 @@ class Tape:
         self.entries: list[Any] = []
         self.operators: dict[Hashable, int] = {}
         self.calls: list[Any] = []
+        self._subsets: dict[Hashable, Source] = {}
         self._run: list[Packed] = []
         self.add = self._run.append
         self._alive: list[object] = []  # all that is named by its address
@@ -104,7 +105,7 @@ class Tape:
         if rows is None:
             self.jobs.append(_pack_job(*self.memory(target), self.number_of(source)))
         else:
-            origins = target.origin + np.arange(rows) * target.frames.step  # type: ignore[attr-defined]
+            origins = target.origin + np.asarray(target.frames)
             job = _pack_jobs(origins, *target[1:4], 0, 0, 1, self._numbers_of(source, rows), *[0] * 6)
             self.jobs.append(job.for_rows(rows))
         for step in steps:
@@ -122,8 +123,8 @@ class Tape:
         return origin, y_stride, x_stride, channel_stride, 0, offsets.buffer_info()[0], len(frames)
 
     def number_of(self, source: Source) -> Any:
-        """Its row among the sources, or for a batch's a column of them."""
-        if type(source) is Sources:
+        """Its row among the sources, or for a group's a column of them."""
+        if type(source) is Sources or type(source) is Subset:
             return self._numbers_of(source, self.count)
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + 1
@@ -137,7 +138,11 @@ class Tape:
         return self.sources[source]
 
     def _numbers_of(self, source: Source, count: int) -> np.ndarray:
-        """Of a batch's sources, or of a blank for each row."""
+        """Of a group's sources, or of a blank for each row."""
+        if type(source) is Subset:  # Views of the same rows must share their sources, to be decoded once.
+            if (key := (source.whole, source.rows.tobytes())) not in self._subsets:
+                self._subsets[key] = source.whole.only(source.rows)
+            source = self._subsets[key]
         if type(source) is Sources and source.files is None:
             return np.array(list(map(self.number_of, source.each)))
         if source not in self.sources:

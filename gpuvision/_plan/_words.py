@@ -1,4 +1,4 @@
-"""Packing numbers into bytes, where a number may be a column: an array with an entry for each row of a batch."""
+"""Packing numbers into bytes, where a number may be a column: an array with an entry for each row of a group."""
 
 from __future__ import annotations
 
@@ -37,10 +37,13 @@ class Words:
             np.ndarray((count,), code, rows, offset, stride)[:] = column
         return rows
 
-    def row(self, number: int) -> bytes:
+    def select(self, rows: Any) -> Packed:
+        """Of one row, or of an array of rows."""
+        if type(rows) is np.ndarray:
+            return Words(self.template, [(offset, code, column[rows]) for offset, code, column in self.columns])
         own = bytearray(self.template)
         for offset, code, column in self.columns:
-            struct.pack_into(f"={code}", own, offset, column[number].item())
+            struct.pack_into(f"={code}", own, offset, column.item(rows))
         return bytes(own)
 
 
@@ -79,7 +82,7 @@ def packer(codes: str) -> Callable[..., Any]:
         return with_columns(values) if np.ndarray in map(type, values) else pack(*values)
 
     def packed_integers(*values: Any) -> Packed:
-        try:  # No column passes for an integer, as one of a single row does for a float. This way is the quicker.
+        try:  # It is quicker than looking for columns, and safe here: struct takes no array for an integer.
             return pack(*values)
         except (TypeError, struct.error):
             return with_columns(values)

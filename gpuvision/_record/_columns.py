@@ -1,160 +1,244 @@
-"""One leaf of every sample of a batch, as one object. Each kind gives its samples' own leaves back by `of_rows`."""
+"""A column is one leaf of all the rows of a group, as one object.
+
+Images and masks are one `Pending`, boxes and keypoints one array with `owners`, and all else is `Values`. A group of
+one row has plain leaves, and the functions here take those too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
 
-from .._plan._rows import Each, OfRow, Some
+from .._plan._rows import Branches, Selection
 from .._plan._sources import Sources
-from ._host_targets import ON_HOST, Home, Rows, host_array, lower
-from ._pending import Kind, Pending, kind_of
-from ._rules import Diverged, always
+from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
+from ._extents import MAX_SIDE
+from ._host_targets import ON_HOST, host_array, lower, take
+from ._pending import Kind, Pending, kind_of, lift
+from ._rules import Split, always, check_alike, collapsed
 
-_traits = attrgetter("form", "channels", "dtype", "device")
+_FIRST = np.zeros(1, np.int64)
+_image_traits = attrgetter("form", "channels", "dtype", "device", "source.device")
+_target_traits = attrgetter("home", "data.dtype", "data.ndim")
 
 
 class Values:
-    """Leaves that no transform has needed to look into."""
+    """Each row's own leaf, where no transform has needed to look into them."""
 
     def __init__(self, each: Sequence[Any]) -> None:
         self.each = each
 
-    def kinds(self) -> set[Kind]:
-        return set(map(kind_of, dict(zip(map(type, self.each), self.each, strict=True)).values()))
 
-    def are_of_one_type(self) -> bool:
-        return len(set(map(type, self.each))) == 1
+def examples(leaf: Any) -> Sequence[Any]:
+    """One row's leaf for each type, rank and dtype that the rows have."""
+    if type(leaf) is not Values:
+        return [leaf]
+    by_type = dict(zip(map(type, leaf.each), leaf.each, strict=True))
+    if by_type.keys() == {np.ndarray}:
+        return list(dict(zip(map(attrgetter("ndim", "dtype"), leaf.each), leaf.each, strict=True)).values())
+    return list(by_type.values()) if set(map(kind_of, by_type.values())) == {Kind.OTHER} else leaf.each
 
 
-def image_column(images: Sequence[Pending], before: Any = None) -> Pending:
-    """`before` is the column that the images may have been taken from, whose steps then stay as they are."""
-    first, sources = images[0], list(map(attrgetter("source"), images))
-    ranks = set(map(len, map(attrgetter("lead"), sources)))
-    if list(map(_traits, images)).count(_traits(first)) < len(images) or len(ranks) > 1:
-        raise Diverged
-    if first.form.pil_mode or first.form.rank < 2 or (first.source.lead and not first.form.is_mask):
-        raise Diverged
-    sizes = np.array([list(map(attrgetter(side), images)) for side in ("height", "width")])
-    if not always(sizes > 0) or len(set(map(attrgetter("device"), sources))) > 1:
-        raise Diverged
-    chains, steps = list(map(attrgetter("steps"), images)), ()
-    goes_on = type(before) is Pending and sources == before.source.of_rows(len(images))
-    if goes_on and before.steps and [c[0] if c else None for c in chains] == _stand_ins(before, len(images)):
-        chains, steps = [chain[1:] for chain in chains], before.steps
-    steps += (Each(chains),) if any(chains) else ()  # type: ignore[assignment]
-    return first.but(
-        source=before.source if goes_on else Sources(sources), steps=steps, height=sizes[0], width=sizes[1]
+def kinds_of(leaf: Any) -> set[Kind]:
+    each = leaf.each if type(leaf) is Values else [leaf]
+    return set(map(kind_of, dict(zip(map(type, each), each, strict=True)).values()))
+
+
+def map_rows(function: Callable[..., Any], *leaves: Any) -> Any:
+    """`function` of each row's own leaves."""
+    if type(leaves[0]) is not Values:
+        return function(*leaves)
+    return Values(list(map(function, *map(attrgetter("each"), leaves))))
+
+
+def signature(leaf: Any) -> Any:
+    """What leaves must share to be in one column. It is None for a leaf that needs a group to itself."""
+    if type(leaf) is Pending:
+        form, lead = leaf.form, leaf.source.lead
+        is_empty = not leaf.channels or (type(leaf.height) is type(leaf.width) is int and not leaf.height * leaf.width)
+        if form.pil_mode or form.rank < 2 or is_empty or (lead and not form.is_mask):
+            return None
+        return _image_traits(leaf), len(lead), lead[1:]
+    if type(leaf) in ON_HOST:
+        shape, settings = leaf.data.shape, (getattr(leaf, "format", None), getattr(leaf, "clamping_mode", None))
+        is_usual = leaf.owners is not None or 0 < min(leaf.canvas_size) <= max(leaf.canvas_size) <= MAX_SIDE
+        return (_target_traits(leaf), shape[1:], settings) if is_usual and len(shape) > 1 and shape[-1] <= 4 else None
+    return type(leaf) if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else None
+
+
+def column_of(leaves: Sequence[Any]) -> Any:
+    """Of leaves that have one signature."""
+    if type(leaves[0]) is Pending:
+        return _image_column(leaves)
+    return _target_column(leaves[0], leaves) if type(leaves[0]) in ON_HOST else Values(leaves)
+
+
+def _image_column(images: Sequence[Pending]) -> Pending:
+    parts = [(_FIRST + place, image.steps) for place, image in enumerate(images) if image.steps]
+    heights, widths = np.array(list(map(attrgetter("height", "width"), images))).T
+    return images[0].but(
+        source=Sources.of(list(map(attrgetter("source"), images))),
+        steps=(Branches(parts),) if parts else (),
+        height=collapsed(heights),
+        width=collapsed(widths),
     )
 
 
-def _stand_ins(image: Pending, count: int) -> list[OfRow]:
-    return [OfRow(image.steps, row, count) for row in range(count)]
+def _target_column(first: Any, leaves: Sequence[Any]) -> Any:
+    arrays, sizes = list(map(attrgetter("data"), leaves)), np.array(list(map(attrgetter("canvas_size"), leaves)))
+    if sizes.dtype != np.int64 or not always((sizes > 0) & (sizes <= MAX_SIDE)):
+        raise Split
+    owners = np.arange(len(arrays)).repeat(list(map(len, arrays)))
+    return first.but(np.concatenate(arrays), canvas_size=tuple(sizes.T), owners=owners, row_count=len(arrays))
 
 
-def _end_to_end(arrays: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """All the arrays' rows, and the number of the array that each is from."""
-    if set(map(type, arrays)) != {np.ndarray}:
-        if len(set(map(Home.of, arrays))) > 1:
-            raise Diverged
-        arrays = list(map(host_array, arrays))
-    if len(set(map(attrgetter("dtype"), arrays))) > 1:
-        raise Diverged
-    return np.concatenate(arrays), np.arange(len(arrays)).repeat(list(map(len, arrays)))
+def _alike(leaves: list[Any]) -> list[Any]:
+    signatures = list(map(signature, leaves))
+    check_alike([own or place for place, own in enumerate(signatures)])
+    return leaves
 
 
-def target_column(leaves: Sequence[Any]) -> Any:
-    """Of upright boxes, or of keypoints."""
-    first = lower(leaves[0])
-    names = [name for name in ("format", "clamping_mode", "home") if name in vars(leaves[0])] or ["__class__"]
-    traits = list(map(attrgetter(*names), leaves))
-    if traits.count(traits[0]) < len(leaves) or first.data.ndim < 2 or first.data.shape[-1] > 4:
-        raise Diverged
-    data, owners = _end_to_end(leaves if hasattr(leaves[0], "as_subclass") else list(map(attrgetter("data"), leaves)))
-    heights, widths = sizes = np.array(list(map(attrgetter("canvas_size"), leaves))).T
-    if sizes.dtype != np.int64 or not always(sizes > 0):
-        raise Diverged
-    return first.but(data, canvas_size=(heights, widths), owners=owners)
+def lift_column(column: Values, layout: str | None = None) -> Any:
+    """What `lift` or `lower` makes of each row, for leaves of one type. It splits a group whose rows then differ."""
+    each, first = column.each, column.each[0]
+    if type(first) in (BoundingBoxes, KeyPoints):
+        arrays = list(map(attrgetter("data"), each))
+        if set(map(type, arrays)) == {np.ndarray}:  # These need no lowering, so they take no call for each row.
+            settings = map(attrgetter(*vars(first).keys() & {"format", "clamping_mode"}, "data.dtype"), each)
+            shapes = map(getitem, map(attrgetter("shape"), arrays), repeat(slice(1, None)))
+            check_alike(list(zip(settings, shapes, strict=True)))
+            if signature(first := lower(first)) and first.given is not None:
+                return _target_column(first, each)
+            raise Split
+    if type(first) is not Pending and isinstance(first, BoundingBoxes | KeyPoints):
+        return column_of(_alike(list(map(lower, each))))
+    return column_of(_alike(list(map(lift, each, repeat(None if isinstance(first, Mask) else layout)))))
 
 
-def rows_column(column: Any) -> Any:
-    """A column of arrays as `Rows`. Boxes and keypoints have their rows already."""
-    if type(column) is not Values:
-        return column
-    if not column.are_of_one_type() or column.kinds() != {Kind.ARRAY}:
-        raise Diverged
-    return Rows(*_end_to_end(column.each), Home.of(column.each[0]))
-
-
-def _listed(value: Any, rows: range) -> list[Any]:
-    return value[rows.start : rows.stop].tolist() if type(value) is np.ndarray else [value] * len(rows)
-
-
-def of_rows(column: Any, rows: range, count: int) -> Sequence[Any]:
-    """The leaves of these rows, out of `count`."""
+def take_rows(column: Any, places: np.ndarray, count: int) -> Any:
+    """The column of only these of its `count` rows."""
     if type(column) is Values:
-        return column.each[rows.start : rows.stop]
+        return Values(list(map(column.each.__getitem__, places.tolist())))
     if type(column) is Pending:
-        steps, traits = column.steps, (column.channels, column.dtype, column.form, column.device)
-        return [
-            Pending(column.source.of_row(row), (OfRow(steps, row, count),) if steps else (), height, width, *traits)
-            for row, height, width in zip(rows, _listed(column.height, rows), _listed(column.width, rows), strict=True)
-        ]
-    ends = column.owners.searchsorted(np.arange(rows.start, rows.stop + 1)).tolist()
-    parts = list(map(column.data.__getitem__, map(slice, ends, ends[1:])))
-    if type(column) is Rows:
-        return [column.home.array(part.copy()) for part in parts]
-    sizes = zip(*(_listed(side, rows) for side in column.canvas_size), strict=True)
-    return [column.but(part, canvas_size=size, owners=None) for part, size in zip(parts, sizes, strict=True)]
+        return _part_of_image(column, column.source.take(places), places, count)
+    (entries,) = _marked(places, count)[column.owners].nonzero()
+    size = tuple([side[places] if type(side) is np.ndarray else side for side in column.canvas_size])
+    owners = places.searchsorted(column.owners[entries])
+    return column.but(column.data.take(entries, 0), canvas_size=size, owners=owners, row_count=len(places))
 
 
-def _taken(value: Any, rows: np.ndarray) -> Any:
-    return value[rows] if type(value) is np.ndarray else value
+def take_row(column: Any, place: int, count: int) -> Any:
+    """The plain leaf of one of its `count` rows."""
+    if type(column) is Values:
+        return column.each[place]
+    if type(column) is Pending:
+        return _part_of_image(column, column.source.of_row(place), place, count)
+    start, end = column.owners.searchsorted((place, place + 1))
+    size = tuple([side.item(place) if type(side) is np.ndarray else side for side in column.canvas_size])
+    return column.but(column.data[start:end], canvas_size=size, owners=None, row_count=1)
 
 
-def _put(value: Any, where: np.ndarray, part: Any) -> Any:
-    if type(value) is type(part) is int and value == part:
-        return value
-    column = np.empty(len(where), np.int64)
-    column[:] = value
-    column[where] = part
-    return column
+def _part_of_image(image: Pending, source: Any, places: Any, count: int) -> Pending:
+    height, width = image.height, image.width
+    pick = getitem if type(places) is np.ndarray else np.ndarray.item
+    return Pending(
+        source,
+        (Selection(image.steps, places, count),) if image.steps else (),
+        pick(height, places) if type(height) is np.ndarray else height,
+        pick(width, places) if type(width) is np.ndarray else width,
+        *(image.channels, image.dtype, image.form, image.device),
+    )
 
 
-class Part:
-    """The `column` of only the rows `where` a mask is true, to transform; its labels are not looked at."""
-
-    def __init__(self, whole: Any, where: np.ndarray, rows: np.ndarray) -> None:
-        self._whole, self._where, self._rows, self.column = whole, where, rows, whole
-        if type(whole) is Pending:
-            self.column = whole.but(steps=(), height=_taken(whole.height, rows), width=_taken(whole.width, rows))
-        elif type(whole) in ON_HOST:
-            (self._entries,), (height, width) = where[whole.owners].nonzero(), whole.canvas_size
-            data, owners = whole.data.take(self._entries, 0), rows.searchsorted(whole.owners[self._entries])
-            self.column = whole.but(data, canvas_size=(_taken(height, rows), _taken(width, rows)), owners=owners)
-
-    def put_back(self, new: Any) -> Any:
-        """The whole column, with `new` for these rows."""
-        whole, where, old = self._whole, self._where, self.column
-        if new is old:
-            return whole
-        if type(new) is type(old) is Pending and _traits(new) == _traits(old) and new.source is old.source:
-            height = whole.height if new.height is old.height else _put(whole.height, where, new.height)
-            width = whole.width if new.width is old.width else _put(whole.width, where, new.width)
-            return whole.moved(Some(self._rows, new.steps), height, width)
-        if type(old) not in ON_HOST or type(new) is not type(old) or new.owners is not old.owners:
-            raise Diverged
-        if new.data.dtype != old.data.dtype or _metadata(new) != _metadata(old):
-            raise Diverged
-        data, size = whole.data.copy(), whole.canvas_size
-        data[self._entries] = new.data
-        if new.canvas_size is not old.canvas_size:
-            size = _put(size[0], where, new.canvas_size[0]), _put(size[1], where, new.canvas_size[1])
-        return whole.but(data, canvas_size=size)
+def _marked(places: np.ndarray, count: int) -> np.ndarray:
+    marks = np.zeros(count, bool)
+    marks[places] = True
+    return marks
 
 
-def _metadata(target: Any) -> tuple[Any, ...]:
-    return getattr(target, "format", None), getattr(target, "clamping_mode", None)
+def can_put_back(old: Any, new: Any) -> bool:
+    """Whether `new`, which was made of the rows that were taken as `old`, fits the column that they came from."""
+    if new is old or type(new) is not type(old):
+        return new is old
+    if type(old) is Pending:
+        goes_on = new.source is old.source and (not old.steps or (new.steps and new.steps[0] is old.steps[0]))
+        return bool(goes_on) and _image_traits(new) == _image_traits(old)
+    has_same_rows = type(old) in ON_HOST and new.owners is old.owners and len(new.data) == len(old.data)
+    return has_same_rows and signature(new) == signature(old)
+
+
+def put_back(column: Any, parts: Sequence[tuple[np.ndarray, Any]], count: int) -> Any:
+    """The column of `count` rows, with each part's new leaf in that part's places."""
+    is_image = type(column) is Pending
+    size = list((column.height, column.width) if is_image else column.canvas_size)
+    for axis, side in enumerate(size):
+        size[axis] = sides = np.empty(count, np.int64)
+        sides[:] = side
+        for places, new in parts:
+            sides[places] = (new.height, new.width)[axis] if is_image else new.canvas_size[axis]
+        if type(side) is int and sides.tobytes() == sides[:1].tobytes() * count:
+            size[axis] = sides.item(0)
+    if is_image:
+        step = Branches([(places, new.steps[bool(column.steps) :]) for places, new in parts])
+        return column.but(steps=(*column.steps, step), height=size[0], width=size[1])
+    data = column.data.copy()
+    for places, new in parts:
+        data[_marked(places, count)[column.owners]] = new.data
+    return column.but(data, canvas_size=tuple(size))
+
+
+def lengths(leaf: Any, count: int) -> Any:
+    """The length of each row's leaf along its first axis, which has one entry for each object."""
+    if type(leaf) is Values:
+        if kinds_of(leaf) != {Kind.ARRAY} or not all(shapes := list(map(attrgetter("shape"), leaf.each))):
+            raise Split
+        return np.array(list(map(getitem, shapes, repeat(0))))
+    if count == 1:
+        return leaf.shape[0]
+    if type(leaf) in ON_HOST:
+        return np.bincount(leaf.owners, minlength=count)
+    if not leaf.source.lead:
+        return leaf.shape[0]
+    return np.array([source.lead[0] for source in map(leaf.source.of_row, range(count))])
+
+
+def _by_row(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    ends = [0, *counts.cumsum().tolist()]
+    return list(map(array.__getitem__, map(slice, ends, ends[1:])))
+
+
+def keep_objects(leaf: Any, keep: np.ndarray, counts: Any) -> Any:
+    """The entries along the first axis that `keep` marks. It has all the rows' marks in turn, `counts` of each."""
+    if type(counts) is not np.ndarray:
+        return take(leaf, keep.nonzero()[0].tolist())
+    if type(leaf) in ON_HOST:
+        return leaf.but(leaf.data[keep], owners=leaf.owners[keep])
+    marks = _by_row(keep, counts)
+    if type(leaf) is Values and set(map(type, leaf.each)) == {np.ndarray}:
+        return Values(list(map(getitem, leaf.each, marks)))
+    if type(leaf) is Values:
+        return Values(list(map(keep_objects, leaf.each, marks, repeat(None))))
+    if not leaf.source.lead:
+        raise Split
+    sources = zip(map(leaf.source.of_row, range(len(counts))), marks, strict=True)
+    return leaf.but(
+        source=Sources.of([s if always(own) else s.take_frames(own.nonzero()[0].tolist()) for s, own in sources])
+    )
+
+
+def as_plain_arrays(target: Any, values: np.ndarray) -> Any:
+    """`values`, which has an entry for each of the boxes or keypoints, as a plain array of the caller's kind."""
+    if target.owners is None:
+        return target.home.array(values)
+    arrays = list(map(np.ndarray.copy, _by_row(values, lengths(target, target.row_count))))
+    return Values(arrays if target.home.framework.name == "numpy" else list(map(target.home.array, arrays)))
+
+
+def host_arrays(leaf: Any) -> Sequence[np.ndarray]:
+    """Each row's array, on the host."""
+    each = leaf.each if type(leaf) is Values else [leaf]
+    return each if set(map(type, each)) == {np.ndarray} else list(map(host_array, each))

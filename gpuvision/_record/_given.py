@@ -10,11 +10,14 @@ import numpy as np
 
 from .._decode._encoded import EncodedBatch, EncodedImage, read_images
 from .._decode._files import Files
+from .._plan._sources import Sources
+from ._columns import Values
+from ._group import Group
 from ._pending import Kind, Pending, kind_of
+from ._rules import collapsed
 from ._sample import columns_of, flatten, unflatten
+from ._streams import streams_of
 
-# Fewer files than this cost less one by one.
-_FEWEST_TOGETHER = 8
 _PLAIN = (int, float, str, bytes, type(None), np.generic, np.ndarray)
 
 
@@ -54,7 +57,7 @@ class Given:
             raise ValueError(f"the columns of a batch must be equally long, got {list(map(len, columns))}")
         columns = [column._files() if isinstance(column, EncodedBatch) else list(column) for column in columns]
         is_split = all(type(column) is Files or are_plain(column) for column in columns)
-        return Given(columns, None if structure is None or structure.is_leaf() else structure, is_split)
+        return Given(columns, structure, is_split)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -67,9 +70,14 @@ class Given:
                     return Given(*found, True)
         return self
 
+    @property
+    def is_read(self) -> bool:
+        """Whether it is known to hold no `EncodedImage`."""
+        return self.is_split and all(type(c) is Files or EncodedImage not in map(type, c) for c in self.columns)
+
     def with_files_read(self) -> Given:
         """With each column of encoded images read into one buffer."""
-        if len(self) < _FEWEST_TOGETHER or not (given := self.split()).is_split:
+        if len(self) < 2 or not (given := self.split()).is_split:
             return self
         columns, count = given.columns[:], len(self)
         places = [k for k, c in enumerate(columns) if type(c) is list and set(map(type, c)) == {EncodedImage}]
@@ -109,6 +117,23 @@ class Given:
         if self.structure is None:
             return list(columns[0])
         return [unflatten(list(leaves), self.structure) for leaves in zip(*columns, strict=True)]
+
+    def groups(self, counters: np.ndarray, rows: np.ndarray, together: bool) -> list[Group]:
+        """The samples as these `rows` of a batch. If they may go `together` and are nested alike, that is one group."""
+        if together and len(rows) > 1 and (given := self.split()).is_split:
+            leaves = list(map(_as_column, given.columns))
+            if None not in leaves:
+                return [Group(leaves, given.structure, streams_of(counters, rows), rows)]
+        singles = zip(self.trees(), rows[:, None], strict=True)
+        return [Group(*flatten(tree), streams_of(counters, row), row) for tree, row in singles]
+
+
+def _as_column(column: Any) -> Any:
+    """None for files that do not all decode to the same channels of uint8."""
+    if type(column) is not Files:
+        return Values(column)
+    channels = collapsed(column.table["channels"])  # It is 0 for other types.
+    return Pending.of_files(Sources.of_files(column, channels)) if type(channels) is int and channels else None
 
 
 def _pending(files: Files) -> Sequence[Pending]:

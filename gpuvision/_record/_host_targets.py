@@ -39,31 +39,28 @@ class Home(NamedTuple):
         return framework.from_numpy(values) if device == HOST else place(values, framework, device)
 
 
-class Rows:
-    """A plain array of each sample of a batch, end to end. `owners` has the sample of each row, in order."""
-
-    def __init__(self, data: np.ndarray, owners: np.ndarray, home: Home) -> None:
-        self.data, self.owners, self.home = data, owners, home
-
-    def but(self, data: np.ndarray, owners: np.ndarray) -> Rows:
-        return Rows(data, owners, self.home)
+def side_by_side(numbers: Sequence[Any], rank: int = 2) -> np.ndarray:
+    """The numbers along a last axis. If any is a column, the first axis has the group's rows, of `rank` axes in all."""
+    types = list(map(type, numbers))
+    if np.ndarray not in types:
+        return np.array(numbers)
+    table = np.empty((len(numbers[types.index(np.ndarray)]), *[1] * (rank - 2), len(numbers)), np.result_type(*numbers))
+    for k, number in enumerate(numbers):
+        table.T[k] = number
+    return table
 
 
 def per_row(numbers: Sequence[Any], owners: np.ndarray | None, rank: int = 2) -> np.ndarray:
-    """The numbers along a last axis. Columns give each row its owner's, shaped for an array of this rank."""
-    lengths = () if owners is None else [len(number) for number in numbers if type(number) is np.ndarray]
-    if not lengths:
-        return np.array(numbers)
-    table = np.empty((lengths[0], *[1] * (rank - 2), len(numbers)), np.result_type(*numbers))
-    for k, number in enumerate(numbers):
-        table.T[k] = number
-    return table.take(owners, 0)  # type: ignore[arg-type]
+    """The numbers along a last axis. Columns give each box or keypoint its owner's, for an array of this rank."""
+    table = np.array(numbers) if owners is None else side_by_side(numbers, rank)
+    return table if owners is None or table.ndim == 1 else table.take(owners, 0)
 
 
 class _OnHost:
-    """In a batch it has all the samples' rows, as `Rows` does, and the canvas's sides may be columns."""
+    """A column has all its rows' boxes or keypoints end to end, and the sides of its canvas may be columns."""
 
-    owners: np.ndarray | None = None
+    owners: np.ndarray | None = None  # in a column, the row of each entry of `data`, in rising order
+    row_count = 1
     data: np.ndarray
     canvas_size: tuple[int, int]
     home: Home
@@ -75,10 +72,6 @@ class _OnHost:
 
     def per_row(self, *numbers: Any) -> np.ndarray:
         return per_row(numbers, self.owners, self.data.ndim)
-
-    def bare(self, values: np.ndarray) -> Any:
-        """These values for its rows, as a plain array of the caller's kind."""
-        return self.home.array(values) if self.owners is None else Rows(values, self.owners, self.home)
 
     def but(self, data: np.ndarray, **metadata: Any) -> Any:
         changed = object.__new__(type(self))
@@ -95,6 +88,7 @@ class HostPoints(_OnHost, KeyPoints, torch=False):
 
 
 ON_HOST = (HostBoxes, HostPoints)
+_OUR_ATTRIBUTES = ("data", "home", "given", "owners", "row_count")
 
 
 def host_array(leaf: Any) -> np.ndarray:
@@ -122,10 +116,7 @@ def lower(leaf: Any) -> Any:
 
 def restore(leaf: Any, device: int | None = None) -> Any:
     """The caller's kind of boxes or keypoints again, on their own device unless another is given."""
-    home, metadata = (
-        leaf.home,
-        {name: value for name, value in vars(leaf).items() if name not in ("data", "home", "given", "owners")},
-    )
+    home, metadata = leaf.home, {name: value for name, value in vars(leaf).items() if name not in _OUR_ATTRIBUTES}
     if leaf.given is not None and device in (None, home.device):
         return leaf.given
     # Unchanged values may still be the caller's memory, which a result must not share.
@@ -150,7 +141,7 @@ def take(leaf: Any, indices: Sequence[int], axis: int = 0) -> Any:
     """These entries along an axis of any array, target or pending mask."""
     if type(leaf) is Pending:
         assert isinstance(leaf.source, ArraySource)
-        return leaf.but(source=leaf.source.take(indices, axis))
+        return leaf.but(source=leaf.source.take_frames(indices, axis))
     values = host_array(leaf).take(np.asarray(indices, int), axis)
     if type(leaf) in ON_HOST:
         return leaf.but(values)

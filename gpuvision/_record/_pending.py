@@ -48,7 +48,7 @@ _DECODED = Form(explicit=True)
 class Pending:
     """It is never changed, so a transform may use one input twice.
 
-    It may stand for one image of each sample of a batch; its sizes and its steps' numbers may then be columns.
+    It may stand for one image of each row of a group; its sizes and its steps' numbers may then be columns.
     """
 
     __slots__ = ("channels", "device", "dtype", "form", "height", "source", "steps", "width")

@@ -1,16 +1,18 @@
-"""What lets one piece of code record a single sample or a whole batch.
+"""What lets one piece of code record a group of any number of rows.
 
-In a batch, a number that differs between the samples is a column: an array with an entry for each row. Arithmetic then
-needs nothing special. Conditions go through `holds` or `always`, and all else that is scalar code is a `rule`.
+A number that differs between the rows is a column: an array with an entry for each. Arithmetic then needs nothing
+special. Conditions go through `holds`, `always` or `ever`, and all other scalar code is a `rule`.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._random import current
+from ._streams import Streams
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,16 +23,16 @@ _LARGEST_ARGUMENT = 1e9  # Python's integers never overflow, and with arguments 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-class Diverged(Exception):
-    """The rows cannot go on together. They start again in the two groups that `where` tells apart, or else alone."""
+class Split(Exception):
+    """The group must start its step again in parts: one for each value of `keys`, or with no keys for each row."""
 
-    def __init__(self, where: np.ndarray | None = None) -> None:
-        self.where = where
+    def __init__(self, keys: np.ndarray | None = None) -> None:
+        self.keys = keys
 
 
 def is_column(value: Any) -> bool:
-    """An array that a caller passes for a number is none."""
-    return type(value) is _ARRAY and current.rows > 0
+    """False for an array that a user's code passes as an argument, since that code never gets several rows."""
+    return type(value) is _ARRAY and type(current.stream) is Streams
 
 
 def always(condition: Any) -> bool:
@@ -48,29 +50,39 @@ def holds(condition: Any) -> bool:
     if type(condition) is not _ARRAY:
         return condition
     if (is_true := ever(condition)) and not always(condition):
-        raise Diverged(condition)
+        raise Split(condition)
     return is_true
 
 
 def shared(value: Any) -> Any:
-    """The one value that all rows have, for code that cannot take a column."""
-    if type(value) is not _ARRAY:
-        return value
-    if ever(value != value[0]):
-        raise Diverged
-    return value[0].item()
+    """A number, for code that cannot take a column. Rows that differ in it are split."""
+    if type(value := collapsed(value)) is _ARRAY:
+        raise Split(np.unique(value, return_inverse=True)[1])
+    return value
+
+
+def collapsed(value: Any) -> Any:
+    """One number in place of a column, if all the rows have the same."""
+    return value.item(0) if type(value) is _ARRAY and b"\1" not in (value != value[0]).tobytes() else value
+
+
+def check_alike(signatures: list[Any]) -> None:
+    """Split the group unless all its rows have the same signature."""
+    if signatures.count(signatures[0]) < len(signatures):
+        numbers = dict(zip(dict.fromkeys(signatures), itertools.count()))
+        raise Split(np.array(list(map(numbers.__getitem__, signatures))))
 
 
 def alone() -> None:
-    """Say that what follows can be done only for one sample."""
-    if current.rows:
-        raise Diverged
+    """Say that what follows can be done only for one row."""
+    if type(current.stream) is Streams:
+        raise Split
 
 
 def plain_number(value: Any) -> Any:
-    """`value`, to compare with a column. NumPy's scalars and tensors would do that in other ways than for a sample."""
+    """`value`, to compare with a column. NumPy's scalars and tensors would round a single row's number otherwise."""
     if not isinstance(value, int | float):
-        raise Diverged
+        alone()
     return value
 
 
@@ -91,16 +103,16 @@ def as_int(value: Any) -> Any:
 
 
 def pick(options: Sequence[Any], index: Any) -> Any:
-    """`options[index]`, for options that are Python's numbers."""
+    """`options[index]`, for options that are numbers."""
     if type(index) is not _ARRAY:
         return options[index]
     if not {*map(type, options)} <= {int, float, bool}:
-        raise Diverged
+        raise Split
     return np.array(options)[index]
 
 
 def rule(function: Function) -> Function:
-    """For scalar code in Numba's subset. It runs as Python for one sample, and compiled over the rows of a batch.
+    """For scalar code in Numba's subset. It runs as Python for one row, and compiled over several.
 
     Its parameters and results are annotated as `int`, `float` or `bool`, or as tuples of those; a first parameter may
     be a `Stream`. It may call other rules, and must not raise.
@@ -108,7 +120,7 @@ def rule(function: Function) -> Function:
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        if not current.rows:
+        if type(current.stream) is not Streams:
             return function(*arguments)
         return _over_rows(function, arguments)
 
@@ -135,21 +147,22 @@ def _over_rows(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         if type(argument) is tuple or type(argument) is list:
             numbers += argument
         else:
-            numbers.append(getattr(argument, "addresses", argument))
+            numbers.append(argument.addresses() if type(argument) is Streams else argument)
     if _ARRAY not in map(type, numbers):
         return function(*arguments)
     kernel, parameters, results, is_tuple = _compiled(function)
-    table = np.empty((len(parameters) + len(results), current.rows))  # float64 holds sizes and addresses exactly.
+    count = len(numbers[list(map(type, numbers)).index(_ARRAY)])
+    table = np.empty((len(parameters) + len(results), count))  # float64 holds sizes and addresses exactly.
     for line, (number, kind) in enumerate(zip(numbers, parameters, strict=True)):
         # NumPy's scalars would be promoted, and drawn with, in other ways than Python's.
         is_plain = type(number) is int or type(number) is kind
         if type(number) is not _ARRAY and not (is_plain and abs(number) < _LARGEST_ARGUMENT):
-            raise Diverged
+            raise Split
         table[line] = number
     kernel(table)
     made = table[len(parameters) :]
     whole = made.astype(np.int64) if int in results else made
-    columns = [
-        made[k] if kind is float else whole[k] if kind is int else made[k] != 0 for k, kind in enumerate(results)
-    ]
+    columns = []
+    for line, kind in enumerate(results):
+        columns.append(made[line] if kind is float else whole[line] if kind is int else made[line] != 0)
     return tuple(columns) if is_tuple else columns[0]

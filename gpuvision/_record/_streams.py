@@ -1,35 +1,18 @@
-"""The random streams of a batch's rows. Each row draws the very numbers that it would draw alone."""
+"""The random streams of a group's rows. Each row draws the very numbers that it would draw alone."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from .._random import INCREMENT, Stream, scramble, shuffle
 from ..interop._host_memory import address_of
-from ._rules import Diverged, rule
 
-_MOST_SHUFFLED = 6  # All their orders are listed.
-
-
-@rule
-def _chance(stream: Stream) -> float:
-    return stream.chance()
-
-
-@rule
-def _integers(stream: Stream, count: int) -> int:
-    return stream.integers(count)
-
-
-@rule
-def _halves(stream: Stream) -> tuple[int, int]:
-    return stream.halves()
+_MOST_SHUFFLED = 6  # All the orders of so many are kept in a table.
 
 
 @cache
@@ -38,53 +21,72 @@ def _orders(count: int) -> np.ndarray:
     return np.array([shuffle(count, bits, int) for bits in range(math.factorial(count))]).T
 
 
+def streams_of(counters: np.ndarray, rows: np.ndarray) -> Any:
+    """The stream of a group of these rows."""
+    return Streams(counters, rows) if len(rows) > 1 else RowStream(counters.data, int(rows[0]))
+
+
 class Streams:
-    """Some rows of `counters`. Its methods are `Stream`'s, and give a column where those give a number."""
+    """Some rows of a batch's `counters`. Its methods are `Stream`'s, and give a column where those give a number."""
 
     def __init__(self, counters: np.ndarray, rows: np.ndarray) -> None:
-        self.counters, self.rows, self.addresses = counters, rows, address_of(counters) + 8 * rows
+        self.counters, self.rows = counters, rows
 
-    def take(self, rows: np.ndarray) -> Streams:
-        return Streams(self.counters, self.rows[rows])
+    def addresses(self) -> np.ndarray:
+        """Of the counters, for compiled code to draw from."""
+        return address_of(self.counters) + 8 * self.rows
 
-    def of_row(self, row: int) -> Stream:
-        return _OfRow(self.counters.data, int(self.rows[row]))
-
-    def chance(self) -> np.ndarray:
-        return _chance(self)  # type: ignore[arg-type, return-value]
-
-    def uniform(self, low: Any, high: Any) -> np.ndarray:
-        if not (isinstance(low, float | int) and isinstance(high, float | int)):
-            raise Diverged
-        return low + (high - low) * self.chance()
-
-    def integers(self, low: Any, high: Any = None) -> np.ndarray:
-        return _integers(self, low) if high is None else low + _integers(self, high - low)  # type: ignore[arg-type, return-value]
+    def bits(self) -> np.ndarray:
+        self.counters[self.rows] = counters = self.counters[self.rows] + INCREMENT
+        return scramble(counters)
 
     def halves(self) -> tuple[np.ndarray, np.ndarray]:
-        return _halves(self)  # type: ignore[arg-type, return-value]
+        bits = self.bits()
+        return (bits >> 32).view(np.int64), (bits & 0xFFFFFFFF).view(np.int64)
+
+    def chance(self) -> np.ndarray:
+        return (self.bits() >> 11) * 2.0**-53
+
+    def uniform(self, low: Any, high: Any) -> np.ndarray:
+        if isinstance(low, float | int) and isinstance(high, float | int):
+            return low + (high - low) * self.chance()
+        return self._row_by_row(Stream.uniform, low, high)
+
+    def integers(self, low: Any, high: Any = None) -> np.ndarray:
+        if high is None:
+            low, high = 0, low
+        count = np.asarray(high - low)
+        if not {type(low), type(high)} <= {int, np.ndarray} or b"\0" in ((count > 0) & (count < 2**32)).tobytes():
+            return self._row_by_row(Stream.integers, low, high)
+        count = count.astype(np.uint64)
+        bits = self.bits()  # The high half of their product with the count, which needs 96 bits.
+        return low + ((bits >> 32) * count + ((bits & 0xFFFFFFFF) * count >> 32) >> 32).view(np.int64)
 
     def shuffled(self, count: int) -> np.ndarray:
         """With a line for each place in the order."""
         if count > _MOST_SHUFFLED:
-            raise Diverged
-        self.counters[self.rows] = counters = self.counters[self.rows] + INCREMENT
-        return _orders(count).take((scramble(counters) % math.factorial(count)).view(np.int64), 1)
+            return self._row_by_row(Stream.shuffled, count).T
+        return _orders(count).take((self.bits() % math.factorial(count)).view(np.int64), 1)
+
+    def _sometimes(self, p: float, draw: Any, otherwise: Any) -> Any:
+        """The rows that do not draw have `otherwise`. It is None if no row draws."""
+        (places,) = (self.chance() < p).nonzero()
+        if not len(places):
+            return None
+        drawn = draw(Streams(self.counters, self.rows[places]))
+        column = np.empty((*drawn.shape[:-1], len(self.rows)), drawn.dtype)
+        column[...], column[..., places] = otherwise, drawn
+        return column
+
+    def _row_by_row(self, draw: Any, *arguments: Any) -> np.ndarray:
+        """For arguments with which `Stream` takes another way, such as NumPy's scalars."""
+        streams = map(RowStream, repeat(self.counters.data), self.rows.tolist())
+        columns = [each.tolist() if type(each) is np.ndarray else repeat(each) for each in arguments]
+        return np.array(list(map(draw, streams, *columns)))
 
 
-@contextlib.contextmanager
-def together(stream: Stream | Streams) -> Iterator[Streams]:
-    """A batch's streams, or one sample's as a batch of one, for compiled code to draw from."""
-    if isinstance(stream, Streams):
-        yield stream
-    else:
-        counters = np.array([stream._keyed()], np.uint64)
-        yield Streams(counters, np.zeros(1, np.int64))
-        stream._counter = int(counters[0])
-
-
-class _OfRow(Stream):
-    """Its counter stays in the batch's array, so that the row can draw alone and with the others by turns."""
+class RowStream(Stream):
+    """Its counter stays in the batch's array, so that the row can draw alone and with others by turns."""
 
     __slots__ = ("_counters", "_row")
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .._record._host_targets import ON_HOST, Home, host_array, restore
+from .._record._columns import Values, examples, host_arrays, take_row
+from .._record._group import Group
+from .._record._host_targets import ON_HOST, Home, restore
 from .._record._pending import NUMPY, Pending, plain_array
-from .._record._sample import Sample, unflatten
+from .._record._regroup import singles
+from .._record._sample import unflatten
 from ..interop._convert import place
 from ..interop._dtypes import is_bfloat16
 from ..interop._framework import Framework, framework_named, framework_of
@@ -19,112 +23,111 @@ from ..tv_tensors import TVTensor
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
 from ._execute import Output
-from ._padded import (
-    Padded,
-    PaddedImages,
-    PaddedRows,
-    has_rows,
-    pad_rows,
-)
+from ._padded import Padded, PaddedImages, PaddedRows, has_rows, pad_rows
 
 OTHER_CHOICES = "Bring them to one shape, or pass collate='list' or collate=gv.data.Padded()."
 
 
-def cannot_stack(first_sample: Sample, first: Any, sample: Sample, leaf: Any) -> ValueError:
-    def summary(owner: Sample, value: Any) -> str:
-        path = "" if owner.path is None else f" ({owner.path!r})"
-        kind = f"shape {tuple(value.shape)} and dtype {value.dtype}" if hasattr(value, "shape") else repr(value)
-        return f"sample {owner.index}{path} has {kind}"
+def cannot_stack(first: Group, odd: Group, position: int, call: Call) -> ValueError:
+    """The error for two single rows that differ in this leaf."""
 
-    return ValueError(f"cannot stack: {summary(sample, leaf)}, but {summary(first_sample, first)}. {OTHER_CHOICES}")
+    def summary(row: Group) -> str:
+        leaf, path = row.leaves[position], call.failures.path_of(row)
+        kind = f"shape {tuple(leaf.shape)} and dtype {leaf.dtype}" if hasattr(leaf, "shape") else repr(leaf)
+        return f"sample {call.failures.name_of(row)}{'' if path is None else f' ({path!r})'} has {kind}"
 
-
-def as_padded(
-    samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], padded: Padded, call: Call
-) -> Any:
-    framework, device = home_of(outputs.values(), call)
-    leaves: list[Any] = []
-    for position, column in enumerate(zip(*rows, strict=True)):
-        first = column[0]
-        if type(first) is Pending:
-            output = outputs[position]
-            home = Home(output.form.framework, output.device, object)
-            if not first.form.is_mask:
-                sizes = home.array(np.array([(leaf.height, leaf.width) for leaf in column], np.int32))
-                leaves.append(PaddedImages(output.result, outputs[position, "mask"].result, sizes))
-            elif first.source.lead:
-                leaves.append(
-                    PaddedRows(output.result, home.array(np.array([leaf.shape[0] for leaf in column], np.int32)))
-                )
-            else:
-                leaves.append(output.result)
-        elif all(map(has_rows, column)):
-            home = (
-                Home(framework, device, object) if call.to else first.home if type(first) in ON_HOST else Home.of(first)
-            )
-            leaves.append(PaddedRows(*map(home.array, pad_rows(column, padded))))
-        else:
-            leaves.append(stack_other(samples, column, framework, device, call))
-    return unflatten(leaves, samples[0].structure)
+    return ValueError(f"cannot stack: {summary(odd)}, but {summary(first)}. {OTHER_CHOICES}")
 
 
-def home_of(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
+def _home_of(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
     """The framework and device that labels go to."""
-    first = min(outputs, key=lambda output: output.form.is_mask, default=None)
+    first = min(outputs, key=attrgetter("form.is_mask"), default=None)
     framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
     if framework is not call.to and framework.name in ("numpy", "cupy", "dlpack"):
         framework = NUMPY if device == HOST else framework_named("cupy")
     return framework, HOST if framework is NUMPY else device
 
 
-def as_stacked(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = home_of(outputs.values(), call)
-    leaves = []
-    for position, column in enumerate(zip(*rows, strict=True)):
-        if position in outputs:
-            leaves.append(outputs[position].result)
+def as_stacks(groups: list[Group], places: list[np.ndarray], outputs: dict[Any, Output], call: Call) -> Any:
+    """Each leaf stacked, after padding if that was asked for. `places` are those of each group's rows."""
+    framework, device = _home_of(outputs.values(), call)
+    padded, leaves = call.collate if isinstance(call.collate, Padded) else None, []
+    for position, parts in enumerate(zip(*map(attrgetter("leaves"), groups), strict=True)):
+        first = parts[0].each[0] if type(parts[0]) is Values else parts[0]
+        if type(first) is Pending:
+            leaves.append(_padded_image(parts, places, outputs, position) if padded else outputs[position].result)
+        elif padded and has_rows(first):
+            own = first.home if type(first) in ON_HOST else Home.of(first)
+            home = Home(framework, device, object) if call.to else own
+            leaves.append(PaddedRows(*map(home.array, pad_rows(parts, places, padded))))
         else:
-            leaves.append(stack_other(samples, column, framework, device, call))
-    return unflatten(leaves, samples[0].structure)
+            leaves.append(_stack_labels(groups, places, position, framework, device, call))
+    return unflatten(leaves, groups[0].structure)
 
 
-def stack_other(samples: Sequence[Sample], column: Sequence[Any], home: Framework, device: int, call: Call) -> Any:
-    if set(map(type, column)) <= {int, float}:
-        return place(np.array(column), home, device)
-    if not all(_is_numeric(leaf) for leaf in column):
-        return list(column)
-    first = column[0]
-    own = framework_of(plain_array(first))
-    if own is None and all(isinstance(leaf, numbers.Number | np.bool_) for leaf in column):
-        return place(np.array(column), home, device)
-    arrays = [host_array(leaf) for leaf in column]
-    for sample, array in zip(samples, arrays, strict=True):
-        if array.shape != arrays[0].shape:
-            raise cannot_stack(samples[0], arrays[0], sample, array)
+def _padded_image(parts: Sequence[Pending], places: list[np.ndarray], outputs: dict[Any, Output], position: int) -> Any:
+    output, first = outputs[position], parts[0]
+    home = Home(output.form.framework, output.device, object)
+    if not first.form.is_mask:
+        sizes = np.empty((output.stack[0], 2), np.int32)
+        for image, own in zip(parts, places, strict=True):
+            sizes[own, 0], sizes[own, 1] = image.height, image.width
+        return PaddedImages(output.result, outputs[position, "mask"].result, home.array(sizes))
+    if first.source.lead:
+        return PaddedRows(output.result, home.array(np.array([mask.shape[0] for mask in parts], np.int32)))
+    return output.result
+
+
+def _stack_labels(
+    groups: list[Group], places: list[np.ndarray], position: int, home: Framework, device: int, call: Call
+) -> Any:
+    """Any leaf that is no image or mask. Those that are not numeric become a list."""
+    each: list[Any] = []
+    for group in groups:
+        leaf, count = group.leaves[position], group.count
+        if type(leaf) is Values:
+            each += leaf.each
+        else:
+            each += [leaf] if count == 1 else [take_row(leaf, k, count) for k in range(count)]
+    if len(groups) > 1:
+        each = list(map(each.__getitem__, np.concatenate(places).argsort().tolist()))
+    if set(map(type, each)) <= {int, float}:
+        return place(np.array(each), home, device)
+    column, first = Values(each), each[0]
+    if not all(map(_is_numeric, kinds := examples(column))):
+        return each
+    if all(isinstance(leaf, numbers.Number | np.bool_) for leaf in kinds):
+        return place(np.array(each), home, device)
+    arrays, own = host_arrays(column), framework_of(plain_array(first))
+    if len(set(shapes := list(map(attrgetter("shape"), arrays)))) > 1:
+        rows = singles(groups)
+        raise cannot_stack(rows[0], rows[[shape == shapes[0] for shape in shapes].index(False)], position, call)
+    stacked = np.stack(arrays)
     if call.to is not None or own is None or own.name == "dlpack":
-        return place(np.stack(arrays), home, device)
+        return place(stacked, home, device)
     if type(first) in ON_HOST:
-        return restore(first.but(np.stack(arrays)), call.requested_device())
-    stacked = Home.of(first).array(np.stack(arrays))
+        return restore(first.but(stacked), call.requested_device())
+    stacked = Home.of(first).array(stacked)
     return with_metadata(stacked, type(first), vars(first)) if isinstance(first, TVTensor) else stacked
 
 
-def as_lists(samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], call: Call) -> Any:
-    framework, device = home_of(outputs.values(), call)
-    trees = []
-    for r, (sample, row) in enumerate(zip(samples, rows, strict=True)):
-        leaves = list(row)
-        for p, leaf in enumerate(row):
+def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
+    """A list for each entry of the samples. For a `collate` that is a function, it is the list of the samples."""
+    framework, device = _home_of(outputs.values(), call)
+    trees, keeps_samples = [], callable(call.collate)
+    for r, row in enumerate(rows):
+        leaves = row.leaves[:]
+        for p, leaf in enumerate(row.leaves):
             if (r, p) in outputs:
                 leaves[p] = outputs[r, p].result
-            elif call.to is not None and _is_numeric(leaf) and not (call.keeps_samples and np.isscalar(leaf)):
+            elif call.to is not None and _is_numeric(leaf) and not (keeps_samples and np.isscalar(leaf)):
                 array = plain_array(leaf)
                 leaves[p] = place(array if framework_of(array) else np.array(array), framework, device)
             elif type(leaf) in ON_HOST:
                 leaves[p] = restore(leaf, call.requested_device())
-        trees.append(unflatten(leaves, sample.structure))
+        trees.append(unflatten(leaves, row.structure))
 
-    first = None if call.keeps_samples else trees[0]
+    first = None if keeps_samples else trees[0]
     if isinstance(first, dict) and all(isinstance(tree, dict) and tree.keys() == first.keys() for tree in trees):
         return {key: [tree[key] for tree in trees] for key in first}
     if isinstance(first, tuple | list) and all(type(t) is type(first) and len(t) == len(first) for t in trees):

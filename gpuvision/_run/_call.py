@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 from .._decode._buffer import Reader
 from .._decode._choice import uploads_files
@@ -11,7 +12,6 @@ from .._decode._options import DecoderOptions
 from .._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
 from .._engines import steps_for_cvcuda
 from .._record._pending import Pending
-from .._record._sample import Sample
 from .._threads import in_dataloader_worker
 from ..interop._dtypes import UINT8
 from ..interop._framework import Framework
@@ -28,11 +28,12 @@ class Call:
     is_batch = False
     count = 1  # of samples
     unpacks = False  # whether the caller gave the sample as several arguments
-    failures = Failures()  # This one only ever raises.
-    keeps_samples = False  # whether the batch is the list of its samples, for the caller to collate
-    pads = False  # whether the batch is padded as it is collated
+    failures = Failures()  # This one names no sample and skips none.
+    counters: Any = None  # of the batch's random streams, if its rows may share groups
+    layout: str | None = None
+    collate: Any = "list"
+    has_users_code = False  # whether any has run
     fast_decode = False
-    traces = False  # whether the caller wants the geometry
     decoder: DecoderOptions | None = None
     log: list[str] | None = None  # for `explain`
 
@@ -41,10 +42,6 @@ class Call:
         if engine is not None:
             self.engine = engine
             steps_for_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
-
-    def check_device(self) -> None:
-        """Raise now if a GPU is asked for and not usable, so that it is never taken for one sample's fault."""
-        self.requested_device()
 
     def requested_device(self) -> int | None:
         wanted = parse_device(self.device)
@@ -95,8 +92,3 @@ class Call:
         if (self.to is not None and framework.name == "numpy") or not may_choose_gpu():
             return False
         return framework.name == "numpy" or framework.gpu_problem() is None
-
-    def fail(self, sample: Sample, error: Exception) -> None:
-        """Raise `error` in the sample's name, or set the sample aside."""
-        self.failures.check(error, sample.index, sample.path)
-        sample.error = error

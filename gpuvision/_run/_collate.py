@@ -1,112 +1,114 @@
-"""Turning recorded samples into a batch."""
+"""Turning recorded groups into a batch: which arrays to make, and what to do if some file cannot be decoded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._backends._started import Started, done
+from .._record._columns import examples
+from .._record._group import Group
 from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
-from .._record._sample import Sample
+from .._record._regroup import in_order, singles
 from ..interop._framework import Framework
 from ..interop._gpu import HOST
-from ._assemble import OTHER_CHOICES, as_lists, as_padded, as_stacked, cannot_stack
+from ._assemble import OTHER_CHOICES, as_lists, as_stacks, cannot_stack
 from ._call import Call
 from ._execute import Output, start
 from ._explain import describe
-from ._padded import (
-    Padded,
-    check_limits,
-    common_size,
-    has_rows,
-    pad_pixels,
-    pixel_masks,
-)
+from ._padded import Padded, check_limits, common_size, has_rows, pad_pixels, pixel_masks
+from ._splitting import for_each_group
 
-# Given the errors of a batch's rows, it gives the recorded samples that stand in for them, if any.
-Replace = Callable[[dict[int, Exception]], list[Sample]]
+Collate = str | Padded | Callable[[list[Any]], Any]
 
 
-def collate(samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded) -> Any:
-    """The batch of the samples that have no error, or None if none is left."""
-    return start_collating(samples, call, layout, stacked, lambda failed: []).finish()
+class Collated(NamedTuple):
+    """`batch` is None if no sample was good. If `collate` is a function, it is the list of samples to give to that."""
+
+    batch: Any
+    groups: list[Group]
 
 
-def start_collating(
-    samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded, replace: Replace
-) -> Started[Any]:
-    samples = _usable(samples, call, layout, stacked, replace)
-    if not samples:
-        return done(None)
-    rows = _aligned_leaves(samples) if stacked else [sample.leaves for sample in samples]
-    if isinstance(stacked, Padded):
-        outputs = _padded_outputs(samples, rows, stacked, call, layout)
+def check_collate(collate: Collate) -> None:
+    if isinstance(collate, type) or not (
+        collate in ("stack", "list") or isinstance(collate, Padded) or callable(collate)
+    ):
+        raise ValueError(f"collate must be 'stack', 'list', gpuvision.data.Padded(...) or a function, got {collate!r}")
+
+
+def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], list[Group]] = list) -> Started[Collated]:
+    """`stand_ins` gives the recorded groups that replace the rows that have just failed, if any."""
+    groups = _ready(groups, call)
+    while call.failures.unsettled:
+        groups = in_order(groups + _ready(stand_ins(), call))
+    if not groups:
+        return done(Collated(None, []))
+    is_stacked = call.collate == "stack" or isinstance(call.collate, Padded)
+    if is_stacked:
+        groups, places = _placed(groups)
+        outputs = _stacked_outputs(groups, places, call)
     else:
-        outputs = _stacked_outputs(samples, rows, call, layout) if stacked else _listed_outputs(rows, call, layout)
-    keep_masks_with_images(outputs, stacked)
+        groups = singles(groups)
+        outputs = _listed_outputs(groups, call)
+    _keep_masks_with_images(outputs, is_stacked)
     if call.log is not None:
         call.log += describe(list(outputs.values()), call)
-        return done(None)
+        return done(Collated(None, groups))
     started = start(list(outputs.values()), call)
 
-    def finish() -> Any:
+    def finish() -> Collated:
         started.finish()
-        if any(output.errors for output in outputs.values()):
-            _keep_what_was_made(samples, rows, outputs, bool(stacked), call)
-            return start_collating(samples, call, layout, stacked, replace).finish()
-        if isinstance(stacked, Padded):
-            return as_padded(samples, rows, outputs, stacked, call)
-        return (as_stacked if stacked else as_lists)(samples, rows, outputs, call)
+        if any(map(attrgetter("errors"), outputs.values())):
+            return start_collating(_as_computed(singles(groups), outputs, is_stacked, call), call, stand_ins).finish()
+        batch = as_stacks(groups, places, outputs, call) if is_stacked else as_lists(groups, outputs, call)
+        return Collated(batch, groups)
 
     return Started(finish, started.is_late)
 
 
-def _usable(
-    samples: Sequence[Sample], call: Call, layout: str | None, stacked: bool | Padded, replace: Replace
-) -> list[Sample]:
-    """The good samples and the stand-ins for the bad, in order."""
-    good: list[Sample] = []
-    while True:
-        for sample in samples:
-            if sample.error is None and sample.images is None:
-                try:
-                    sample.lift(required=False)
-                except Exception as error:
-                    # Users' code may return arrays that are no longer images; that matters only to lay them out.
-                    if layout or call.to or not sample.earlier:
-                        call.fail(sample, error)
-        if isinstance(stacked, Padded):
-            check_limits(samples, stacked, call)
-        good += [sample for sample in samples if sample.error is None]
-        if not (failed := {sample.row: sample.error for sample in samples if sample.error is not None}):
-            return sorted(good, key=attrgetter("row"))
-        samples = replace(failed)
+def _ready(groups: list[Group], call: Call) -> list[Group]:
+    """The groups of the rows that can be collated, with their images pending."""
+
+    def check(group: Group) -> None:
+        try:
+            if group.images is None:
+                group.lift(required=False)
+        except (ValueError, TypeError):
+            # Users' code may return arrays that are no longer images; that matters only to lay them out.
+            if call.layout or call.to or not group.computed:
+                raise
+        if isinstance(call.collate, Padded):
+            check_limits(group, call.collate)
+
+    is_ready = None not in map(attrgetter("images"), groups) and not isinstance(call.collate, Padded)
+    return groups if is_ready else for_each_group(check, groups, call)
 
 
-def _keep_what_was_made(
-    samples: Sequence[Sample], rows: list[list[Any]], outputs: dict[Any, Output], stacked: bool, call: Call
-) -> None:
-    """Fail the samples that could not be decoded. The others' images need now only be copied into their new places."""
-    errors: dict[int, Exception] = {}
-    made: dict[int, Pending] = {}
-    for key, output in outputs.items():
-        if stacked and not isinstance(key, int):
-            continue
-        for k, error in output.errors.items():
-            errors.setdefault(k if stacked else key[0], error)
-        for k, target in () if output.form.is_mask else enumerate(output.targets):  # Masks are simply made again.
-            row, position = (k, key) if stacked else key
-            made[id(rows[row][position])] = output.computed(target, rows[row][position])
-    for row, sample in enumerate(samples):
-        if row in errors:
-            call.fail(sample, errors[row])
-        sample.leaves = [made.get(id(leaf), leaf) for leaf in sample.leaves]
+def _as_computed(rows: list[Group], outputs: dict[Any, Output], is_stacked: bool, call: Call) -> list[Group]:
+    """The rows that could be decoded. Their images need now only be copied into their new places."""
+    good = []
+    for number, row in enumerate(rows):
+        place, errors = number if is_stacked else 0, []
+        for i, image in enumerate(row.leaves):
+            if type(image) is Pending:
+                output = outputs[i if is_stacked else (number, i)]
+                if place in output.errors:
+                    errors.append(output.errors[place])
+                elif not image.form.is_mask:  # Masks are simply made again.
+                    row.leaves[i] = output.computed(place, image)
+        if errors:
+            call.failures.fail(row, errors[0])
+        else:
+            good.append(row)
+    return good
 
 
 def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bool) -> Form:
     if to is None and layout is None:
-        return form._replace(pil_mode=None) if stacked else form
+        return form._replace(pil_mode=None) if stacked and form.pil_mode else form
     framework = form.framework if to is None or (to.name == form.framework.name == "jax") else to  # It knows its place.
     if form.is_mask:
         return form._replace(framework=framework, wrapper=None if to else form.wrapper)
@@ -116,88 +118,103 @@ def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bo
     return Form(framework, chosen, 3 if form.rank >= 2 else form.rank, wrapper, channels_last=channels_last)
 
 
-def _aligned_leaves(samples: Sequence[Sample]) -> list[list[Any]]:
-    """Each sample's leaves in the first one's order, which differs if a dict was built in another order."""
-    first = samples[0]
-    rows = []
-    for sample in samples:
-        if sample.structure == first.structure:
-            rows.append(sample.leaves)
+def _placed(groups: list[Group]) -> tuple[list[Group], list[np.ndarray]]:
+    """The groups to stack, and the places of each one's rows in the batch."""
+    for group in groups:
+        for leaf in group.leaves if group.count > 1 else ():
+            if type(leaf) is Pending and leaf.source.lead:  # Each row has its own number of masks.
+                return _placed(singles(groups))
+    rows = np.concatenate(list(map(attrgetter("rows"), groups)))
+    rows.sort()
+    return groups, list(map(rows.searchsorted, map(attrgetter("rows"), groups)))
+
+
+def _stacked_outputs(groups: list[Group], places: list[np.ndarray], call: Call) -> dict[Any, Output]:
+    """By the leaves' positions. A padded image also has its mask of pixels, under the key (position, "mask")."""
+    for group in groups[1:]:
+        _reorder(group, groups[0], call)
+    padded, outputs = call.collate if isinstance(call.collate, Padded) else None, dict[Any, Output]()
+    count = sum(map(len, places))
+    for position, parts in enumerate(zip(*map(attrgetter("leaves"), groups), strict=True)):
+        _check_stackable(groups, position, _padded_shapes if padded else _stacked_shapes, call)
+        if type(first := parts[0]) is not Pending:
             continue
-        try:
-            rows.append(first.structure.flatten_up_to(sample.tree))
-            matches = len(sample.leaves) == len(first.leaves)
-        except (ValueError, AttributeError):
-            matches = False
-        if not matches:
-            raise ValueError(
-                f"sample {sample.index} is not nested like sample {first.index}, so they cannot be stacked. "
-                + OTHER_CHOICES
-            )
-    return rows
-
-
-def _stacked_outputs(
-    samples: Sequence[Sample], rows: list[list[Any]], call: Call, layout: str | None
-) -> dict[Any, Output]:
-    outputs = {}
-    for position, column in enumerate(zip(*rows, strict=True)):
-        first = column[0]
-        signature = _signature(first)
-        for sample, leaf in zip(samples, column, strict=True):
-            if _signature(leaf) != signature:
-                raise cannot_stack(samples[0], first, sample, leaf)
-        if signature is not None:
-            form = batch_form(first.form, call.to, layout, stacked=True)
-            outputs[position] = Output(column, form, call.device_for(column), stacked=True)
+        form, device = batch_form(first.form, call.to, call.layout, stacked=True), call.device_for(parts)
+        if padded is None:
+            outputs[position] = Output(parts, form, device, (count,), places)
+            continue
+        size = common_size(parts, padded)
+        images, stack = pad_pixels(parts, size, padded)
+        form = form._replace(wrapper=None)
+        outputs[position] = Output(images, form, device, (count, *stack), None if stack else places)
+        if not form.is_mask:
+            mask_form = Form(form.framework, "CHW", 2)
+            outputs[position, "mask"] = Output(pixel_masks(parts, size), mask_form, device, (count,), places)
     return outputs
 
 
-def _signature(leaf: Any) -> tuple[Any, ...] | None:
-    return (leaf.height, leaf.width, leaf.channels, leaf.dtype, leaf.source.lead) if type(leaf) is Pending else None
+def _reorder(group: Group, first: Group, call: Call) -> None:
+    """Give it the leaves in the order of `first`, which differs if a dict was built in another order."""
+    if group.structure == first.structure:
+        return
+    try:
+        leaves = first.structure.flatten_up_to(group.tree) if len(group.leaves) == len(first.leaves) else None
+    except (ValueError, AttributeError):
+        leaves = None
+    if leaves is None:
+        raise ValueError(
+            f"sample {call.failures.name_of(group)} is not nested like sample {call.failures.name_of(first)}, so they "
+            f"cannot be stacked. {OTHER_CHOICES}"
+        )
+    group.leaves, group.structure = leaves, first.structure
 
 
-def _listed_outputs(rows: list[list[Any]], call: Call, layout: str | None) -> dict[Any, Output]:
-    images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row) if type(leaf) is Pending}
+def _stacked_shapes(leaf: Any) -> Sequence[Hashable]:
+    """What the rows of a leaf must share with all others, to be stacked."""
+    if type(leaf) is not Pending:
+        return [None]
+    sides = [side.tolist() if type(side) is np.ndarray else [side] for side in (leaf.height, leaf.width)]
+    return [
+        (height, width, leaf.channels, leaf.dtype, leaf.source.lead) for height in {*sides[0]} for width in {*sides[1]}
+    ]
+
+
+def _padded_shapes(leaf: Any) -> Sequence[Hashable]:
+    if type(leaf) is Pending:
+        return [(leaf.channels, leaf.dtype, leaf.source.lead[leaf.form.is_mask :], len(leaf.source.lead))]
+    return list(map(has_rows, examples(leaf)))
+
+
+def _check_stackable(groups: list[Group], position: int, shapes_of: Callable[[Any], Any], call: Call) -> None:
+    shapes = set()
+    for group in groups:
+        shapes.update(shapes_of(group.leaves[position]))
+    if len(shapes) > 1:
+        first, *others = singles(groups)
+        odd = next(row for row in others if shapes_of(row.leaves[position]) != shapes_of(first.leaves[position]))
+        raise cannot_stack(first, odd, position, call)
+
+
+def _listed_outputs(rows: list[Group], call: Call) -> dict[Any, Output]:
+    """By each image's row and position."""
+    images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row.leaves) if type(leaf) is Pending}
     return {
-        key: Output((image,), batch_form(image.form, call.to, layout, stacked=False), call.device_for((image,)))
+        key: Output((image,), batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,)))
         for key, image in images.items()
     }
 
 
-def keep_masks_with_images(outputs: dict[Any, Output], stacked: object) -> None:
+def _keep_masks_with_images(outputs: dict[Any, Output], is_stacked: bool) -> None:
     """Masks on the host follow their sample's image to its GPU, if their framework can."""
     devices: dict[Any, int] = {}
-    for key, output in sorted(outputs.items(), key=lambda item: item[1].form.is_mask):
-        sample, framework = None if stacked else key[0], output.form.framework
+    for key, output in outputs.items():
         if not output.form.is_mask:
-            devices.setdefault(sample, output.device)
-        elif output.device == HOST != devices.get(sample, HOST) and (framework is NUMPY or not framework.gpu_problem()):
-            output.device = devices[sample]
-
-
-def _padded_outputs(
-    samples: Sequence[Sample], rows: list[list[Any]], padded: Padded, call: Call, layout: str | None
-) -> dict[Any, Output]:
-    """Each image and mask padded, and each image's mask of pixels, under the key (position, "mask")."""
-    outputs: dict[Any, Output] = {}
-    for position, column in enumerate(zip(*rows, strict=True)):
-        for sample, leaf in zip(samples, column, strict=True):
-            if _apart_from_size(leaf) != _apart_from_size(column[0]):
-                raise cannot_stack(samples[0], column[0], sample, leaf)
-        if type(first := column[0]) is Pending:
-            size, form = common_size(column, padded), batch_form(first.form, call.to, layout, stacked=True)
-            device = call.device_for(column)
-            images, stack = pad_pixels(column, size, padded)
-            outputs[position] = Output(images, form._replace(wrapper=None), device, stack)
-            if not form.is_mask:
-                outputs[position, "mask"] = Output(
-                    pixel_masks(column, size), Form(form.framework, "CHW", 2), device, True
-                )
-    return outputs
-
-
-def _apart_from_size(leaf: Any) -> Any:
-    if type(leaf) is Pending:
-        return leaf.channels, leaf.dtype, leaf.source.lead[leaf.form.is_mask :], len(leaf.source.lead)
-    return has_rows(leaf)
+            devices.setdefault(None if is_stacked else key[0], output.device)
+    for key, output in outputs.items():
+        device, framework = devices.get(None if is_stacked else key[0], HOST), output.form.framework
+        if (
+            output.form.is_mask
+            and output.device == HOST != device
+            and (framework is NUMPY or not framework.gpu_problem())
+        ):
+            output.device = device

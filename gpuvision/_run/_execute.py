@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,11 +13,12 @@ import numpy as np
 from .._backends._started import Started, done
 from .._devices import warn_copy
 from .._plan._linked import Operand
-from .._plan._rows import expanded
+from .._plan._rows import one_by_one, spelled_out
 from .._plan._shrinking import with_smaller_decodes
 from .._plan._sources import ArraySource, Blank, Computed, Pixels
 from .._plan._tape import Job
 from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
+from .._record._rules import collapsed
 from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
@@ -27,39 +27,43 @@ from ._call import Call
 
 
 class Output:
-    """One array to make: a single image, or several stacked along a new first axis, or along those of a shape.
+    """One array to make: a single image, or several that are stacked in the shape `stack`.
 
-    It ends with a `result`, or with `errors` for the positions of the images that cannot be decoded.
+    The images fill the stack in order, unless each has its `places` there, one for each row of its group. It ends with
+    a `result`, or with `errors` for the places whose images cannot be decoded.
     """
 
-    __slots__ = ("buffer", "device", "errors", "form", "images", "queue", "result", "rows", "stacked", "targets")
+    __slots__ = ("buffer", "device", "errors", "first", "form", "images", "places", "queue", "result", "stack", "step")
 
     result: Any
     buffer: Any
-    targets: list[Pixels]
     queue: Queue | None
+    first: Pixels  # the memory of place 0
+    step: int  # the bytes from one place to the next
 
     def __init__(
-        self, images: Sequence[Pending], form: Form, device: int, stacked: bool | tuple[int, ...] = False
+        self, images: Sequence[Pending], form: Form, device: int, stack: tuple[int, ...] = (), places: Any = None
     ) -> None:
-        self.images = images
-        self.form = form
-        self.device = device
-        self.stacked = stacked
-        self.rows: int | None = None
+        self.images, self.form, self.device, self.stack, self.places = images, form, device, stack, places
         self.errors: dict[int, Exception] = {}
 
-    @staticmethod
-    def of_column(image: Pending, form: Form, device: int, rows: int) -> Output:
-        """The stack of a batch's images. It has one target, with a frame for each."""
-        output = Output((image,), form, device, (rows,))
-        output.rows = rows
-        return output
+    def target(self, place: int) -> Pixels:
+        return Pixels(self.first.origin + place * self.step, *self.first[1:]) if place else self.first
 
-    def computed(self, target: Pixels, image: Pending) -> Pending:
-        """`image` as a chain of no steps, on the pixels that were made of it at `target`."""
-        shape = (*image.source.lead, image.height, image.width, image.channels)
-        source = Computed(shape, image.dtype, target._replace(owner=self.buffer), self.queue, image.source.path)
+    def jobs(self) -> Iterator[tuple[Job, Sequence[int]]]:
+        """Each with the places that it fills."""
+        for number, image in enumerate(self.images if self.first.frames else ()):
+            places = (number,) if self.places is None else self.places[number].tolist()
+            if len(places) == 1:
+                yield Job(image.source, image.steps, self.target(places[0])), places
+            else:
+                target = Pixels(*self.first[:4], self.places[number] * self.step)
+                yield Job(image.source, image.steps, target, len(places)), places
+
+    def computed(self, place: int, image: Pending) -> Pending:
+        """`image` as a chain of no steps, on the pixels that were made of it at this place."""
+        shape, pixels = (*image.source.lead, image.height, image.width, image.channels), self.target(place)
+        source = Computed(shape, image.dtype, pixels._replace(owner=self.buffer), self.queue, image.source.path)
         source.made_from = image
         return image.but(source=source, steps=())
 
@@ -77,7 +81,7 @@ def compute(image: Pending, call: Call) -> Any:
     if call.device is None and image.device is None and image.source.device == HOST and not form.pil_mode:
         # The commonest call by far, and the shortest, so it skips the bookkeeping of `execute`.
         framework = NUMPY if form.framework.name == "dlpack" else form.framework
-        buffer, (target,) = allocate((image,), form, False, framework, None)
+        buffer, target = allocate(image, form, (), framework, None)
         cpu_backend().run_one(image.source, image.steps, target)
         return present(framework.publish(buffer, None), form)
     output = Output((image,), form, call.device_for((image,)))
@@ -118,33 +122,35 @@ def framework_for(output: Output, call: Call) -> Framework:
 
 def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Started[None]:
     device, queue = outputs[0].device, queue_for(framework, outputs[0].device)
-    jobs, owners, numbers = [], [], [0]
+    jobs, owners, all_places = [], list[Output](), list[int]()  # The last two have an entry for each row of the jobs.
     downloads: dict[int, np.ndarray] = {}
     with working_on(queue):
         for output in outputs:
-            output.queue = queue
-            output.buffer, output.targets = allocate(output.images, output.form, output.stacked, framework, queue)
-            if output.rows:
-                step = output.targets[0].frames.step  # type: ignore[attr-defined]
-                output.targets[0] = output.targets[0]._replace(frames=range(0, output.rows * step, step))
-            for position, (image, target) in enumerate(zip(output.images, output.targets, strict=True)):
-                source, steps = image.source, image.steps
-                if source.device is not None and source.device != device:
-                    if not (image.form.is_mask and call.is_batch) and type(source) is not Blank:
-                        warn_copy(source.device, device)
-                    if source.device != HOST:
-                        source, steps = _on_host(source, steps, downloads)
-                if target.frames:
-                    jobs.append(Job(source, steps, target, output.rows))
-                    owners.append((output, position))
-                    numbers.append(numbers[-1] + (output.rows or 1))
+            first, output.queue = output.images[0], queue
+            if output.places is not None and (type(first.height) is np.ndarray or type(first.width) is np.ndarray):
+                first = first.but(height=collapsed(first.height), width=collapsed(first.width))
+            output.buffer, output.first = allocate(first, output.form, output.stack, framework, queue)
+            output.step = (
+                math.prod(first.source.lead) * first.height * first.width * first.channels * first.dtype.itemsize
+            )
+            for job, places in output.jobs():
+                owners += [output] * len(places)
+                all_places += places
+                if job.source.device is None or job.source.device == device:
+                    jobs.append(job)
+                    continue
+                if not (first.form.is_mask and call.is_batch) and type(job.source) is not Blank:
+                    warn_copy(job.source.device, device)
+                if job.source.device == HOST:
+                    jobs.append(job)
+                else:
+                    jobs += [Job(*_on_host(*each[:2], downloads), each.target) for each in one_by_one([job])]
         started = _start_jobs(jobs, queue, call)
 
     def finish() -> None:
         with working_on(queue):
             for number, error in sorted(started.finish().items()):
-                output, position = owners[job := bisect.bisect(numbers, number) - 1]
-                output.errors[position + number - numbers[job]] = error
+                owners[number].errors[all_places[number]] = error
             if queue is not None and framework is NUMPY:
                 warn_copy(device, HOST)
             for output in outputs:
@@ -165,9 +171,9 @@ def _start_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> Started
 
 
 def allocate(
-    images: Sequence[Pending], form: Form, stacked: bool | tuple[int, ...], framework: Framework, queue: Queue | None
-) -> tuple[Any, list[Pixels]]:
-    first = images[0]
+    first: Pending, form: Form, stack: tuple[int, ...], framework: Framework, queue: Queue | None
+) -> tuple[Any, Pixels]:
+    """A buffer for a `stack` of images like `first`, and the memory of the first one."""
     height, width, channels, size = first.height, first.width, first.channels, first.dtype.itemsize
     lead = first.source.lead
     shape: tuple[int, ...]
@@ -178,14 +184,10 @@ def allocate(
         channel_stride = size
     if form.rank < 3 and channels == 1:
         shape = (height, width)[2 - form.rank :]
-    stack = stacked if isinstance(stacked, tuple) else (len(images),) if stacked else ()
     buffer, address = framework.allocate(stack + lead + shape, first.dtype, queue)
     frame_bytes = height * width * channels * size
     frames = range(0, math.prod(lead) * frame_bytes, frame_bytes) if frame_bytes and 0 not in stack else ()
-    if not stacked:
-        return buffer, [Pixels(address, y_stride, x_stride, channel_stride, frames)]
-    step = len(frames) * frame_bytes
-    return buffer, [Pixels(address + i * step, y_stride, x_stride, channel_stride, frames) for i in range(len(images))]
+    return buffer, Pixels(address, y_stride, x_stride, channel_stride, frames)
 
 
 def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]) -> tuple[Any, tuple[Any, ...]]:
@@ -201,7 +203,7 @@ def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]
         step._replace(operand=Operand(*_on_host(step.operand.source, step.operand.steps, downloads)))
         if getattr(step, "operand", None)
         else step
-        for step in expanded(steps)
+        for step in spelled_out(steps)
     )
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from .._errors import is_data_error, name_sample
 from .._record._given import Given
+from .._record._group import Group
 
 _MOST_STAND_INS = 100
 
@@ -36,6 +37,8 @@ class Failures:
         self._stand_ins, self._keeps_size = stand_ins, keeps_size
         self.counts = np.zeros(len(self.names), np.int64)  # of the samples that have failed in each row
         self.is_filled = np.ones(len(self.names), bool)
+        self.unsettled: dict[int, Exception] = {}  # the errors of the rows that have failed since `settle`
+        self._paths: dict[int, str | None] = {}
         self._errors: list[tuple[int, int, Exception]] = []
 
     @property
@@ -43,12 +46,25 @@ class Failures:
         """Those of the samples that were asked for, in order, then those of their stand-ins."""
         return [error for _, _, error in sorted(self._errors, key=lambda entry: entry[:2])]
 
-    def check(self, error: Exception, name: int | None, path: str | None = None) -> None:
+    def name_of(self, group: Group) -> int | None:
+        """What errors call its first row. A lone sample has no name."""
+        return self.names.item(group.rows[0]) if len(self.names) else None
+
+    def path_of(self, single: Group) -> str | None:
+        return self._paths.get(single.rows.item()) or single.path()
+
+    def remember_path(self, single: Group) -> None:
+        """Call it before the row's file becomes an array, which has no name."""
+        if len(self.names):
+            self._paths[single.rows.item()] = self.path_of(single)
+
+    def fail(self, single: Group, error: Exception) -> None:
         """Put the sample's name on `error`, and raise it unless it only costs that sample."""
-        if name is not None:
-            name_sample(error, name, path)
+        if len(self.names):
+            name_sample(error, self.names.item(single.rows[0]), self.path_of(single))
         if not (self._skips and is_data_error(error)):
             raise error
+        self.unsettled.setdefault(single.rows.item(), error)
 
     def without_unread(self, given: Given, rows: np.ndarray) -> tuple[Given, np.ndarray]:
         """`given`, which fills these `rows`, once its unreadable samples are dropped or replaced; and its rows."""
@@ -61,14 +77,17 @@ class Failures:
             if not self._skips:
                 raise error
         good = np.delete(np.arange(len(rows)), list(given.errors))
-        given, rows, (others, other_rows) = given.take(good), rows[good], self.settle(failed)
+        self.unsettled |= failed
+        given, rows, (others, other_rows) = given.take(good), rows[good], self.settle()
         if others is None or not len(rows):
             return (given, rows) if others is None else (others, other_rows)
         rows = np.concatenate([rows, other_rows])
         return given.joined(others).take(rows.argsort()), np.sort(rows)
 
-    def settle(self, failed: Mapping[int, Exception]) -> tuple[Given | None, np.ndarray]:
-        """Take note of these rows' errors. Returns the samples that stand in, if any, and the rows that they fill."""
+    def settle(self) -> tuple[Given | None, np.ndarray]:
+        """Take note of the `unsettled` errors. Returns the samples that stand in, if any, and the rows they fill."""
+        failed, self.unsettled = self.unsettled, {}
+        self._paths = {row: path for row, path in self._paths.items() if row not in failed}
         self._errors += [(int(self.counts[row]), row, error) for row, error in failed.items()]
         rows = np.array(sorted(failed))
         self.counts[rows] += 1

@@ -1,4 +1,4 @@
-"""Computing the pending images of samples, for users' code or for the caller."""
+"""Computing the pending images of single rows, for users' code or for the caller."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._decode._encoded import EncodedImage
+from .._record._group import Group
 from .._record._host_targets import ON_HOST, restore
 from .._record._pending import Pending, lift
-from .._record._sample import Sample, path_of
-from ..interop._gpu import HOST
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite
 from ._explain import describe
+from ._splitting import for_each_group
 
 
 def finish(image: Pending, call: Call) -> Any:
@@ -47,7 +47,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
     form = images[0].form
     if len({(image.shape, image.dtype) for image in images}) > 1:
         raise ValueError("the samples of this stacked batch came out in different shapes; end with a fixed size")
-    output = Output(images, form, call.device_for(images), stacked=True)
+    output = Output(images, form, call.device_for(images), (len(images),))
     if call.log is not None:
         call.log += describe([output], call)
     execute([output], call)
@@ -57,38 +57,39 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
     return image.but(form=form)
 
 
-def force(samples: Sequence[Sample], call: Call) -> None:
-    """Replace every pending or encoded image by a real one. All samples share their launches."""
-    work: list[tuple[Sample, int, Output]] = []
-    for sample in samples:
-        if sample.error is not None:
-            continue
-        try:
-            for i, leaf in enumerate(sample.leaves):
-                sample.path = sample.path or path_of(leaf)
-                if isinstance(leaf, EncodedImage):
-                    leaf = lift(leaf)
-                if type(leaf) in ON_HOST:
-                    sample.leaves[i] = restore(leaf, call.requested_device())
-                elif type(leaf) is Pending:
-                    sample.earlier[i] = leaf
-                    given = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
-                    if given is None:
-                        work.append((sample, i, Output((leaf,), leaf.form, HOST)))
-                    else:
-                        sample.leaves[i] = given
-        except Exception as error:
-            call.fail(sample, error)
-        sample.images = None
+def force(singles: list[Group], call: Call) -> list[Group]:
+    """Replace every pending or encoded image by a real one, and return the good rows. All share their launches."""
+    work: dict[Group, dict[int, Pending]] = {}
 
-    for _, _, output in work:
-        output.device = call.device_for(output.images)
-    if call.log is not None and work:
-        call.log += describe([output for _, _, output in work], call)
-    work = [entry for entry in work if entry[0].error is None]
-    execute([output for _, _, output in work], call)
-    for sample, i, output in work:
-        if not output.errors:
-            sample.leaves[i] = output.result
-        elif sample.error is None:
-            call.fail(sample, output.errors[0])
+    def find_work(single: Group) -> None:
+        call.failures.remember_path(single)
+        single.images, work[single] = None, {}
+        for i, leaf in enumerate(single.leaves):
+            if isinstance(leaf, EncodedImage):
+                leaf = lift(leaf)
+            if type(leaf) in ON_HOST:
+                single.leaves[i] = restore(leaf, call.requested_device())
+            elif type(leaf) is Pending:
+                single.computed[i] = leaf
+                given = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
+                if given is None:
+                    work[single][i] = leaf
+                else:
+                    single.leaves[i] = given
+
+    def take_results(single: Group) -> None:
+        for i in work[single]:
+            for error in outputs[single, i].errors.values():
+                raise error
+            single.leaves[i] = outputs[single, i].result
+
+    singles = for_each_group(find_work, singles, call)
+    outputs = {
+        (single, i): Output((image,), image.form, call.device_for((image,)))
+        for single in singles
+        for i, image in work[single].items()
+    }
+    if call.log is not None:
+        call.log += describe(list(outputs.values()), call)
+    execute(list(outputs.values()), call)
+    return for_each_group(take_results, singles, call)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._plan._steps import Pad
+from .._record._columns import examples, host_arrays, lengths
 from .._record._extents import check_sides
-from .._record._host_targets import host_array
+from .._record._group import Group
+from .._record._host_targets import ON_HOST
 from .._record._pending import Kind, Pending, kind_of
 from .._record._rules import ever
-from .._record._sample import Sample
 from ..interop._dtypes import BOOL
 from ..raw_kernels._table import Border
-from ._call import Call
 
 
 @dataclass(frozen=True)
@@ -95,24 +95,22 @@ def has_rows(leaf: Any) -> bool:
     return kind_of(leaf) in (Kind.ARRAY, Kind.TARGET) and is_numeric and len(leaf.shape) > 0
 
 
-def check_limits(samples: Sequence[Sample], padded: Padded, call: Call) -> None:
-    height, width = common_size((), padded) if padded.size else (np.inf, np.inf)
-    for sample in samples:
-        for i, leaf in enumerate(sample.leaves if sample.error is None else ()):
-            if type(leaf) is Pending and (leaf.height > height or leaf.width > width):
-                problem = f"is {leaf.height}x{leaf.width}, larger than size={padded.size}; resize it, or raise size"
-            elif padded.max_boxes is not None and has_rows(leaf) and leaf.shape[0] > padded.max_boxes:
-                problem = (
-                    f"has {leaf.shape[0]} rows, more than max_boxes={padded.max_boxes}; raise it, or drop some first"
-                )
-            else:
-                continue
-            call.fail(sample, ValueError(f"{sample.name_of(i)} {problem}"))
-            break
+def check_limits(group: Group, padded: Padded) -> None:
+    height, width = common_size((), padded) if padded.size else (0, 0)
+    for i, leaf in enumerate(group.leaves):
+        if padded.size and type(leaf) is Pending and ever((leaf.height > height) | (leaf.width > width)):
+            problem = f"is {leaf.height}x{leaf.width}, larger than size={padded.size}; resize it, or raise size"
+            raise ValueError(f"{group.name_of(i)} {problem}")
+        is_limited = padded.max_boxes is not None and all(map(has_rows, examples(leaf)))
+        if is_limited and ever((rows := lengths(leaf, group.count)) > padded.max_boxes):
+            problem = f"has {rows} rows, more than max_boxes={padded.max_boxes}; raise it, or drop some first"
+            raise ValueError(f"{group.name_of(i)} {problem}")
 
 
 def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
-    height, width = padded.size or (max(image.height for image in images), max(image.width for image in images))
+    height, width = padded.size or (0, 0)
+    for image in () if padded.size else images:
+        height, width = max(height, *np.ravel(image.height).tolist()), max(width, *np.ravel(image.width).tolist())
     size = height + -height % padded.multiple, width + -width % padded.multiple
     check_sides(*size)
     return size
@@ -121,20 +119,20 @@ def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
 def _padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:
     bottom, right = size[0] - image.height, size[1] - image.width
     if not ever(bottom | right != 0):
-        return image
+        return image.but(height=size[0], width=size[1])
     return image.moved(Pad(0, 0, bottom, right, int(Border.CONSTANT), (fill,), image.channels, image.dtype), *size)
 
 
 def pad_pixels(
     column: Sequence[Pending], size: tuple[int, int], padded: Padded
 ) -> tuple[list[Pending], tuple[int, ...]]:
-    """The images to make, and the shape in which they are stacked."""
+    """The images to make. For instance masks those are single planes, and each sample has this shape of them."""
     first = column[0]
     fill = padded.mask_fill if first.form.is_mask else 0
     if np.array(fill).astype(first.dtype) != fill:
         raise ValueError(f"mask_fill={fill} does not fit masks of {first.dtype}")
     if not has_rows(first):
-        return [_padded_to(image, size, fill) for image in column], (len(column),)
+        return [_padded_to(image, size, fill) for image in column], ()
     rows, inner = (
         max(mask.shape[0] for mask in column) if padded.max_boxes is None else padded.max_boxes,
         first.source.lead[1:],
@@ -145,29 +143,30 @@ def pad_pixels(
         for _ in mask.source.lead:
             own = [plane for stack in own for plane in stack.entries()]
         planes += own + [empty] * (rows * int(np.prod(inner)) - len(own))
-    return planes or [empty], (len(column), rows, *inner)
+    return planes or [empty], (rows, *inner)
 
 
 def pixel_masks(column: Sequence[Pending], size: tuple[int, int]) -> list[Pending]:
     return [_padded_to(Pending.canvas(image.height, image.width, 1, BOOL, (1,)), size, 0) for image in column]
 
 
-def pad_rows(column: Sequence[Any], padded: Padded) -> tuple[np.ndarray, np.ndarray]:
-    arrays = [host_array(leaf) for leaf in column]
-    counts = np.array([len(array) for array in arrays], np.int32)
-    filled = [array for array in arrays if len(array)] or arrays  # An empty list has the wrong dtype and shape.
-    if len({array.shape[1:] for array in filled}) > 1:
-        raise ValueError(
-            f"rows of shapes {sorted({array.shape[1:] for array in filled})} cannot be stacked; use collate='list'"
-        )
-    return spread_rows(np.concatenate(filled), counts, padded), counts
-
-
-def spread_rows(rows: np.ndarray, counts: np.ndarray, padded: Padded) -> np.ndarray:
-    """All the samples' rows, given end to end, with each sample's on a line of its own."""
-    most = counts.max() if padded.max_boxes is None else padded.max_boxes
-    data = np.full(
-        (len(counts), most, *rows.shape[1:]), -1 if rows.dtype.kind == "i" and rows.ndim == 1 else 0, rows.dtype
-    )
-    data[np.arange(most) < counts[:, None]] = rows
-    return data
+def pad_rows(parts: Sequence[Any], places: list[np.ndarray], padded: Padded) -> tuple[np.ndarray, np.ndarray]:
+    """One leaf of all the groups, whose rows have these `places`, as `PaddedRows` holds it."""
+    arrays, all_owners = [], []
+    for leaf, own in zip(parts, places, strict=True):
+        if type(leaf) in ON_HOST and leaf.owners is not None:
+            arrays.append(leaf.data)
+            all_owners.append(own[leaf.owners])
+        else:
+            arrays += (each := host_arrays(leaf))
+            all_owners.append(own.repeat(list(map(len, each))))
+    filled = list(filter(len, arrays)) or arrays  # An empty list has the wrong dtype and shape.
+    if len(shapes := {shape[1:] for shape in set(map(operator.attrgetter("shape"), filled))}) > 1:
+        raise ValueError(f"rows of shapes {sorted(shapes)} cannot be stacked; use collate='list'")
+    rows, owners = np.concatenate(filled), np.concatenate(all_owners)
+    counts = np.bincount(owners, minlength=sum(map(len, places))).astype(np.int32)
+    most = max(counts.tolist()) if padded.max_boxes is None else padded.max_boxes
+    data = np.empty((len(counts), most, *rows.shape[1:]), rows.dtype)
+    data[...] = -1 if rows.dtype.kind == "i" and rows.ndim == 1 else 0
+    data[np.arange(most) < counts[:, None]] = rows[owners.argsort(kind="stable")]
+    return data, counts

@@ -1,19 +1,21 @@
 """The way from a batch's pixels back to those of the images that were given."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._plan._rows import spelled_out
 from .._plan._sources import Blank
+from .._record._group import Group
 from .._record._host_targets import Home
 from .._record._pending import Kind, Pending, plain_array, role_of
-from .._record._sample import Sample
+from .._record._regroup import singles
 from ..interop._convert import convert
 from ..interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from ..interop._framework import framework_of
 from ..interop._gpu import HOST
+from ._failures import Failures
 
 
 class Geometry:
@@ -94,20 +96,20 @@ def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
         raise ValueError("return_geometry cannot undo a mosaic, or a step of your own that changes the size")
     matrix, source_size = (np.eye(3), (height, width)) if before is None else _traced(before)
     step: Any
-    for step in image.steps:
+    for step in spelled_out(image.steps):
         back, height, width = step.way_back(height, width)
         matrix = matrix if back is None else matrix @ back
     return matrix / matrix[2, 2], source_size
 
 
-def geometry_of(samples: Sequence[Sample]) -> Geometry:
+def geometry_of(groups: list[Group], failures: Failures) -> Geometry:
     matrices, sizes, source_sizes = [], [], []
-    for sample in samples:
+    for sample in singles(groups):
         images = [leaf for leaf in sample.leaves if type(leaf) is Pending and role_of(leaf) is Kind.IMAGE]
         if len(images) != 1 or not sample.is_traceable:
             raise ValueError(
                 f"return_geometry needs one image in each sample, which your own steps leave in its place; sample "
-                f"{sample.index} has {len(images)}"
+                f"{failures.name_of(sample)} has {len(images)}"
             )
         matrix, source_size = _traced(images[0])
         matrices.append(matrix)

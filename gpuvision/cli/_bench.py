@@ -6,9 +6,11 @@ import importlib.util
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from .._internal import (
@@ -26,7 +28,7 @@ from .._internal import (
     files_of,
     flatten,
     lift,
-    record_given,
+    record,
     start_batch,
 )
 from .._random import sample_keys
@@ -83,6 +85,7 @@ def _breakdown(
 
     def new_call() -> Call:
         call = call_for(chain, None, options.device)
+        call.collate = "stack"
         call.fast_decode, call.failures = options.fast_decode, Failures(range(len(paths)))
         return call
 
@@ -91,11 +94,10 @@ def _breakdown(
             return Given.from_columns(EncodedBatch(paths))
 
     def make(given: Given) -> None:
-        recorded, replace = record_given(chain, given, keys, call := new_call())
-        start_batch(recorded, call, None, "stack", replace).finish()
+        start_batch(partial(record, chain), given, keys, new_call()).finish()
 
     def plan_only() -> None:
-        record_given(chain, files, keys, new_call())
+        record(chain, files.groups(keys.copy(), np.arange(len(paths)), together=True), new_call())
 
     files, arrays = read(), v2.Identity().batch(EncodedBatch(paths), collate="list", device=options.device)
     decoded = Given([list(map(Pending.decoded, arrays))])

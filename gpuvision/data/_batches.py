@@ -1,7 +1,7 @@
 """Reading a step's samples and making its batch."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +14,13 @@ from .._internal import (
     Failures,
     Given,
     Home,
-    Padded,
     Started,
     call_for,
     flatten,
     framework_of,
     is_pil,
     plain_array,
-    record_given,
+    record,
     start_batch,
     takes_four,
     takes_several,
@@ -29,7 +28,7 @@ from .._internal import (
     unread_file,
     with_bytes,
 )
-from .._random import Stream, current, derive, sample_keys
+from .._random import Stream, derive, drawing_from, sample_keys
 from ..transforms.v2 import Transform
 from ..tv_tensors import Mask
 from ._cache import Cache
@@ -52,15 +51,6 @@ class Made(NamedTuple):
 
 def _in_turn(work: Callable[[int], object], count: int) -> object:
     return list(map(work, range(count)))
-
-
-@contextlib.contextmanager
-def _drawing_from(key: int) -> Iterator[None]:
-    outer, current.stream = current.stream, Stream(key)
-    try:
-        yield
-    finally:
-        current.stream = outer
 
 
 class Maker(NamedTuple):
@@ -92,7 +82,7 @@ class Maker(NamedTuple):
             others = derive(groups.astype(np.uint64), np.arange(3, dtype=np.uint64)[:, None])
             groups = np.concatenate([groups, order.stand_ins(positions, others)])
         if self.cache is None:
-            with _drawing_from(derive(0, self.seed, order.epoch, places[0], _READING)):
+            with drawing_from(Stream(derive(0, self.seed, order.epoch, places[0], _READING))):
                 given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
             if given is not None and (given := given.in_fours() if is_mosaic else given) is not None:
                 return given
@@ -102,7 +92,7 @@ class Maker(NamedTuple):
         def read_row(row: int) -> None:
             group, items = wanted[row], []
             try:
-                with _drawing_from(derive(0, self.seed, order.epoch, places[row], _READING)):
+                with drawing_from(Stream(derive(0, self.seed, order.epoch, places[row], _READING))):
                     for index in group:
                         items.append(self._loaded(item_of(source, index, self.items)))
             except Exception as error:
@@ -137,12 +127,10 @@ class Maker(NamedTuple):
 
     def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
         order, call = step.order, self.new_call(device)
-        call.fast_decode, cache, for_cache = self.fast_decode, self.cache, self.new_call(device)
-
-        call.pads = isinstance(self.collate, Padded)
+        call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
 
         def from_cache(given: Given) -> Given:
-            return given if cache is None else _from_cache(cache, given, for_cache)
+            return given if cache is None else _from_cache(cache, given, self.new_call(device))
 
         def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, Given]:
             indices = order.stand_ins(step.positions[rows], attempts)
@@ -155,21 +143,20 @@ class Maker(NamedTuple):
             self.keeps_size,
         )
         keys = sample_keys(len(given), self.seed, order.epoch, step.positions)
-        recorded, replace = record_given(self.transform, from_cache(given), keys, call)
-        started = start_batch(recorded, call, self.layout, self.collate, replace)
+        started = start_batch(partial(record, self.transform), from_cache(given), keys, call)
 
         def finish() -> Made:
-            if (batch := started.finish()) is not None:
+            if (batch := started.finish().batch) is not None:
                 valid = (step.valid & (failures.counts == 0))[failures.is_filled]
                 batch = self._finish(batch, order.epoch, int(step.positions[failures.is_filled.argmax()]), valid)
             return Made(batch, failures.errors)
 
         # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.
         has_users_finish = self.batch_transform is not None or callable(self.collate)
-        return Started(finish, started.is_late and not (recorded.was_apart and has_users_finish))
+        return Started(finish, started.is_late and not (call.has_users_code and has_users_finish))
 
     def _finish(self, batch: Any, epoch: int, first_position: int, valid: Any) -> Any:
-        with _drawing_from(derive(0, self.seed, epoch, first_position, _MIXING)):
+        with drawing_from(Stream(derive(0, self.seed, epoch, first_position, _MIXING))):
             if callable(self.collate):
                 batch = self.collate(batch)
             if self.batch_transform is not None:

@@ -38,7 +38,9 @@ class Cache:
                 if size <= room and key not in outputs and key not in self._images:
                     outputs[key] = Output((image,), Form(on_host=self.on_host), call.device_for((image,))), size
                     room -= size
-        execute([output for output, _ in outputs.values()], Call())
+        plain = Call()  # The cache holds NumPy or CuPy arrays, whatever the batch goes `to`.
+        plain.decoder = call.decoder
+        execute([output for output, _ in outputs.values()], plain)
         for key, (output, size) in outputs.items():
             if not output.errors:
                 self._images[key], self.used = output.result, self.used + size

@@ -12,13 +12,15 @@ from .._decode._modes import ImageReadMode, parse_mode
 from .._decode._options import DecoderOptions
 from .._devices import parse_device
 from .._plan._steps import Crop
-from .._random import sample_streams
+from .._random import rng, sample_streams
 from .._record._extents import draw_crop, whole_number
 from .._record._given import Given
+from .._record._group import Group
 from .._record._pending import Pending, lift
-from .._record._sample import Sample
 from .._run._call import Call
-from .._run._collate import collate
+from .._run._collate import start_collating
+from .._run._failures import Failures
+from .._run._splitting import for_each_group
 from ..interop._framework import framework_named
 from ..tv_tensors import Mask
 from ..tv_tensors._targets import unread_file
@@ -170,26 +172,29 @@ def decode_windows(
         call.decoder = DecoderOptions.default.but(**decoder_options)
         check_installed(call.decoder)
     is_list = isinstance(data, list | tuple)
-    samples = [Sample.of_leaf(position if is_list else None) for position in range(len(data) if is_list else 1)]
-    encoded = []
-    for sample, item in zip(samples, data if is_list else [data], strict=True):
-        try:
-            encoded.append(_with_options(item, options))
-        except Exception as error:
-            call.fail(sample, error)
-        sample.path = encoded[-1].path
+    items, stream = data if is_list else [data], rng()
+    singles = [
+        Group([item], None, stream, row) for item, row in zip(items, np.arange(len(items))[:, None], strict=True)
+    ]
+    if is_list:
+        call.failures = Failures(range(len(items)))
+
+    def as_file(single: Group) -> None:
+        single.leaves[0] = _with_options(single.leaves[0], options)
+
+    def crop_window(single: Group) -> None:
+        row = single.rows.item()
+        image = lift(files[row])
+        crop = window(image, row)
+        single.leaves[0], single.images = image if crop is None else image.moved(crop, crop.height, crop.width), [0]
+
+    for_each_group(as_file, singles, call)
     with call.reading():
-        given = Given([encoded]).with_files_read()
-    for position in sorted(given.errors):
-        call.fail(samples[position], given.errors[position])
-    for position, (sample, tree) in enumerate(zip(samples, given.trees(), strict=True)):
-        try:
-            image = lift(tree)
-            crop = window(image, position)
-            sample.leaves[0] = image if crop is None else image.moved(crop, crop.height, crop.width)
-        except Exception as error:
-            call.fail(sample, error)
-    images = collate(samples, call, None, stacked=False) or []
+        given = Given([[single.leaves[0] for single in singles]]).with_files_read()
+    for row in sorted(given.errors):
+        call.failures.fail(singles[row], given.errors[row])
+    files = given.trees()
+    images = start_collating(for_each_group(crop_window, singles, call), call).finish().batch or []
     return images if is_list else images[0]
 
 

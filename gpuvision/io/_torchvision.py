@@ -11,10 +11,11 @@ from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._plan._sources import FileSource
 from .._random import Stream
+from .._record._group import Group
 from .._record._pending import Pending
-from .._record._sample import Sample
 from .._run._call import Call
-from .._run._collate import collate
+from .._run._collate import start_collating
+from .._run._failures import Failures
 from ..interop import convert
 from ..interop._framework import framework_named
 from ._decode import decode_windows
@@ -191,12 +192,10 @@ def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
         raise
     if not later:
         return first
-    frames = [
-        Sample(frame, Stream(0), k) for k, frame in enumerate([image, *(Pending.decoded(each) for each in later)])
-    ]
-    call = Call(device)
-    call.to = framework_named(to)
-    return collate(frames, call, None, stacked=True)
+    frames, call = [image, *map(Pending.decoded, later)], Call(device)
+    call.to, call.collate, call.failures = framework_named(to), "stack", Failures(range(len(frames)))
+    singles = [Group([frame], None, Stream(0), np.array([row])) for row, frame in enumerate(frames)]
+    return start_collating(singles, call).finish().batch
 
 
 def _decode_only(format: str | None, data: Any, mode: Any, apply_exif_orientation: Any, device: Any, to: str) -> Any:

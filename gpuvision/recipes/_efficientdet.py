@@ -8,9 +8,10 @@ import numpy as np
 
 from .._errors import name_sample
 from .._random import Stream, derive, rng, sample_streams
+from .._record._group import Group
 from .._record._host_targets import host_array, lower, take
 from .._record._pending import Pending, lift
-from .._record._sample import Sample, samples_of
+from .._record._sample import samples_of
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter, stated_getter
@@ -166,8 +167,7 @@ def random_crop_resize(
 
 class _ScaleAndCrop(v2.Transform, saved_as="EfficientDetCrop"):
     fusable = True
-    _edits_labels = True
-    _takes_columns = False
+    _takes_groups = False
 
     def __init__(self, size: tuple[int, int], scaling: Scaling, labels_getter: LabelsGetter) -> None:
         super().__init__()
@@ -186,12 +186,12 @@ class _ScaleAndCrop(v2.Transform, saved_as="EfficientDetCrop"):
         inpt = self._call_kernel(F.resize, inpt, params["size"])
         return self._call_kernel(F.crop, inpt, params["top"], params["left"], *self.size)
 
-    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        drop_objects(sample, params["keep"], self._labels_getter, v2.get_bounding_boxes(sample.leaves))
+    def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
+        drop_objects(group, params["keep"], self._labels_getter, v2.get_bounding_boxes(group.leaves))
 
 
 class _GridMask(v2.GridMask, saved_as="EfficientDetGridMask"):
-    _takes_columns = False
+    _takes_groups = False
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         (height, width), stream = v2.query_size(flat_inputs), rng()

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..._random import Stream, rng
 from ..._record._extents import Box, Pair
+from ..._record._group import Group
 from ..._record._host_targets import is_target
 from ..._record._pending import Pending
 from ..._record._rules import holds, rule
-from ..._record._sample import Sample
 from ..._run._call import Call
 from ...interop._dtypes import FLOAT32
 from . import functional as F
@@ -72,7 +72,6 @@ class GaussianNoise(Transform):
     """
 
     fusable = True
-    _draws_nothing = False  # Its functional draws.
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -228,7 +227,7 @@ class JPEG(Transform):
     """
 
     fusable = True
-    _takes_columns = False
+    _takes_groups = False
 
     def __init__(self, quality: int | Sequence[int], *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -244,6 +243,6 @@ class JPEG(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._call_kernel(F.jpeg, inpt, params["quality"])
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        cut_chain(self, samples, call)  # The codec needs real pixels, and this way the samples share their launches.
-        super()._record(samples, call)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        # The codec needs real pixels, and computing them first lets the samples share their launches.
+        return super()._record(cut_chain(self, groups, call), call)

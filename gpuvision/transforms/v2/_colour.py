@@ -2,14 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._plan._rows import InOrder
-from ..._random import current, rng
+from ..._random import rng
 from ..._record._pending import Pending
 from ..._record._rules import ever, is_column, plain_number
 from . import functional as F
@@ -43,30 +43,16 @@ def _jitter_range(value: Any, name: str) -> tuple[float, float] | None:
     return None if low == high == neutral else (low, high)
 
 
-def _sometimes(p: float, draw: Callable[[Any], Any], otherwise: Any) -> Any:
-    """With probability `p`, what `draw` takes from the stream. Else it is None, or in a batch's column `otherwise`."""
-    stream: Any = rng()
-    if not current.rows:
-        return draw(stream) if stream.chance() < p else None
-    (rows,), count = (stream.chance() < plain_number(p)).nonzero(), current.rows
-    if not len(rows):
-        return None
-    current.rows = len(rows)
-    drawn, current.rows = draw(stream.take(rows)), count
-    column = np.full((*drawn.shape[:-1], count), otherwise, drawn.dtype)
-    column[..., rows] = drawn
-    return column
-
-
 def _draw_factor(bounds: Any, stream: Any) -> float:
-    low, high = map(plain_number, bounds) if current.rows else bounds
+    low, high = bounds if type(bounds[0]) is type(bounds[1]) is float else map(plain_number, bounds)
     return low + (high - low) * stream.chance()
 
 
-def _draw_factors(ranges: Sequence[Any], p: float = 1) -> list[float | None]:
+def _draw_factors(stream: Any, ranges: Sequence[Any], p: float = 1) -> list[float | None]:
+    """Each with probability `p`. One that is left out is None, or NaN in a column."""
     if p < 1:
-        return [None if r is None else _sometimes(p, partial(_draw_factor, r), math.nan) for r in ranges]
-    return [None if r is None else _draw_factor(r, rng()) for r in ranges]
+        return [None if r is None else stream._sometimes(p, partial(_draw_factor, r), math.nan) for r in ranges]
+    return [None if r is None else _draw_factor(r, stream) for r in ranges]
 
 
 def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any]) -> Any:
@@ -80,7 +66,7 @@ def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any])
 
 
 def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
-    """Each row of a batch in its own order, and without the adjustments whose factor is NaN."""
+    """Each row of a group in its own order, and without the adjustments whose factor is NaN."""
     if not _has_colours(inpt):
         return inpt
     chains, start = [], inpt.but(steps=())
@@ -134,11 +120,11 @@ class ColorJitter(Transform):
             saturation: the same, for saturation.
             hue: the same, for hue.
         """
-        return rng().shuffled(4), *_draw_factors((brightness, contrast, saturation, hue))
+        return rng().shuffled(4), *_draw_factors(rng(), (brightness, contrast, saturation, hue))
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        b, c, s, h = _draw_factors((self.brightness, self.contrast, self.saturation, self.hue))
-        order = rng().shuffled(4)
+        b, c, s, h = _draw_factors(stream := rng(), (self.brightness, self.contrast, self.saturation, self.hue))
+        order = stream.shuffled(4)
         return {"fn_idx": order, "brightness_factor": b, "contrast_factor": c, "saturation_factor": s, "hue_factor": h}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
@@ -178,11 +164,13 @@ class RandomPhotometricDistort(Transform):
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         channels, stream = query_chw(flat_inputs)[0], rng()
-        factors = _draw_factors((self.brightness, self.contrast, self.saturation, self.hue), self.p)
+        factors = _draw_factors(
+            stream, (self.brightness, self.contrast, self.saturation, self.hue), plain_number(self.p)
+        )
         return {
             **{name: factor for (name, _), factor in zip(_ADJUSTMENTS, factors, strict=True)},
             "contrast_before": stream.chance() < 0.5,
-            "channel_permutation": _sometimes(self.p, lambda own: own.shuffled(channels), -1),
+            "channel_permutation": stream._sometimes(self.p, lambda own: own.shuffled(channels), -1),
         }
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:

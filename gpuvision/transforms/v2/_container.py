@@ -11,18 +11,23 @@ import numpy as np
 
 from ..._devices import merge_devices
 from ..._engines import checked_engine
-from ..._random import Stream, current
-from ..._record._batch import Batch
+from ..._random import Stream
+from ..._record._group import Group
 from ..._record._host_targets import is_target
 from ..._record._pending import Pending
-from ..._record._rules import plain_number
-from ..._record._sample import Sample
+from ..._record._regroup import LEAVE, branch, in_order
+from ..._record._sample import flatten
 from ..._run._call import Call
+from ..._run._failures import Failures
 from ..._run._force import stack_now
+from ..._run._splitting import for_each_group, join_versions, lifted
 from ...tv_tensors import Video
 from ._ranges import probability
-from ._transform import Transform, record, record_batch, takes_columns
-from ._user_code import for_each_sample
+from ._transform import Transform, record
+
+
+def _lifts_first(step: Any) -> bool:
+    return isinstance(step, Transform) and step._lifts_first()
 
 
 class _Container(Transform):
@@ -47,22 +52,45 @@ class _Container(Transform):
         devices = [step._device for step in ours] + (["gpu"] if self._engine == "cvcuda" else [])
         super().__init__(device=functools.reduce(merge_devices, devices, device))
 
-    @property
-    def _takes_columns(self) -> bool:  # type: ignore[override]
-        return all(map(takes_columns, self.transforms))
-
-    def _record_all(self, batch: Batch) -> None:
+    def _record_all(self, groups: list[Group], call: Call) -> list[Group]:
         for step in self.transforms:
-            step._record_columns(batch)  # type: ignore[attr-defined]
-
-    def _record_chosen(self, batch: Batch, choices: np.ndarray) -> None:
-        for choice, step in enumerate(self.transforms):
-            batch.among(choices == choice, step._record_columns)  # type: ignore[attr-defined]
+            groups = record(step, groups, call)
+        return groups
 
     def extra_repr(self) -> str:
         lines = [line for step in self.transforms for line in repr(step).splitlines()]
         lines += [f"p={self.p}"] if hasattr(self, "p") else []
         return "".join(f"\n    {line}" for line in lines) + "\n"
+
+
+class _Branching(_Container):
+    """Each row draws which of the transforms it takes."""
+
+    def _lifts_first(self) -> bool:
+        return not self._overrides_call and all(map(_lifts_first, self.transforms))
+
+    def _record_choice(self, choose: Callable[[Group], Any], groups: list[Group], call: Call) -> list[Group]:
+        return branch(groups, choose, lambda choice, chosen: record(self.transforms[choice], chosen, call))
+
+    def _record_turns(self, draw: Callable[[Any], Any], groups: list[Group], call: Call) -> list[Group]:
+        """`draw` takes a stream, and gives a choice for each turn."""
+        by_row: dict[int, list[int]] = {}
+        for group in groups:
+            by_row.update(
+                zip(
+                    group.rows.tolist(),
+                    np.array(draw(group.stream), ndmin=1).T.reshape(group.count, -1).tolist(),
+                    strict=True,
+                )
+            )
+
+        def choices(turn: int, group: Group) -> Any:
+            own = list(map(operator.itemgetter(turn), map(by_row.__getitem__, group.rows.tolist())))
+            return own[0] if group.count == 1 else np.array(own)
+
+        for turn in range(len(next(iter(by_row.values()), ()))):
+            groups = self._record_choice(functools.partial(choices, turn), groups, call)
+        return groups
 
 
 class Compose(_Container):
@@ -97,66 +125,47 @@ class Compose(_Container):
     def _stated_arguments(self) -> dict[str, Any]:
         return super()._stated_arguments() | {"engine": self._engine}
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        if self.batch_size is not None:
-            samples = [sample for sample in samples if sample.error is None and not self._ran_as_batch(sample, call)]
-        for step in self.transforms:
-            record(step, samples, call)
+    def _lifts_first(self) -> bool:
+        return self.batch_size is None and not self._overrides_call and _lifts_first(self.transforms[0])
 
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        # Stacks of images are never gathered.
-        if self.batch_size is not None and (self._input_layout or not batch.gather(required=False)):
-            self._record(batch.apart(), call)
-            return
-        for step in self.transforms:
-            record_batch(step, batch, call)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        if self.batch_size is None:
+            return self._record_all(groups, call)
+        groups = lifted(groups, call, required=False, layout=self._input_layout)
+        stacks = list(filter(_is_stack, groups))
+        others = self._record_all([group for group in groups if group not in stacks], call)
+        return in_order(others + for_each_group(functools.partial(self._record_stack, call=call), stacks, call))
 
-    def _record_columns(self, batch: Batch) -> None:
-        self._record_all(batch)
-
-    def _ran_as_batch(self, sample: Sample, call: Call) -> bool:
-        try:
-            positions = sample.images or sample.lift(required=False, layout=self._input_layout)
-            images = [sample.leaves[i] for i in positions]
-            leads = {image.source.lead for image in images}
-            if len(leads) != 1 or len(lead := leads.pop()) != 1 or not lead[0] or isinstance(images[0], Video):
-                return False
-            targets = [i for i in sample.targets if is_target(sample.leaves[i])]
-            for i in targets:
-                if type(sample.leaves[i]) is not Pending or sample.leaves[i].source.lead[:1] != lead:
-                    raise ValueError(
-                        f"{sample.name_of(i)} cannot be split among {lead[0]} images; give batch() a list of samples"
-                    )
-            self._run_as_batch(sample, [*positions, *targets], call)
-        except Exception as error:
-            call.fail(sample, error)
-        return True
-
-    def _run_as_batch(self, sample: Sample, positions: list[int], call: Call) -> None:
-        parts = []
-        for index, entries in enumerate(zip(*(sample.leaves[i].entries() for i in positions), strict=True)):
-            part = Sample(sample.tree, Stream(sample.stream.bits()), index)
-            for i, entry in zip(positions, entries, strict=True):
-                part.leaves[i] = entry
-            parts.append(part)
+    def _record_stack(self, stack: Group, call: Call) -> None:
+        """Take each image of a stack through the transforms as a sample of its own."""
+        positions = [*(stack.images or ()), *(i for i in stack.targets if is_target(stack.leaves[i]))]
+        (count,) = lead = stack.leaves[positions[0]].source.lead
+        for i in positions:
+            if type(stack.leaves[i]) is not Pending or stack.leaves[i].source.lead[:1] != lead:
+                raise ValueError(
+                    f"{stack.name_of(i)} cannot be split among {count} images; give batch() a list of samples"
+                )
+        singles = [Group(*flatten(stack.tree), Stream(stack.stream.bits()), row) for row in np.arange(count)[:, None]]
+        for i in positions:
+            for single, entry in zip(singles, stack.leaves[i].entries(), strict=True):
+                single.leaves[i] = entry
         inner = Call(call.device, call.engine)
-        inner.unpacks, inner.count, inner.log = call.unpacks, len(parts), call.log
-        try:
-            for step in self.transforms:
-                record(step, parts, inner)
-        finally:
-            current.stream = sample.stream
-        for part in parts:
-            if part.images is None:
-                part.lift()
-        first = parts[0]
+        inner.unpacks, inner.count, inner.log, inner.failures = call.unpacks, count, call.log, Failures(range(count))
+        first, *_ = singles = lifted(self._record_all(singles, inner), inner)
         for i, leaf in enumerate(first.leaves):
             if type(leaf) is Pending:
-                first.leaves[i] = stack_now([part.leaves[i] for part in parts], inner)
-        sample.replace(first.tree)
+                first.leaves[i] = stack_now([single.leaves[i] for single in singles], inner)
+        stack.replace(first.tree)
 
 
-class RandomApply(_Container):
+def _is_stack(group: Group) -> bool:
+    """Whether its images all have one leading axis, of one length, and are no videos."""
+    images = [group.leaves[i] for i in group.images or ()]
+    leads = {image.source.lead for image in images}
+    return len(leads) == 1 and len(lead := leads.pop()) == 1 and lead[0] > 0 and not isinstance(images[0], Video)
+
+
+class RandomApply(_Branching):
     """Run a list of transforms in order with probability `p`, and otherwise none of them.
 
     Args:
@@ -169,25 +178,20 @@ class RandomApply(_Container):
         super().__init__(transforms, device)
         self.p = probability(p)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        chosen = [sample for sample in samples if sample.stream.chance() < self.p]
-        for step in self.transforms if chosen else ():
-            record(step, chosen, call)
+    @property
+    def _takes_groups(self) -> bool:  # type: ignore[override]
+        """NumPy's scalars and tensors are compared with a single row's draw in their own precision."""
+        return isinstance(self.p, int | float)
 
-    def _record_columns(self, batch: Batch) -> None:
-        batch.among(batch.stream.chance() < plain_number(self.p), self._record_all)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        def choose(group: Group) -> Any:
+            is_chosen = group.stream.chance() < self.p
+            return LEAVE + (is_chosen if group.count > 1 else bool(is_chosen))
 
-
-def _record_choices(steps: Sequence[Any], choices: Sequence[int], samples: Sequence[Sample], call: Call) -> None:
-    """Take each sample through its own choice of step. Those that chose alike go together."""
-    groups: dict[int, list[Sample]] = {}
-    for choice, sample in zip(choices, samples, strict=True):
-        groups.setdefault(choice, []).append(sample)
-    for choice, group in groups.items():
-        record(steps[choice], group, call)
+        return branch(groups, choose, lambda _, chosen: self._record_all(chosen, call))
 
 
-class RandomChoice(_Container):
+class RandomChoice(_Branching):
     """Run one transform, chosen at random from a list.
 
     Args:
@@ -205,17 +209,21 @@ class RandomChoice(_Container):
             raise ValueError(f"p must have {len(transforms)} weights, none negative and not all zero; got {p}")
         self.p = [weight / sum(weights) for weight in weights]
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        ends = list(itertools.accumulate(self.p))
-        choices = [bisect.bisect(ends, sample.stream.chance() * ends[-1], hi=len(ends) - 1) for sample in samples]
-        _record_choices(self.transforms, choices, samples, call)
+    @property
+    def _takes_groups(self) -> bool:  # type: ignore[override]
+        """As for `RandomApply`."""
+        return {*map(type, self.p)} <= {int, float, np.float64}
 
-    def _record_columns(self, batch: Batch) -> None:
-        ends = list(itertools.accumulate(map(plain_number, self.p)))
-        self._record_chosen(batch, np.searchsorted(ends[:-1], batch.stream.chance() * ends[-1], "right"))
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        def choose(group: Group) -> Any:
+            *ends, total = itertools.accumulate(self.p)
+            drawn = group.stream.chance() * total
+            return np.searchsorted(ends, drawn, "right") if group.count > 1 else bisect.bisect(ends, drawn)
+
+        return self._record_choice(choose, groups, call)
 
 
-class RandomOrder(_Container):
+class RandomOrder(_Branching):
     """Run all the transforms of a list, in a random order.
 
     Args:
@@ -226,14 +234,8 @@ class RandomOrder(_Container):
     def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
         super().__init__(transforms, device)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        orders = [sample.stream.shuffled(len(self.transforms)) for sample in samples]
-        for choices in zip(*orders, strict=True):
-            _record_choices(self.transforms, choices, samples, call)
-
-    def _record_columns(self, batch: Batch) -> None:
-        for choices in batch.stream.shuffled(len(self.transforms)):
-            self._record_chosen(batch, choices)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return self._record_turns(lambda stream: stream.shuffled(len(self.transforms)), groups, call)
 
 
 class MultiView(_Container):
@@ -246,48 +248,28 @@ class MultiView(_Container):
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
-    _takes_columns = False  # in a branch; else each of its transforms may
-
     def __init__(self, transforms: Sequence[Callable[..., Any]], *, device: Any = None) -> None:
         super().__init__(transforms, device)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        for_each_sample(lambda sample: sample.images or sample.lift(layout=self._input_layout), samples, call)
-        views = [[sample.branch() for sample in samples] for _ in self.transforms]
-        for step, branches in zip(self.transforms, views, strict=True):
-            record(step, branches, call)
-        _join_each(samples, views, call)
+    def _lifts_first(self) -> bool:
+        return self._input_layout is None and not self._overrides_call
 
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        if self._input_layout or not batch.gather():
-            self._record(batch.apart(), call)
-            return
-        views = [batch.branch() for _ in self.transforms]
-        for step, view in zip(self.transforms, views, strict=True):
-            record_batch(step, view, call)
-        if all(view.structure == batch.structure and view.samples is None for view in views):
-            _join_views(batch, views)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        groups = lifted(groups, call, layout=self._input_layout)
+        views = [record(step, list(map(Group.but, groups)), call) for step in self.transforms]
+        return join_versions(_join_views, groups, views, call)
+
+
+def _join_views(group: Group, views: Sequence[Group]) -> None:
+    structure, all_leaves = group.structure, []
+    for view in views:
+        if view.computed:  # Users' code has made real arrays, which must stay images.
+            view.lift(required=False)
+        if view.structure == structure:
+            all_leaves.append(view.leaves)
         else:
-            _join_each(batch.apart(), [view.apart() for view in views], call)
-
-
-def _join_each(samples: Sequence[Sample], views: list[list[Sample]], call: Call) -> None:
-    by_sample = dict(zip(samples, zip(*views, strict=True), strict=True))
-    for sample, own in by_sample.items():
-        sample.error = next((branch.error for branch in own if branch.error is not None), None)
-    for_each_sample(lambda sample: _join_views(sample, by_sample[sample]), samples, call)
-
-
-def _join_views(sample: Sample, branches: Sequence[Sample]) -> None:
-    structure, rows = sample.structure, []
-    for branch in branches:
-        if branch.images is None and branch.earlier:  # Users' code has made real arrays, which must stay images.
-            branch.lift(required=False)
-        if branch.structure == structure:
-            rows.append(branch.leaves)
-        else:
-            rows.append([branch.tree] if structure is None else structure.flatten_up_to(branch.tree))
-    for i in (*(sample.images or ()), *sample.targets):
-        sample.leaves[i] = [row[i] for row in rows]
-    sample.replace(sample.tree)
-    sample.has_views = True
+            all_leaves.append([view.tree] if structure is None else structure.flatten_up_to(view.tree))
+    for i in (*(group.images or ()), *group.targets):
+        group.leaves[i] = list(map(operator.itemgetter(i), all_leaves))
+    group.replace(group.tree)
+    group.has_views = True

@@ -1,18 +1,20 @@
 """torchvision's ways into torch and back to PIL. Inside a chain they do not break fusion."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._record._batch import Batch
+from ..._record._columns import as_plain_arrays, kinds_of, map_rows
+from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, restore
 from ..._record._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
-from ..._record._sample import Sample
 from ..._run._call import Call
+from ..._run._splitting import for_each_group
 from ...interop._framework import check_framework_name, framework_named
 from ...tv_tensors._wrappers import torch_class
 from . import functional as F
-from ._transform import Transform, takes_columns
+from ._transform import Transform
 from .functional._conversion import is_picture
+
+_PLAIN = {Kind.ARRAY, Kind.OTHER}
 
 
 class _Conversion(Transform):
@@ -23,15 +25,15 @@ class _Conversion(Transform):
         check_framework_name(to)
         self.to = to
 
-    def _draw_and_apply(self, sample: Sample, transform: Callable[[Any, Any], Any]) -> None:
-        super()._draw_and_apply(sample, transform)
-        for i in sample.targets:
-            mask = sample.leaves[i]
+    def _apply(self, group: Group) -> None:
+        super()._apply(group)
+        for i in group.targets:
+            mask = group.leaves[i]
             if type(mask) is Pending and mask.form.explicit:  # A mask's file goes into the framework with its image.
                 wrapper = torch_class("Mask") if self.to == "torch" else mask.form.wrapper
                 form = mask.form._replace(framework=framework_named(self.to), wrapper=wrapper, explicit=False)
-                sample.leaves[i] = mask.but(form=form)
-        sample.drop_extra_images()
+                group.leaves[i] = mask.but(form=form)
+        group.drop_extra_images()
 
 
 class ToImage(_Conversion):
@@ -82,7 +84,7 @@ class ToPILImage(Transform):
     """
 
     fusable = True
-    _takes_columns = False
+    _takes_groups = False
 
     def __init__(self, mode: str | None = None, *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -104,7 +106,7 @@ class ToPureTensor(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if type(inpt) in ON_HOST and inpt.owners is not None:
-            return inpt.bare(inpt.data)
+            return as_plain_arrays(inpt, inpt.data)
         if type(inpt) is not Pending:
             return plain_array(restore(inpt) if type(inpt) in ON_HOST else inpt)
         form = inpt.form
@@ -114,25 +116,17 @@ class ToPureTensor(Transform):
         chosen = not (form.is_mask or is_tensor_subclass(form.wrapper)) and form.layout != form.framework.layout
         return inpt.but(form=form._replace(wrapper=None, explicit=False, layout_is_chosen=chosen))
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        for sample in samples:
-            if sample.error is None:
-                self._unwrap(sample)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return for_each_group(self._unwrap, groups, call)
 
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        is_ready = batch.was_lifted and batch.samples is None  # Else unwrapping may change which leaves are images.
-        if not (is_ready and takes_columns(self) and batch.attempt(self._record_columns)):
-            self._record(batch.apart(), call)
-
-    def _record_columns(self, batch: Batch) -> None:
-        self._unwrap(batch)
-
-    def _unwrap(self, sample: Sample) -> None:
-        sample.leaves = [
-            leaf if kind_of(leaf) in (Kind.ARRAY, Kind.OTHER) else self.transform(leaf, {}) for leaf in sample.leaves
-        ]
-        sample.targets = ()
-        sample.drop_extra_images()
+    def _unwrap(self, group: Group) -> None:
+        for i, column in enumerate(group.leaves):
+            if not kinds_of(column) <= _PLAIN:
+                group.leaves[i] = map_rows(
+                    lambda leaf: leaf if kind_of(leaf) in _PLAIN else self.transform(leaf, {}), column
+                )
+        group.targets = ()
+        group.drop_extra_images()
 
 
 def _is_typed(image: Pending, to: str) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._random import Stream
+from ..._record._group import Group
 from ..._record._host_targets import is_target
 from ..._record._pending import Pending
-from ..._record._sample import Sample
 from ..._run._call import Call
 from ..._run._force import stack_now
+from ..._run._splitting import for_each_group
 from ...tv_tensors import Video
 from ._transform import Transform
-from ._user_code import for_each_sample
 from .functional._crop_mirror_normalize import PerSample, Settings
 
 
@@ -43,7 +43,7 @@ class CropMirrorNormalize(Transform):
     """
 
     fusable = True
-    _takes_columns = False
+    _takes_groups = False
 
     def __init__(
         self,
@@ -81,8 +81,8 @@ class CropMirrorNormalize(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return CropMirrorNormalize(**self._arguments())(inpt)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        def record(sample: Sample) -> None:
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        def record(sample: Group) -> None:
             key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
             images = sample.images or sample.lift(layout=self._input_layout)
             for i in sample.targets:
@@ -92,12 +92,14 @@ class CropMirrorNormalize(Transform):
                     ):
                         raise ValueError("targets cannot follow a stack of images here; give batch() a list of samples")
                     sample.leaves[i] = self._settings.move(
-                        sample.leaves[i], *self._draw(Stream(key), sample.index or 0, call.count)
+                        sample.leaves[i], *self._draw(Stream(key), call.failures.name_of(sample) or 0, call.count)
                     )
             for i in images:
-                sample.leaves[i] = self._record_image(sample.leaves[i], Stream(key), sample.index or 0, call)
+                sample.leaves[i] = self._record_image(
+                    sample.leaves[i], Stream(key), call.failures.name_of(sample) or 0, call
+                )
 
-        for_each_sample(record, samples, call)
+        return for_each_group(record, groups, call)
 
     def _draws(self) -> bool:
         mirror, *position = self._each.values.values()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._random import Stream, rng
+from ..._record._columns import examples
 from ..._record._extents import Box
 from ..._record._host_targets import is_target, lower
 from ..._record._pending import Kind, Pending, is_pil, role_of
@@ -69,7 +70,7 @@ class RandomIoUCrop(Transform):
     def check_inputs(self, flat_inputs: list[Any]) -> None:
         if not (
             has_any(flat_inputs, BoundingBoxes)
-            and any(role_of(leaf) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)
+            and any(role_of(examples(leaf)[0]) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)
         ):
             raise TypeError("RandomIoUCrop needs an image and its boxes, as tv_tensors.BoundingBoxes")
         if sum(isinstance(leaf, BoundingBoxes) for leaf in flat_inputs) > 1:

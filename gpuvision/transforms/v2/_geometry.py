@@ -3,13 +3,16 @@
 import numbers
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..._random import rng
+from ..._record._columns import map_rows
 from ..._record._extents import draw_crop
-from ..._record._host_targets import take
-from ..._record._rules import ever, holds, larger
-from ..._record._sample import Sample
+from ..._record._group import Group
+from ..._record._host_targets import ON_HOST, take
+from ..._record._pending import Pending
+from ..._record._rules import alone, ever, holds, larger
 from . import functional as F
 from ._labels import parse_labels_getter, positions_of
 from ._transform import Transform, _RandomApplyTransform
@@ -166,6 +169,7 @@ class RandomHorizontalFlip(_RandomApplyTransform):
 
     fusable = True
     flip_index: list[int] | None = None
+    _edits_labels = False
 
     def __init__(
         self,
@@ -197,18 +201,17 @@ class RandomHorizontalFlip(_RandomApplyTransform):
             "visibility_getter": self._visibility_getter if self._edits_labels else None
         }
 
-    @property
-    def _takes_columns(self) -> bool:  # type: ignore[override]
-        return not self._edits_labels
+    def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
+        for i in positions_of(group, self._visibility_getter) if self._edits_labels else ():
+            group.leaves[i] = map_rows(partial(_reordered, self.flip_index or [], group.name_of(i)), group.leaves[i])
 
-    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        for i in positions_of(sample, self._visibility_getter) if self._edits_labels else ():
-            flags, order = sample.leaves[i], self.flip_index or []
-            if flags.shape[0] and flags.shape[-1] != len(order):
-                raise ValueError(
-                    f"{sample.name_of(i)} has shape {tuple(flags.shape)}, but flip_index has {len(order)} entries"
-                )
-            sample.leaves[i] = take(flags, order, -1) if flags.shape[0] else flags
+
+def _reordered(order: list[int], name: str, flags: Any) -> Any:
+    if type(flags) in (Pending, *ON_HOST):
+        alone()
+    if flags.shape[0] and flags.shape[-1] != len(order):
+        raise ValueError(f"{name} has shape {tuple(flags.shape)}, but flip_index has {len(order)} entries")
+    return take(flags, order, -1) if flags.shape[0] else flags
 
 
 class RandomVerticalFlip(_RandomApplyTransform):

@@ -1,4 +1,4 @@
-"""The draw of `RandomIoUCrop`, for one sample or a batch. It loops over trials and boxes, so it is always compiled.
+"""The draw of `RandomIoUCrop`, for any number of rows. It loops over trials and boxes, so it is always compiled.
 
 A seed must keep its crops, so the trials take the very numbers of `numpy.random.default_rng(stream.bits())`: PCG64
 (O'Neill, 2014), seeded as NumPy's `SeedSequence` does it.
@@ -11,7 +11,7 @@ import numpy as np
 from ..._native._intrinsics import high_product, pointer
 from ..._native._jit import helper, kernel
 from ..._record._compiled_rules import next_bits
-from ..._record._streams import together
+from ..._record._streams import Streams
 
 _MOST_ROUNDS = 1000
 _HIGH, _LOW = np.uint64(0x2360ED051FC65DA4), np.uint64(0x4385DF649FCCF645)  # of PCG's multiplier
@@ -127,12 +127,15 @@ def draw_iou_crops(
     """
     bounds = transform.min_scale, transform.max_scale - transform.min_scale
     limits = tuple(map(float, (*bounds, transform.min_aspect_ratio, transform.max_aspect_ratio)))
-    with together(stream) as streams:
-        count, inside = len(streams.rows), np.zeros(len(ends), bool)
-        crops = np.zeros((count, 4), np.int64)
-        crops[:, 2], crops[:, 3] = height, width
-        starts = np.array([0, len(ends)]) if owners is None else owners.searchsorted(np.arange(count + 1))
-        scratch = np.empty(4 * transform.trials), np.empty(12, np.uint64)
-        options = np.array(transform.options, float)
-        _draw(streams.addresses, crops, starts, ends.astype(float, "C"), inside, options, limits, *scratch)
-    return crops[0].tolist() if owners is None else crops.T, inside
+    is_single = type(stream) is not Streams
+    streams = Streams(np.array([stream._keyed()], np.uint64), np.zeros(1, np.int64)) if is_single else stream
+    count, inside = len(streams.rows), np.zeros(len(ends), bool)
+    crops = np.zeros((count, 4), np.int64)
+    crops[:, 2], crops[:, 3] = height, width
+    starts = np.array([0, len(ends)]) if owners is None else owners.searchsorted(np.arange(count + 1))
+    scratch = np.empty(4 * transform.trials), np.empty(12, np.uint64)
+    options = np.array(transform.options, float)
+    _draw(streams.addresses(), crops, starts, ends.astype(float, "C"), inside, options, limits, *scratch)
+    if is_single:
+        stream._counter = streams.counters.item()
+    return crops[0].tolist() if is_single else crops.T, inside

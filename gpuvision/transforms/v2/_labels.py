@@ -1,17 +1,16 @@
 """Finding the labels in a sample, and dropping objects."""
 
 from collections.abc import Callable, Mapping
+from itertools import combinations
+from operator import is_
 from typing import Any
 
 import numpy as np
 
-from ..._plan._sources import Sources
-from ..._record._batch import Batch
-from ..._record._columns import rows_column
-from ..._record._host_targets import take
-from ..._record._pending import Kind, Pending, kind_of
-from ..._record._rules import Diverged, always
-from ..._record._sample import Sample
+from ..._record._columns import Values, keep_objects, kinds_of, lengths
+from ..._record._group import Group
+from ..._record._pending import Kind, kind_of
+from ..._record._rules import always, check_alike, ever, holds
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 LabelsGetter = Callable[[Any], Any] | str | None
@@ -50,8 +49,25 @@ def _usual_labels(sample: Any) -> Any:
     return target[next((key for key in keys if str(key).lower() == "labels"), keys[0])]
 
 
-def positions_of(sample: Sample, getter: Callable[[Any], Any]) -> list[int]:
-    """Where the arrays are that `getter` finds in the sample."""
+def positions_of(group: Group, getter: Callable[[Any], Any]) -> set[int]:
+    """Where the arrays are that `getter` finds in each sample. It splits a group whose rows differ in that."""
+    if getter is _no_labels:
+        return set()
+    asked = (
+        [group.take(np.zeros(1, int))] if getter is _usual_labels and _has_distinct_arrays(group) else group.singles()
+    )
+    found = [frozenset(_positions_in(single, getter)) for single in asked]
+    check_alike(found)
+    return set(found[0])
+
+
+def _has_distinct_arrays(group: Group) -> bool:
+    """Whether no row has one array in two places, where a getter that finds either has found both."""
+    arrays = [leaf.each for leaf in group.leaves if type(leaf) is Values and Kind.ARRAY in kinds_of(leaf)]
+    return not any(any(map(is_, first, second)) for first, second in combinations(arrays, 2))
+
+
+def _positions_in(sample: Group, getter: Callable[[Any], Any]) -> list[int]:
     found = getter(sample.tree)
     positions = []
     for array in () if found is None else found if isinstance(found, tuple | list) else [found]:
@@ -64,49 +80,16 @@ def positions_of(sample: Sample, getter: Callable[[Any], Any]) -> list[int]:
     return positions
 
 
-def drop_objects(sample: Sample, keep: np.ndarray, getter: Callable[[Any], Any], objects: Any) -> None:
+def drop_objects(group: Group, keep: np.ndarray, getter: Callable[[Any], Any], objects: Any) -> None:
     """Filter the labels, and the leaves that are like `objects` and have a row for each; with boxes, masks too."""
     cls = BoundingBoxes if isinstance(objects, BoundingBoxes) else KeyPoints
-    if type(sample) is Batch:
-        _drop_rows(sample, keep, getter, objects.owners, cls)
-        return
-    leaves, positions = sample.leaves, set(positions_of(sample, getter))
+    leaves, positions, counts = group.leaves, positions_of(group, getter), lengths(objects, group.count)
     for i in positions:
-        if leaves[i].shape[0] != len(keep):
-            raise ValueError(
-                f"{sample.name_of(i)} has {leaves[i].shape[0]} rows, but there are {len(keep)} {cls.__name__}"
-            )
-    if keep.all():
+        if ever((own := lengths(leaves[i], group.count)) != counts):
+            raise ValueError(f"{group.name_of(i)} has {own} rows, but there are {counts} {cls.__name__}")
+    if always(keep):
         return
     for i, leaf in enumerate(leaves):
         is_instances = cls is BoundingBoxes and isinstance(leaf, Mask) and len(leaf.shape) > 2
-        if i in positions or ((is_instances or isinstance(leaf, cls)) and leaf.shape[0] == len(keep)):
-            leaves[i] = take(leaf, np.flatnonzero(keep).tolist())
-
-
-def _drop_rows(batch: Batch, keep: np.ndarray, getter: Callable[[Any], Any], owners: np.ndarray, cls: type) -> None:
-    if batch.is_part:
-        raise Diverged
-    # What our own getters find depends only on what the samples share. Anyone else's is asked about each.
-    asked = batch.of_rows(range(1 if getter in (_no_labels, _usual_labels) else batch.count))
-    (positions, *others), drops = {frozenset(positions_of(sample, getter)) for sample in asked}, not always(keep)
-    if others:
-        raise Diverged
-    kept = owners[keep]
-    for i, leaf in enumerate(batch.leaves):
-        if type(leaf) is Pending:
-            if i in positions or (drops and cls is BoundingBoxes and isinstance(leaf, Mask) and leaf.source.lead):
-                batch.leaves[i] = _kept_masks(leaf, keep, np.bincount(owners, minlength=batch.count))
-        elif i in positions or isinstance(leaf, cls):
-            rows = rows_column(leaf)
-            if rows.owners.tobytes() != owners.tobytes():
-                raise Diverged
-            batch.leaves[i] = rows.but(rows.data[keep], owners=kept) if drops else rows
-
-
-def _kept_masks(masks: Pending, keep: np.ndarray, counts: np.ndarray) -> Pending:
-    sources: list[Any] = masks.source.of_rows(len(counts))
-    if [source.lead[0] for source in sources] != counts.tolist():
-        raise Diverged
-    each = zip(sources, np.split(keep, counts.cumsum()[:-1]), strict=True)
-    return masks.but(source=Sources([s if always(own) else s.take(own.nonzero()[0].tolist()) for s, own in each]))
+        if i in positions or ((is_instances or isinstance(leaf, cls)) and holds(lengths(leaf, group.count) == counts)):
+            leaves[i] = keep_objects(leaf, keep, counts)

@@ -3,14 +3,13 @@
 import copy
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..._record._batch import Batch
+from ..._record._group import Group
 from ..._record._pending import Kind, is_pil, kind_of, plain_array
-from ..._record._sample import Sample
 from ..._run._call import Call
 from ...interop._convert import place
 from ...interop._dtypes import as_dtype
@@ -34,13 +33,8 @@ class Identity(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return inpt
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        if type(self) is not Identity:
-            super()._record(samples, call)
-
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        if type(self) is not Identity:
-            super()._record_batch(batch, call)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return groups if type(self) is Identity else super()._record(groups, call)
 
 
 class Lambda(Transform):

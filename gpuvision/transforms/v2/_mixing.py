@@ -11,8 +11,9 @@ from ..._plan._program import instruction, quantize
 from ..._plan._sources import ArraySource
 from ..._plan._steps import Crop, Pointwise
 from ..._random import rng
+from ..._record._group import Group
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
-from ..._record._sample import Sample, find_images
+from ..._record._sample import find_images
 from ..._run._call import Call
 from ..._run._force import computed, finish
 from ...interop._convert import place
@@ -48,23 +49,23 @@ class _Mixing(Transform):
     def _stated_arguments(self) -> dict[str, Any]:
         return super()._stated_arguments() | {"labels_getter": stated_getter(self._labels_getter)}
 
-    def _apply_to_arrays(self, sample: Sample) -> None:
+    def _apply_to_arrays(self, sample: Group, call: Call) -> None:
         leaves, name = sample.leaves, type(self).__name__
-        if sample.index is not None:
+        if call.failures.name_of(sample) is not None:
             raise ValueError(f"{name} mixes a whole batch; call it on the result of batch(), as in mix(images, labels)")
         self.check_inputs(leaves)
         labels = self._labels_getter(sample.tree)
         if kind_of(labels) is not Kind.ARRAY or len(labels.shape) not in (1, 2):
             found = f"shape {tuple(labels.shape)}" if hasattr(labels, "shape") else type(labels).__name__
             raise ValueError(f"labels must be an array of (N,) classes or (N, num_classes) weights, got {found}")
-        images = find_images([None if leaf is labels else leaf for leaf in leaves], sample.earlier)
+        images = find_images([None if leaf is labels else leaf for leaf in leaves], sample.computed)
         params = {"labels": labels, "batch_size": labels.shape[0], **self.make_params([leaves[i] for i in images])}
         for i, leaf in enumerate(leaves):
             if i in images or leaf is labels:
                 leaves[i] = self.transform(leaf, params)
             if i in images and kind_of(leaves[i]) is Kind.ARRAY:  # Beside 2-D labels, it must still be the image.
                 image = lift(leaves[i])
-                sample.earlier[i] = image.but(form=image.form._replace(explicit=True))
+                sample.computed[i] = image.but(form=image.form._replace(explicit=True))
         sample.replace(sample.tree)
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
@@ -88,7 +89,7 @@ class _Mixing(Transform):
         if self._device is not None:
             image = computed(image.but(device=self._device))
         assert isinstance(image.source, ArraySource)
-        return image, image.source.take(np.roll(range(count), 1).tolist())
+        return image, image.source.take_frames(np.roll(range(count), 1).tolist())
 
     def _mix_labels(self, labels: Any, share: float) -> Any:
         """On the host, where classes can be checked."""

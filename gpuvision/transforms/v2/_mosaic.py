@@ -2,28 +2,31 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._plan._linked import Operand, Overlay
-from ..._record._batch import Batch
-from ..._record._columns import Values, rows_column
-from ..._record._host_targets import ON_HOST, Home, Rows, host_array
+from ..._record._columns import examples, map_rows
+from ..._record._group import Group
+from ..._record._host_targets import ON_HOST, Home, host_array
 from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._rules import Diverged, alone, holds, larger, smaller
-from ..._record._sample import Sample, unflatten
+from ..._record._regroup import aligned, singles
+from ..._record._rules import alone, holds, larger, smaller
+from ..._record._sample import unflatten
 from ..._run._call import Call
+from ..._run._failures import Failures
 from ..._run._force import finish
+from ..._run._splitting import for_each_group, join_versions, lifted
 from ...raw_kernels._table import Op
 from ...tv_tensors._wrappers import with_metadata
 from . import functional as F
 from ._container import Compose, _Container
 from ._detection import Letterbox, fill_for
 from ._geometry import FillByType, check_fill
-from ._transform import record, takes_columns
-from ._user_code import for_each_sample
+from ._transform import record
 from .functional._arguments import parse_fill
 
 Place = tuple[int, int]
@@ -44,8 +47,6 @@ class Mosaic(_Container):
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
-    _takes_columns = False  # in a branch
-
     def __init__(
         self,
         size: int = 640,
@@ -64,46 +65,21 @@ class Mosaic(_Container):
     def _stated_arguments(self) -> dict[str, Any]:
         return super()._stated_arguments() | {"transform": self.transforms[0]}
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        tiles: dict[Sample, list[Sample]] = {}
-
-        def split(sample: Sample) -> None:
-            if not isinstance(sample.tree, list | tuple) or len(sample.tree) != 4:
-                raise ValueError(
-                    "Mosaic takes a list of four samples, so put it first in its pipeline and give it such lists"
-                )
-            tiles[sample] = [Sample(tree, sample.stream, sample.index) for tree in sample.tree]
-
-        for_each_sample(split, samples, call)
-        everyone, unpacks = [tile for four in tiles.values() for tile in four], call.unpacks
-        call.unpacks = False
-        record(self.transforms[0], everyone, call)
-        for_each_sample(lambda tile: tile.images or tile.lift(), everyone, call)
-        for sample, four in tiles.items():
-            sample.error = next((tile.error for tile in four if tile.error is not None), None)
-        for_each_sample(lambda sample: self._join(sample, tiles[sample]), samples, call)
-        call.unpacks = unpacks and tiles[samples[0]][0].structure is not None
-
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        if not (batch.samples is None and takes_columns(self.transforms[0]) and batch.attempt(self._record_columns)):
-            self._record(batch.apart(), call)
-
-    def _record_columns(self, batch: Batch) -> None:
-        if not isinstance(batch.tree, list | tuple) or len(batch.tree) != 4:
-            raise Diverged
-        tiles = [batch.branch() for _ in range(4)]
-        for tile, tree in zip(tiles, batch.tree, strict=True):
-            tile.replace(tree)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        groups = for_each_group(_check_four, groups, call)
+        corners = [[_tile(group, k) for group in groups] for k in range(4)]
+        unpacks, call.unpacks = call.unpacks, False
+        # A sample's four tiles draw from one stream, so the order is fixed: step by step, and in each tile by tile.
         for step in _steps_in(self.transforms[0]):
-            for tile in tiles:  # They draw from one stream, in turn.
-                step._record_columns(tile)
-        for tile in tiles:
-            if not tile.images:
-                tile.lift()
-        self._join(batch, tiles)
-        batch.was_lifted = True
+            if getattr(step, "_is_container", False):
+                corners = _record_fours(step, corners, call)
+            else:
+                corners = [record(step, tiles, call) for tiles in corners]
+        groups = join_versions(self._join, groups, [lifted(tiles, call) for tiles in corners], call)
+        call.unpacks = unpacks and groups[0].structure is not None
+        return groups
 
-    def _join(self, sample: Sample, tiles: Sequence[Sample]) -> None:
+    def _join(self, group: Group, tiles: Sequence[Group]) -> None:
         structure, images = tiles[0].structure, [tile.leaves[i] for tile in tiles for i in tile.images or ()]
         try:
             rows = [
@@ -119,26 +95,20 @@ class Mosaic(_Container):
             raise ValueError(
                 f"each sample of a mosaic needs one image, all of one dtype and channel count; got {images}"
             )
-        y, x = (self.size // 2 + sample.stream.integers(self.size + 1) for _ in range(2))
+        y, x = (self.size // 2 + group.stream.integers(self.size + 1) for _ in range(2))
         places = [(y - image.height * (k < 2), x - image.width * (k % 2 == 0)) for k, image in enumerate(images)]
-        sample.replace(unflatten([self._merged(column, places) for column in zip(*rows, strict=True)], structure))
+        group.replace(unflatten([self._merged(column, places) for column in zip(*rows, strict=True)], structure))
 
     def _merged(self, column: Sequence[Any], places: list[Place]) -> Any:
         first, side = column[0], 2 * self.size
-        if type(first) is Values and Kind.ARRAY in first.kinds() and any(map(attrgetter("ndim"), first.each)):
-            first = rows_column(first)
-        if type(first) is Rows:
-            return _joined_rows(list(map(rows_column, column)))
         if type(first) is Pending:
             return self._pasted(column, places) if not first.form.is_mask else self._merged_masks(column, places)
         if type(first) in ON_HOST:
             moved = [F.crop(leaf, -top, -left, side, side) for leaf, (top, left) in zip(column, places, strict=True)]
             if len({getattr(leaf, "format", None) for leaf in column}) > 1:
                 raise ValueError("the boxes of a mosaic's four samples must have one format")
-            return moved[0].but(_concatenated(moved)) if first.owners is None else _joined_rows(moved)
-        if kind_of(first) is Kind.ARRAY and len(first.shape):
-            return Home.of(first).array(_concatenated(column))
-        return first
+            return _joined_objects(moved)
+        return map_rows(_joined_labels, *column) if any(map(_has_rows, examples(first))) else first
 
     def _visible(self, tile: Pending, place: Place) -> tuple[Pending | None, int, int]:
         (top, left), side = place, 2 * self.size
@@ -182,23 +152,59 @@ def takes_four(chain: Any) -> bool:
     return isinstance(chain, Mosaic) or (isinstance(chain, Compose) and takes_four(chain.transforms[0]))
 
 
-def _concatenated(leaves: Sequence[Any]) -> np.ndarray:
-    arrays = [host_array(leaf) for leaf in leaves]
-    return np.concatenate([array for array in arrays if len(array)] or arrays[:1])  # An empty list has the wrong dtype.
+def _check_four(group: Group) -> None:
+    if not isinstance(group.tree, list | tuple) or len(group.tree) != 4:
+        raise ValueError("Mosaic takes a list of four samples, so put it first in its pipeline and give it such lists")
 
 
-def _joined_rows(columns: Sequence[Any]) -> Any:
-    """For each sample of a batch, its rows of all the columns."""
-    if len({column.data.dtype for column in columns}) > 1:
-        raise Diverged
-    owners = np.concatenate([column.owners for column in columns])
-    order = owners.argsort(kind="stable")
-    return columns[0].but(np.concatenate([column.data for column in columns]).take(order, 0), owners=owners[order])
+def _tile(group: Group, corner: int) -> Group:
+    tile = group.but(computed={}, has_views=False)
+    tile.replace(group.tree[corner])
+    return tile
 
 
 def _steps_in(chain: Any) -> list[Any]:
-    if type(chain) is Compose:
-        return [step for each in chain.transforms for step in _steps_in(each)]
-    if chain._is_container:  # It would draw for all four tiles before any of its steps did.
-        raise Diverged
-    return [chain]
+    return [step for each in chain.transforms for step in _steps_in(each)] if type(chain) is Compose else [chain]
+
+
+def _record_fours(container: Any, corners: list[list[Group]], call: Call) -> list[list[Group]]:
+    """Sample by sample, since a container draws for all four tiles before any of its own steps does."""
+    inner, results = copy(call), list[list[Group]]([[], [], [], []])
+    inner.failures, inner.counters = Failures(), None
+
+    def record_four(four: Sequence[Group], first: Group) -> None:
+        tiles = [tile.but(rows=np.array([corner])) for corner, tile in enumerate(four)]
+        for own, tile in zip(results, record(container, tiles, inner), strict=True):
+            own.append(tile.but(rows=first.rows))
+
+    for four in aligned(list(map(singles, corners))):
+        for_each_group(partial(record_four, four), [four[0]], call)
+    call.has_users_code = inner.has_users_code
+    return results
+
+
+def _has_rows(leaf: Any) -> bool:
+    return kind_of(leaf) is Kind.ARRAY and len(leaf.shape) > 0
+
+
+def _concatenated(leaves: Sequence[Any]) -> np.ndarray:
+    arrays = leaves if set(map(type, leaves)) == {np.ndarray} else list(map(host_array, leaves))
+    return np.concatenate(list(filter(len, arrays)) or arrays[:1])  # An empty list has the wrong dtype.
+
+
+def _joined_labels(*four: Any) -> Any:
+    if type(four[0]) is np.ndarray and four[0].ndim:
+        return _concatenated(four)
+    return Home.of(four[0]).array(_concatenated(four)) if _has_rows(four[0]) else four[0]
+
+
+def _joined_objects(four: Sequence[Any]) -> Any:
+    """Each row's boxes or keypoints of all four tiles."""
+    if len({(leaf.data.dtype, leaf.data.shape[1:]) for leaf in four}) > 1:
+        alone()  # The result's dtype then depends on which tiles are empty.
+    data = _concatenated([leaf.data for leaf in four])
+    if four[0].owners is None:
+        return four[0].but(data)
+    owners = np.concatenate([leaf.owners for leaf in four])
+    order = owners.argsort(kind="stable")
+    return four[0].but(data.take(order, 0), owners=owners[order])

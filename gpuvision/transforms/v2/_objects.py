@@ -3,8 +3,8 @@
 import operator
 from typing import Any
 
+from ..._record._group import Group
 from ..._record._host_targets import lower
-from ..._record._sample import Sample
 from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ...tv_tensors._targets import checked_clamping, parse_format
 from . import functional as F
@@ -101,7 +101,6 @@ class ClampKeyPoints(Transform):
 
 class _Sanitize(Transform):
     fusable = True
-    _edits_labels = True
 
     def __init__(self, labels_getter: LabelsGetter, device: Any) -> None:
         super().__init__(device=device)
@@ -137,9 +136,9 @@ class SanitizeBoundingBoxes(_Sanitize):
         self.min_size = min_size
         self.min_area = min_area
 
-    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        boxes = lower(get_bounding_boxes(sample.leaves))
-        drop_objects(sample, sound_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
+    def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
+        boxes = lower(get_bounding_boxes(group.leaves))
+        drop_objects(group, sound_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
 
 
 class SanitizeKeyPoints(_Sanitize):
@@ -153,9 +152,9 @@ class SanitizeKeyPoints(_Sanitize):
     def __init__(self, labels_getter: LabelsGetter = None, *, device: Any = None) -> None:
         super().__init__(labels_getter, device)
 
-    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
-        points = lower(get_keypoints(sample.leaves))
-        drop_objects(sample, sound_points(points), self._labels_getter, points)
+    def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
+        points = lower(get_keypoints(group.leaves))
+        drop_objects(group, sound_points(points), self._labels_getter, points)
 
 
 class UniformTemporalSubsample(Transform):
@@ -167,7 +166,7 @@ class UniformTemporalSubsample(Transform):
     """
 
     fusable = True
-    _takes_columns = False
+    _takes_groups = False
 
     def __init__(self, num_samples: int, *, device: Any = None) -> None:
         super().__init__(device=device)

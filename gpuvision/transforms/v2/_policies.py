@@ -12,9 +12,9 @@ from ..._plan._linked import Fork, Operand, Overlay
 from ..._plan._program import brightest, instruction, quantize
 from ..._plan._rows import Chosen, Menu
 from ..._plan._steps import Pointwise
-from ..._random import Stream, current, rng
+from ..._random import Stream, rng
 from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._rules import pick, rule, shared
+from ..._record._rules import is_column, pick, rule, shared
 from ..._record._sample import find_images
 from ..._run._call import Call
 from ..._run._force import finish, stack_now
@@ -121,7 +121,9 @@ class _Policy(_Warp):
         return ops
 
     def _params(self, settings: list[int], bins: int, flat_inputs: list[Any]) -> dict[str, Any]:
-        if current.rows:
+        if not settings:
+            return {"ops": []}
+        if is_column(settings[0]):
             return {"settings": settings, "bins": bins}
         return {"ops": self._ops(settings, bins, query_size(flat_inputs))}
 
@@ -129,7 +131,7 @@ class _Policy(_Warp):
         if "settings" in params:
             return self._from_menu(inpt, **params)
         for name, magnitude in params["ops"]:
-            inpt = self._apply(inpt, name, magnitude)
+            inpt = self._apply_op(inpt, name, magnitude)
         return inpt
 
     def _from_menu(self, image: Pending, settings: list[Any], bins: int) -> Pending:
@@ -144,7 +146,7 @@ class _Policy(_Warp):
             image = image.mapped(Chosen(menu, column), image.channels, image.dtype)
         return image
 
-    def _apply(self, inpt: Any, name: str, magnitude: float) -> Any:
+    def _apply_op(self, inpt: Any, name: str, magnitude: float) -> Any:
         if name in _ENHANCERS:
             return self._call_kernel(_ENHANCERS[name], inpt, 1 + magnitude)
         if name in _PLAIN:
@@ -211,12 +213,15 @@ class AutoAugment(_Policy):
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         stream, names, settings = rng(), list(self._space), []
         chosen = stream.integers(len(self._sub_policies))
-        for turn in zip(*self._sub_policies, strict=True) if current.rows else self._sub_policies[chosen]:
-            if current.rows:
-                table = [(names.index(name), p, index or 0) for name, p, index in turn]
+        for turn in range(2):
+            if is_column(chosen):
+                table = [
+                    (names.index(name), p, index or 0) for name, p, index in (each[turn] for each in self._sub_policies)
+                ]
                 op, p, index = (pick(options, chosen) for options in zip(*table, strict=True))
             else:
-                op, p, index = names.index(turn[0]), turn[1], turn[2] or 0
+                name, p, index = self._sub_policies[chosen][turn]
+                op, index = names.index(name), index or 0
             settings.append(self._draw(stream, op, index, 10, p))
         return self._params(settings, 10, flat_inputs)
 
@@ -305,7 +310,7 @@ class AugMix(_Policy):
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
-    _takes_columns = False  # Its weights come from NumPy's generator.
+    _takes_groups = False  # Its weights come from NumPy's generator.
 
     def __init__(
         self,

@@ -6,9 +6,8 @@ from typing import Any
 
 from ..._random import Stream, rng
 from ..._record._extents import Box, Pair
+from ..._record._group import Group
 from ..._record._rules import larger, pick, rule, smaller
-from ..._record._sample import Sample
-from ..._run._call import Call
 from . import functional as F
 from ._geometry import FillByType, check_fill
 from ._ranges import ordered, sequence_of
@@ -174,7 +173,6 @@ class FiveCrop(Transform):
     """
 
     fusable = True
-    _takes_columns = False
 
     def __init__(self, size: int | Sequence[int], *, device: Any = None) -> None:
         super().__init__(device=device)
@@ -186,10 +184,9 @@ class FiveCrop(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return self._call_kernel(F.five_crop, inpt, self.size)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        super()._record(samples, call)
-        for sample in samples:
-            sample.has_views = True
+    def _apply(self, group: Group) -> None:
+        super()._apply(group)
+        group.has_views = True
 
 
 class TenCrop(FiveCrop):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,34 +14,35 @@ import numpy as np
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
 from ..._devices import merge_devices, parse_device
-from ..._engines import steps_for_cvcuda
 from ..._finite import finite_arguments
-from ..._random import Stream, current, derive, rng, sample_keys, sample_streams
-from ..._record._batch import FEWEST_TOGETHER, Batch
+from ..._random import Stream, current, derive, drawing_from, sample_keys
 from ..._record._given import Given
+from ..._record._group import Group
 from ..._record._pending import Kind, Pending, kind_of, lift
+from ..._record._regroup import one_by_one, regroup
 from ..._record._rules import plain_number
-from ..._record._sample import Sample, find_images, samples_of
+from ..._record._sample import find_images, flatten, samples_of
+from ..._run._batch import start_batch
 from ..._run._call import Call
-from ..._run._collate import Replace
-from ..._run._collate import collate as collate_samples
-from ..._run._collate_columns import Collate, check_collate, start_batch
+from ..._run._collate import Collate, Collated, check_collate, start_collating
 from ..._run._failures import Failures
 from ..._run._force import finish, force
 from ..._run._padded import Padded
 from ..._run._source_map import geometry_of
+from ..._run._splitting import for_each_group, lifted
 from ..._run._warmup import compile_kernels, example_image
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
-from ._user_code import call_each, cut_chain, for_each_sample, run_user_code
+from ._subclasses import defining, is_ours, is_unmodified, remember, users_hooks
+from ._user_code import call_each, cut_chain, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
 
 BUILT_IN: dict[str, type] = {}  # our transforms, by the names that configs give them
 
+_ALL_ARRAYS = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
 _TORCHVISION_V2 = "torchvision.transforms.v2."
-_HOOKS = ("__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel", "_needs_transform_list")
 
 
 class PartialBatch(NamedTuple):
@@ -69,16 +72,12 @@ class Transform:
     fusable = False
     _device: Any = None
     _engine: str | None = None
-    _probability: float | None = None
     _input_layout: str | None = None  # of bare arrays, if the transform states it
     _batch_padding: Padded | None = None  # how its batches are stacked, if its images differ in size
     _is_container = False
     _overrides_call = False
-    _draws_nothing = False
-    _takes_columns = True  # whether its hooks can record a whole batch at once, as only our own can
-    _chooses_leaves = False
-    _edits_labels = False  # whether it has an `_edit_labels`
-    _transformed_types: tuple[Any, ...] = (lambda leaf: kind_of(leaf) is not Kind.OTHER,)
+    _takes_groups = True  # False if its hooks need scalars, so that it is recorded row by row
+    _transformed_types: tuple[Any, ...] = _ALL_ARRAYS
 
     def __init__(self, *, device: Any = None) -> None:
         parse_device(device)
@@ -86,23 +85,17 @@ class Transform:
 
     def __init_subclass__(cls, saved_as: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        is_ours = cls.__module__.startswith("gpuvision.")
-        cls._draws_nothing = is_ours and vars(cls).get("_draws_nothing", cls.make_params is Transform.make_params)
-        cls._chooses_leaves = cls._transformed_types is not Transform._transformed_types
-        if is_ours:
+        if is_ours(cls):
             if saved_as or not cls.__name__.startswith("_"):
                 BUILT_IN[saved_as or cls.__name__] = cls
             if "__init__" in vars(cls):
                 cls.__init__ = finite_arguments(cls.__init__)  # type: ignore[method-assign]
+            remember(cls)
             return
-        # Behaviour can also come from a mixin, so look at who defines each hook.
-        owners = {hook: next(base for base in cls.__mro__ if hook in vars(base)) for hook in (*_HOOKS, "fusable")}
-        theirs = {hook for hook in _HOOKS if not owners[hook].__module__.startswith("gpuvision.")}
-        if any(cls.__mro__.index(owners[hook]) < cls.__mro__.index(owners["fusable"]) for hook in theirs):
-            cls.fusable = False
-        if theirs:
-            cls._takes_columns = False
-        cls._overrides_call = bool(theirs & {"__call__", "forward"})
+        hooks, place = users_hooks(cls), cls.__mro__.index
+        if any(place(owner) < place(defining(cls, "fusable")) for owner in hooks.values()):
+            cls.fusable = False  # That was said of a base class's hooks, not of these.
+        cls._overrides_call = "__call__" in hooks or "forward" in hooks
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
         """Raise an error if the sample does not suit this transform.
@@ -139,22 +132,15 @@ class Transform:
         """
         if len(inputs) == 2 and type(inputs[1]).__name__ == "Generator" and isinstance(inputs[1], np.random.Generator):
             return self.random_map(*inputs)
-        outer = current.stream
-        current.stream = outer or Stream()
-        try:
+        with drawing_from(stream := current.stream or Stream()):
             if to is None and layout is None and device is None:
                 return self.forward(*inputs)
-            return self._hand_over(inputs, self._batch_call(to, device), layout and parse_layout(layout))
-        finally:
-            current.stream = outer
-
-    def _hand_over(self, inputs: tuple[Any, ...], call: Call, layout: str | None) -> Any:
-        if not inputs:
-            raise TypeError(f"{type(self).__name__} needs a sample to transform")
-        samples = [Sample(inputs if len(inputs) > 1 else inputs[0], rng())]
-        call.unpacks, call.keeps_samples = len(inputs) > 1, True
-        record(self, samples, call)
-        return collate_samples(samples, call, layout, stacked=False)[0]
+            if not inputs:
+                raise TypeError(f"{type(self).__name__} needs a sample to transform")
+            call = self._batch_call(to, device, layout=layout, collate=list)
+            call.unpacks = len(inputs) > 1
+            group = Group(*flatten(inputs if call.unpacks else inputs[0]), stream)
+            return start_collating(record(self, [group], call), call).finish().batch[0]
 
     def forward(self, *inputs: Any) -> Any:
         """Transform one sample. A plain call runs this, and a subclass may replace it.
@@ -164,27 +150,22 @@ class Transform:
         """
         if not inputs:
             raise TypeError(f"{type(self).__name__} needs a sample to transform")
-        sample = Sample(inputs if len(inputs) > 1 else inputs[0], rng())
         call = Call(self._device, self._engine)
         call.unpacks = len(inputs) > 1
-        leaves = sample.leaves
-        is_nested = type(leaves[0]) is Pending if len(leaves) == 1 else Pending in map(type, leaves)
-        if self.fusable or self._is_container:
-            self._record((sample,), call)
-        else:
-            force((sample,), call)
-            self._apply_to_arrays(sample)
+        leaves, structure = flatten(inputs if call.unpacks else inputs[0])
+        is_inside_chain = type(leaves[0]) is Pending if len(leaves) == 1 else Pending in map(type, leaves)
+        groups = [Group(leaves, structure, current.stream or Stream())]
+        (group,) = (self._record if self.fusable or self._is_container else self._run_on_arrays)(groups, call)
 
-        if is_nested:
-            if self._device is not None:
-                for i, leaf in enumerate(sample.leaves):
-                    if type(leaf) is Pending:
-                        sample.leaves[i] = leaf.but(device=merge_devices(leaf.device, self._device))
-        elif sample.structure is None and sample.images:
-            return finish(sample.leaves[0], call)
+        if is_inside_chain:
+            for i, leaf in enumerate(() if self._device is None else group.leaves):
+                if type(leaf) is Pending:
+                    group.leaves[i] = leaf.but(device=merge_devices(leaf.device, self._device))
+        elif group.structure is None and group.images:
+            return finish(group.leaves[0], call)
         else:
-            force((sample,), call)
-        return sample.tree
+            force([group], call)
+        return group.tree
 
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         """Transform one sample with random parameters from a NumPy generator, as Grain asks.
@@ -193,11 +174,8 @@ class Transform:
             element: the sample.
             rng: the generator. Calling `transform(element, rng)` does the same.
         """
-        outer, current.stream = current.stream, Stream(derive(0, int(rng.integers(2**63))))
-        try:
+        with drawing_from(Stream(derive(0, int(rng.integers(2**63))))):
             return self(element)
-        finally:
-            current.stream = outer
 
     def batch(
         self,
@@ -239,23 +217,12 @@ class Transform:
         check_collate(collate)
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
-        layout = None if layout is None else parse_layout(layout)
-        call = self._batch_call(to, device, decoder)
-        call.traces, collate = return_geometry, self._collate_for(collate)
-        call.pads = isinstance(collate, Padded)
-        if isinstance(samples, EncodedBatch) and len(samples):
-            with call.reading():
-                given = Given.from_columns(samples)
-        else:
-            given = Given([samples_of(samples, self._input_layout)])
-        call.failures = Failures(np.arange(len(given)), on_error == "skip")
-        keys = sample_keys(len(given), seed, epoch, indices)
-        recorded, replace = self._record_given(given, keys, call)
-        batch = start_batch(recorded, call, layout, collate, replace).finish()
+        call = self._batch_call(to, device, decoder, layout, self._collate_for(collate))
+        batch, groups = self._run_batch(samples, call, seed, epoch, indices, on_error == "skip", return_geometry)
         if callable(collate) and batch is not None:
             batch = collate(batch)
         if return_geometry:
-            batch = batch, geometry_of([sample for sample in recorded.apart() if sample.error is None])
+            batch = batch, geometry_of(groups, call.failures)
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
     def explain(
@@ -274,7 +241,7 @@ class Transform:
         """
         call = self._batch_call(to, device, decoder)
         call.log = []
-        collate_samples(self._recorded([sample], seed, 0, None, call), call, None, stacked=False)
+        self._run_batch([sample], call, seed)
         return "\n".join(call.log)
 
     def warmup(
@@ -289,9 +256,8 @@ class Transform:
             decoder: the JPEG decoder on a GPU, as in `batch`.
         """
         call = self._batch_call(to, device, decoder)
-        recorded = self._recorded([example_image() if sample is None else sample], 0, 0, None, call)
-        collate_samples(recorded, call, None, stacked=False)
-        images = [leaf for leaf in recorded[0].leaves if type(leaf) is Pending and not leaf.form.is_mask]
+        (group,) = self._run_batch([example_image() if sample is None else sample], call, seed=0).groups
+        images = [leaf for leaf in group.leaves if type(leaf) is Pending and not leaf.form.is_mask]
         compile_kernels(call.device_for(images[:1] or [lift(example_image())]))
 
     def to_config(self) -> dict[str, Any]:
@@ -319,135 +285,108 @@ class Transform:
     def _collate_for(self, collate: Collate) -> Collate:
         return self._batch_padding or collate if collate == "stack" else collate
 
-    def _batch_call(self, to: str | None, device: Any, decoder: str | None = None) -> Call:
+    def _batch_call(
+        self, to: str | None, device: Any, decoder: str | None = None, layout: str | None = None, collate: Any = "list"
+    ) -> Call:
         call = Call(merge_devices(self._device, device), self._engine)
+        call.layout, call.collate = None if layout is None else parse_layout(layout), collate
         call.to, call.is_batch = None if to is None else framework_named(to), True
-        call.check_device()
+        call.requested_device()  # A GPU that is not usable raises now, and so is never taken for one sample's fault.
         if decoder is not None:
             call.decoder = options_for(decoder)
         return call
 
-    def _record_given(self, given: Given, keys: np.ndarray, call: Call) -> tuple[Batch, Replace]:
-        """The batch, and what gives stand-ins for its rows that fail."""
-        failures, call.count = call.failures, len(given)
-        given, rows = failures.without_unread(given, np.arange(len(given)))
-        with call.reading():
-            given, rows = failures.without_unread(given.with_files_read(), rows)
-        # These read each sample's own steps, in Python.
-        needs_samples = call.traces or call.fast_decode or steps_for_cvcuda(call.engine)
-
-        def recorded(given: Given, rows: np.ndarray) -> Batch:
-            may_gather = len(rows) >= FEWEST_TOGETHER and not needs_samples
-            batch, outer = Batch(given, keys[rows], rows, failures.names[rows], may_gather), current.stream
-            try:
-                if call.traces:  # So that the way back starts before users' code, if that comes first.
-                    for_each_sample(lambda sample: sample.lift(False, self._input_layout), batch.apart(), call)
-                if len(rows):
-                    record_batch(self, batch, call)
-            finally:
-                current.stream = outer
-            return batch
-
-        def replace(failed: dict[int, Exception]) -> list[Sample]:
-            others, rows = failures.settle(failed)
-            return [] if others is None else recorded(others, rows).apart()
-
-        return recorded(given, rows), replace
-
-    def _recorded(
-        self, samples: Any, seed: int | None, epoch: int, indices: Iterable[int] | None, call: Call
-    ) -> list[Sample]:
-        trees = samples_of(samples, self._input_layout)
-        call.count, streams = len(trees), sample_streams(len(trees), seed, epoch, indices)
-        recorded, outer = list(map(Sample, trees, streams, range(len(trees)))), current.stream
-        try:
-            record(self, recorded, call)
-        finally:
-            current.stream = outer
-        return recorded
-
-    def _record_batch(self, batch: Batch, call: Call) -> None:
-        """As columns if it can be, and else sample by sample."""
-        if not (takes_columns(self) and batch.gather() and batch.attempt(self._record_columns)):
-            self._record(batch.apart(), call)
-
-    def _record_columns(self, batch: Batch) -> None:
-        def apply(rows: Batch) -> None:
-            rows.in_groups(lambda group: self._draw_and_apply(group, self.transform))
-
-        if not batch.images:
-            batch.lift()
-        self.check_inputs(batch.leaves)
-        if self._probability is None:
-            apply(batch)
+    def _run_batch(
+        self,
+        samples: Any,
+        call: Call,
+        seed: int | None,
+        epoch: int = 0,
+        indices: Iterable[int] | None = None,
+        skips: bool = False,
+        traces: bool = False,
+    ) -> Collated:
+        if isinstance(samples, EncodedBatch) and len(samples):
+            with call.reading():
+                given = Given.from_columns(samples)
         else:
-            batch.among(batch.stream.chance() < plain_number(self._probability), apply)
+            given = Given([samples_of(samples, self._input_layout)])
+        call.failures, keys = Failures(np.arange(len(given)), skips), sample_keys(len(given), seed, epoch, indices)
 
-    def _record(self, samples: Sequence[Sample], call: Call) -> None:
-        """Draw for each sample and append the steps to its pending images."""
-        chance = self._probability
-        transform = _remembering(self.transform) if len(samples) > 1 and self._draws_nothing else self.transform
-        for sample in samples:
-            if sample.error is not None:
-                continue
-            current.stream = sample.stream
-            try:
-                if not sample.images:
-                    sample.lift()
-                self.check_inputs(sample.leaves)
-                if chance is None or sample.stream.chance() < chance:
-                    self._draw_and_apply(sample, transform)
-            except Exception as error:
-                call.fail(sample, error)
+        def record_traced(groups: list[Group], call: Call) -> list[Group]:
+            """The way back must start before users' code, if that comes first."""
+            return record(self, lifted(groups, call, required=False, layout=self._input_layout), call)
 
-    def _draw_and_apply(self, sample: Sample, transform: Callable[[Any, Any], Any]) -> None:
-        """For one sample, or for the columns of a batch."""
-        chosen, leaves = sample.images or [], sample.leaves
-        if sample.targets:
-            chosen = sorted([*chosen, *sample.targets])
-        if self._chooses_leaves:
+        return start_batch(record_traced if traces else partial(record, self), given, keys, call).finish()
+
+    def _lifts_first(self) -> bool:
+        """Whether it starts by making the images pending, so that rows can be grouped by their images before it."""
+        return self.fusable and not self._overrides_call and type(self)._record is Transform._record
+
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        """Draw, and append steps to the pending images. Returns the groups of the rows that did not fail."""
+        return for_each_group(self._apply, groups, call, choose=self._applies)
+
+    def _applies(self, group: Group) -> Any:
+        """Check the group, and say which of its rows are transformed."""
+        if not group.images:
+            group.lift()
+        self.check_inputs(group.leaves)
+        return self._happens(group.stream)
+
+    def _happens(self, stream: Any) -> Any:
+        return True
+
+    def _apply(self, group: Group) -> None:
+        chosen, leaves = group.images or [], group.leaves
+        if group.targets:
+            chosen = sorted([*chosen, *group.targets])
+        if self._transformed_types is not _ALL_ARRAYS:
             chosen = [i for i in chosen if check_type(leaves[i], self._transformed_types)]
-        params = self.make_params(leaves[:] if len(leaves) == len(chosen) else [leaves[i] for i in chosen])
+        params = self.make_params(list(map(leaves.__getitem__, chosen)))
         for i in chosen:
             leaf = leaves[i]
-            leaves[i] = result = transform(leaf, params)
+            leaves[i] = result = self.transform(leaf, params)
             if type(result) is not type(leaf):
-                sample.images = None
-        if self._edits_labels:
-            self._edit_labels(sample, params)
-        if sample.images is None:
-            sample.replace(sample.tree)
+                group.images = None
+        self._edit_labels(group, params)
+        if group.images is None:
+            group.replace(group.tree)
 
-    def _apply_to_arrays(self, sample: Sample) -> None:
-        """The route of a subclass that is not fusable, once the sample's images are computed."""
-        leaves = sample.leaves
+    def _run_on_arrays(self, singles: list[Group], call: Call) -> list[Group]:
+        """In place of `_record`, for a class that is not fusable."""
+        transform = self._in_a_batch() if call.is_batch else self
+        return for_each_group(partial(transform._apply_to_arrays, call=call), cut_chain(self, singles, call), call)
+
+    def _apply_to_arrays(self, single: Group, call: Call) -> None:
+        leaves = single.leaves
         self.check_inputs(leaves)
-        if self._probability is not None and sample.stream.chance() >= self._probability:
+        if not self._happens(single.stream):
             return
         if type(self)._needs_transform_list is Transform._needs_transform_list:
-            needs = self._choose(leaves, sample.earlier, sample.has_views)
+            needs = self._choose(leaves, single.computed, single.has_views)
         else:
             needs = self._needs_transform_list(leaves)
         wanted = [i for i, needed in enumerate(needs) if needed]
         params = self.make_params([leaves[i] for i in wanted])
         for i in wanted:
             leaves[i] = self.transform(leaves[i], params)
-        self._edit_labels(sample, params)
-        sample.replace(sample.tree)
+        self._edit_labels(single, params)
+        single.replace(single.tree)
 
     def _in_a_batch(self) -> Transform:
         """What `batch` applies to real arrays, where a sample's labels always come with it."""
         return self
 
-    def _edit_labels(self, sample: Sample, params: dict[str, Any]) -> None:
+    def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
         """Change the plain arrays that belong to the sample's objects, which `transform` never gets."""
 
     def _needs_transform_list(self, flat_inputs: list[Any]) -> list[bool]:
         """For each leaf, whether `transform` gets it."""
         return self._choose(flat_inputs, {}, False)
 
-    def _choose(self, leaves: list[Any], earlier: dict[int, Pending], has_views: bool) -> list[bool]:
-        images = find_images(leaves, earlier, has_views)
+    def _choose(self, leaves: list[Any], computed: dict[int, Pending], has_views: bool) -> list[bool]:
+        images = find_images(leaves, computed, has_views)
         return [
             check_type(leaf, self._transformed_types) and (i in images or kind_of(leaf) is not Kind.ARRAY)
             for i, leaf in enumerate(leaves)
@@ -470,6 +409,9 @@ class Transform:
         return f"{type(self).__name__}({self.extra_repr()})"
 
 
+remember(Transform)
+
+
 class _RandomApplyTransform(Transform):
     """A transform that happens with probability `p`."""
 
@@ -477,58 +419,35 @@ class _RandomApplyTransform(Transform):
         super().__init__(device=device)
         self.p = probability(p)
 
-    @property
-    def _probability(self) -> float:  # type: ignore[override]
-        return self.p
+    def _happens(self, stream: Any) -> Any:
+        return stream.chance() < (self.p if type(self.p) is float else plain_number(self.p))
 
 
-def _remembering(transform: Callable[[Pending, Any], Any]) -> Callable[[Pending, Any], Any]:
-    """A transform that draws nothing records the same steps on all like images, so work them out once per batch."""
-    known: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+def record(step: Any, groups: list[Group], call: Call) -> list[Group]:
+    """Take the groups through one step, ours or anyone's. Returns the groups of the rows that did not fail.
 
-    def remembered(image: Pending, params: Any) -> Any:
-        if type(image) is not Pending:
-            return transform(image, params)
-        source, steps, form = image.source, image.steps, image.form
-        key = (image.height, image.width, image.channels, image.dtype, id(form), source.lead)
-        if key in known:
-            added, height, width, channels, dtype, form, _ = known[key]
-            return Pending(source, steps + added, height, width, channels, dtype, form, image.device)
-        new = transform(image, params)
-        if type(new) is Pending and new.source is source:
-            # The old form is kept so that its id stays its own.
-            known[key] = (new.steps[len(steps) :], new.height, new.width, new.channels, new.dtype, new.form, form)
-        return new
-
-    return remembered
-
-
-def takes_columns(step: Any) -> bool:
-    """Whether `_record_columns` can take a batch through it."""
-    is_ours = isinstance(step, Transform) and step.fusable and step._takes_columns
-    return is_ours and vars(step).keys().isdisjoint(_HOOKS)
+    Our own unmodified classes take each group whole. All other code gets single rows.
+    """
+    if not (call.is_batch and groups):
+        return _run_step(step, groups, call)
+    is_transform = isinstance(step, Transform)
+    if None in map(attrgetter("images"), groups) and is_transform and step._lifts_first():
+        groups = lifted(groups, call)
+    if is_transform and step.fusable and step._takes_groups and is_unmodified(step):
+        return step._record(
+            regroup(groups, call.counters) if len(groups) > 1 and call.counters is not None else groups, call
+        )
+    if call.log is not None and is_transform and step.fusable and not (step._is_container or step._overrides_call):
+        call.log.append(f"{type(step).__name__} is recorded in Python for each sample, not once for a batch")
+    if type(step).__name__ == "Lambda" and type(step).__module__.startswith(_TORCHVISION_V2):  # It would change labels.
+        step = sys.modules[__package__].Lambda(step.lambd, *(() if step.types == (object,) else step.types))
+    call.has_users_code = True
+    return one_by_one(groups, partial(_run_step, step, call=call))
 
 
-def record_batch(step: Callable[..., Any], batch: Batch, call: Call) -> None:
-    if isinstance(step, Transform) and not step._overrides_call and (step.fusable or step._is_container):
-        step._record_batch(batch, call)
-    else:
-        record(step, batch.apart(), call)
-
-
-def record(step: Callable[..., Any], samples: Sequence[Sample], call: Call) -> None:
-    """Take all samples through one step, of ours or anyone's. Going step by step lets samples share launches."""
-    if call.is_batch and type(step).__name__ == "Lambda" and type(step).__module__.startswith(_TORCHVISION_V2):
-        theirs: Any = step  # It would change the labels too.
-        step = sys.modules[__package__].Lambda(theirs.lambd, *(() if theirs.types == (object,) else theirs.types))
+def _run_step(step: Any, singles: list[Group], call: Call) -> list[Group]:
     if not isinstance(step, Transform) or (step._overrides_call and not step.fusable):
-        run_user_code(step, samples, call)
-    elif step._overrides_call:
-        call_each(step, samples, call, lifted=True)
-    elif step.fusable or step._is_container:
-        if call.log is not None and not (step._is_container or takes_columns(step)):
-            call.log.append(f"{type(step).__name__} is recorded in Python for each sample, not once for a batch")
-        step._record(samples, call)
-    else:
-        cut_chain(step, samples, call)
-        for_each_sample((step._in_a_batch() if call.is_batch else step)._apply_to_arrays, samples, call)
+        return run_user_code(step, singles, call)
+    if step._overrides_call:
+        return call_each(step, singles, call, is_fusable=True)
+    return (step._record if step.fusable or step._is_container else step._run_on_arrays)(singles, call)

@@ -128,7 +128,7 @@ def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
     if not sizes:
         raise TypeError("this sample has no image")
     if any(ever(a != b) for size in sizes[1:] for a, b in zip(size, sizes[0], strict=True)):
-        alone()
+        alone()  # The message needs one row's sizes.
         raise ValueError(
             f"a sample's images share their random parameters, but these differ in size: {sorted(set(sizes))}; "
             "to transform them independently, use transform.batch(images)"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._finite import finite_arguments
+from ...._record._columns import as_plain_arrays
 from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ...._record._pending import Kind, kind_of, plain_array
 from ....interop._gpu import HOST
@@ -179,7 +180,7 @@ def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
     boxes = lower(inpt)
     format = boxes.format if format is None else parse_format(format)
     values = formats.converted(formats.as_floats(boxes.data), boxes.format, format)
-    return boxes.bare((values / _per_column(boxes, format)).astype(values.dtype))
+    return as_plain_arrays(boxes, (values / _per_column(boxes, format)).astype(values.dtype))
 
 
 def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canvas_size: tuple[int, int]) -> Any:

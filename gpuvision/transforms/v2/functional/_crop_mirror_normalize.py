@@ -11,12 +11,15 @@ from ...._devices import merge_devices
 from ...._finite import finite_arguments
 from ...._plan._program import instruction, quantize
 from ...._plan._steps import Pointwise
+from ...._random import rng
+from ...._record._group import Group
 from ...._record._host_targets import size_of
 from ...._record._pending import Pending, lift
-from ...._record._sample import Sample
 from ...._run._call import Call
-from ...._run._collate import collate as collate_samples
+from ...._run._collate import start_collating
+from ...._run._failures import Failures
 from ...._run._force import finish, stack_now
+from ...._run._splitting import for_each_group
 from ....interop._dtypes import as_dtype
 from ....raw_kernels._table import Op
 from ....tv_tensors._wrappers import parse_layout
@@ -189,15 +192,16 @@ def crop_mirror_normalize(
     if isinstance(images, list | tuple):
         if not images:
             raise ValueError("the list of images is empty")
-        samples = [Sample.of_leaf(index) for index in range(len(images))]
-        for index, sample in enumerate(samples):
-            try:
-                sample.path = getattr(images[index], "path", None)
-                sample.leaves[0] = record(lift(images[index], settings.input_layout), index, len(images))
-            except Exception as error:
-                call.fail(sample, error)
-        uniform = len({sample.leaves[0].shape for sample in samples}) == 1
-        return collate_samples(samples, call, None, stacked=collate == "stack" or (collate is None and uniform))
+
+        def record_row(single: Group) -> None:
+            image = lift(single.leaves[0], settings.input_layout)
+            single.leaves[0], single.images = record(image, single.rows.item(), len(images)), [0]
+
+        rows, call.failures = np.arange(len(images)), Failures(range(len(images)))
+        singles = [Group([image], None, rng(), row) for image, row in zip(images, rows[:, None], strict=True)]
+        shapes = {single.leaves[0].shape for single in for_each_group(record_row, singles, call)}
+        call.collate = collate or ("stack" if len(shapes) == 1 else "list")
+        return start_collating(singles, call).finish().batch
 
     image = lift(images, settings.input_layout)
     if device is not None:

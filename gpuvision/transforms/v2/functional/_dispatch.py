@@ -9,10 +9,11 @@ from typing import Any, ParamSpec, cast
 
 from ...._devices import merge_devices
 from ...._finite import check_arguments
-from ...._random import Stream
+from ...._random import rng
+from ...._record._group import Group
 from ...._record._host_targets import ON_HOST, is_target, lower, restore
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
-from ...._record._sample import Sample
+from ...._record._sample import flatten
 from ...._run._call import Call
 from ...._run._force import finish, force
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
@@ -90,9 +91,8 @@ def question(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _finish_all(images: Any) -> Any:
-    sample = Sample(images, Stream())
-    force((sample,), _PLAIN_CALL)
-    return sample.tree
+    (single,) = force([Group(*flatten(images), rng())], _PLAIN_CALL)
+    return single.tree
 
 
 def _by_name(record: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

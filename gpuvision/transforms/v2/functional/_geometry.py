@@ -161,7 +161,7 @@ def five_crop(inpt: Any, size: int | Sequence[int], *, device: Any = None) -> An
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     height, width = parse_size(size)
-    if height > inpt.height or width > inpt.width:
+    if ever((height > inpt.height) | (width > inpt.width)):
         raise ValueError(f"cannot crop {height}x{width} from {inpt.height}x{inpt.width} pixels; resize first")
     tops, lefts = (0, inpt.height - height), (0, inpt.width - width)
     corners = [record_crop(inpt, top, left, height, width) for top in tops for left in lefts]

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ...._random import current
 from ...._record._extents import Pair
 from ...._record._rules import alone, always, as_float, holds, is_column, rule
 
@@ -98,9 +97,9 @@ def inverse_perspective(startpoints: Any, endpoints: Any, coefficients: Sequence
 
 
 def perspective_coefficients(startpoints: Any, endpoints: Any) -> list[Any] | None:
-    """None if the points leave them open. In a batch, every number of the points is a column."""
+    """None if the points leave them open. In a group, every number of the points is a column."""
     starts, ends = np.array(startpoints, float), np.array(endpoints, float)
-    if starts.shape != ends.shape or starts.shape != ((4, 2, current.rows) if current.rows else (4, 2)):
+    if starts.shape != ends.shape or starts.shape[:2] != (4, 2) or (starts.ndim > 2 and not is_column(endpoints[0][0])):
         raise ValueError(f"startpoints and endpoints must each be four (x, y), got {startpoints} and {endpoints}")
     starts, ends, lead = starts.T, ends.T.swapaxes(-1, -2)[..., None, :, :], starts.shape[2:]
     equations = np.zeros((*lead, 2, 4, 8))

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...._errors import UnsuitableInput
-from ...._random import current
 from ...._record._extents import check_sides
-from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, take
+from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, side_by_side, take
 from ...._record._pending import Form, Pending
 from ...._record._rules import alone, always, as_int, is_column
 from ...._run._force import computed
@@ -57,7 +56,7 @@ def _mapped(target: Any, move: Callable[[np.ndarray], np.ndarray], canvas_size: 
 
 
 def _warped(target: Any, inverse: Matrix, canvas_size: tuple[int, int]) -> Any:
-    entries = per_row(inverse, None if target.owners is None else np.arange(current.rows))
+    entries = side_by_side(inverse)
     try:
         matrix = np.linalg.inv(entries.reshape(*entries.shape[:-1], 3, 3))
     except np.linalg.LinAlgError:
@@ -100,6 +99,8 @@ def _horizontal_flip(target: Any, flip_index: Any = None) -> Any:
     flipped = _flipped(target, 0)
     if flip_index is None or type(target) is not HostPoints:
         return flipped
+    if target.data.ndim == 2:
+        alone()  # The keypoints of one object are along the axis that has a column's rows.
     if target.data.shape[-2:-1] != (len(flip_index),) and target.data.size:
         raise ValueError(f"flip_index is for {len(flip_index)} keypoints on each object, got shape {target.data.shape}")
     return take(flipped, flip_index, -2) if target.data.size else flipped

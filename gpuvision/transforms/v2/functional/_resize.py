@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ...._plan._program import instruction
 from ...._plan._steps import Pointwise, Resize
-from ...._random import current
 from ...._record._extents import check_sides, keep_aspect, whole_number
 from ...._record._pending import Pending
-from ...._record._rules import always, ever, holds, is_column
+from ...._record._rules import always, ever, holds
 from ....raw_kernels._table import Filter, Op
 from ._arguments import InterpolationMode, parse_interpolation
 from ._dispatch import functional
@@ -103,7 +104,7 @@ def _cached_sides(size: Any, max_size: int | None, whole: bool) -> list[int]:
 
 
 def sides_of(size: Any, max_size: int | None) -> list[int]:
-    if (type(size) is list or type(size) is tuple) and not (current.rows and any(map(is_column, size))):
+    if (type(size) is list or type(size) is tuple) and np.ndarray not in map(type, size):
         return _cached_sides(tuple(size), max_size, type(sum(size)) is int)
     return requested_sides(size, max_size)
 

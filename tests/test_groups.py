@@ -1,4 +1,6 @@
-"""Recording a batch as columns gives what recording each sample gives."""
+"""A sample's result does not depend on the batch, or on the group that it is recorded in."""
+
+import re
 
 import numpy as np
 import PIL.Image
@@ -6,18 +8,20 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, recipes, tv_tensors
-from gpuvision._random import current, sample_keys, sample_streams
+from gpuvision._random import drawing_from, sample_keys, sample_streams
 from gpuvision._record._extents import draw_crop
+from gpuvision._record._sample import flatten
 from gpuvision._record._streams import Streams
+from gpuvision._run import _batch
 from gpuvision.data import Padded
 from gpuvision.transforms import v2
-from gpuvision.transforms.v2 import _transform
+from gpuvision.transforms.v2 import _geometry, _transform
 from gpuvision.transforms.v2._augment import _draw_rectangle
 from gpuvision.transforms.v2.functional._matrices import inverse_affine
 
-from .random_chains import random_case
+from .random_chains import COUNT, random_case
 from .released.cases import Shift, cases, darken, digest, objects
-from .support import assert_same_bits, encode, jpeg, picture, require, train_chain
+from .support import assert_same_bits, encode, jpeg, noise, picture, require, train_chain
 
 
 def turned(height, width, orientation):
@@ -33,60 +37,130 @@ CASES = cases()
 
 @pytest.fixture
 def alone(monkeypatch):
-    """The names of the transforms that have been recorded sample by sample."""
-    names, record = [], v2.Transform._record
+    """The names of the steps that have been given single rows."""
+    names, run = [], _transform._run_step
 
-    def watched(transform, samples, call):
-        names.append(type(transform).__name__)
-        record(transform, samples, call)
+    def watched(step, singles, call):
+        names.extend([getattr(step, "__name__", type(step).__name__)] * call.is_batch)
+        return run(step, singles, call)
 
-    monkeypatch.setattr(v2.Transform, "_record", watched)
+    monkeypatch.setattr(_transform, "_run_step", watched)
     return names
 
 
 @pytest.fixture
 def both(monkeypatch, alone):
-    """Runs a function on each route. Returns its results, and the transforms that left the first route."""
+    """Runs a function as usual, then with no rows sharing a group. Returns its results, and `alone` of the first."""
 
     def run(make):
         del alone[:]
         together, left = make(), alone[:]
         with monkeypatch.context() as patch:
-            patch.setattr(_transform, "FEWEST_TOGETHER", 10**9)
+            patch.setattr(_batch, "steps_for_cvcuda", lambda engine: True)
             return together, make(), left
 
     return run
 
 
+def outcomes(chain, make, indices, **options):
+    """For each index, a digest of that sample's result, or its error."""
+    samples = list(map(make, indices))
+    batch, errors = chain.batch(samples, indices=indices, collate=lambda each: each, on_error="skip", **options)
+    bad = {indices[error.index]: (type(error), re.sub(r"sample \d+", "", str(error))) for error in errors}
+    good = [k for k in indices if k not in bad]
+    return bad | {k: digest_of(result) for k, result in zip(good, batch or (), strict=True)}
+
+
+def digest_of(sample):
+    leaves, structure = flatten(sample)
+    return structure, digest([np.asarray(leaf) if isinstance(leaf, PIL.Image.Image) else leaf for leaf in leaves])
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_random_chains(backend, both, seed):
+def test_any_split_or_order_gives_each_sample_the_same_result_or_error(backend, seed):
     io.configure_decoder(decoder="builtin")
-    run = random_case(seed + 100 * ["cpu", "emulated", "emulated-reversed", "gpu"].index(backend.name))
-    together, separately, _ = both(lambda: run(backend.device))
-    assert together[1] == separately[1] and digest(together) == digest(separately)
+    seed += 100 * ["cpu", "emulated", "emulated-reversed", "gpu"].index(backend.name)
+    (chain, make), draw, options = random_case(seed), np.random.default_rng(seed), {"device": backend.device}
+    expected = outcomes(chain, make, range(COUNT), seed=seed, **options)
+    for cuts in (np.arange(1, COUNT), np.unique(draw.integers(1, COUNT, 2))):
+        found = {}
+        for part in np.split(draw.permutation(COUNT), cuts):
+            found |= outcomes(chain, make, part.tolist(), seed=seed, **options)
+        assert found == expected
 
 
-# Users' code, transforms that have no rules for a batch, a policy on ragged sizes, and a field that boxes must read.
-SAMPLE_BY_SAMPLE = (
-    "user's",
-    "AugMix",
-    "CropMirrorNormalize",
-    "TenCrop",
-    "errors",
-    "windows",
-    "loader",
-    "ElasticTransform,",
-)
-RAGGED_POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide")
+@pytest.mark.parametrize("seed", range(30))
+def test_groups_are_stacked_and_padded_as_single_rows_are(backend, both, seed):
+    io.configure_decoder(decoder="builtin")
+    chain, make = random_case(seed + 1000 + 100 * (backend.name != "cpu"))
+    chain = v2.Compose([chain, v2.Resize((9, 8)) if seed % 2 else v2.Identity()])
+    options = {"collate": "stack" if seed % 4 == 1 else Padded(multiple=2), "device": backend.device}
+
+    def run():
+        try:
+            batch, errors = chain.batch(list(map(make, range(COUNT))), seed=seed, on_error="skip", **options)
+        except ValueError as error:
+            return str(error)
+        return digest_of(batch), [(error.index, str(error)) for error in errors]
+
+    together, separately, _ = both(run)
+    assert together == separately
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not any(part in name for part in SAMPLE_BY_SAMPLE)])
-def test_our_transforms_take_columns(alone, name):
+def test_one_samples_empty_array_does_not_speak_for_the_others():
+    samples = [objects(k) for k in range(12)]
+    for _, target in samples:
+        target["ids"] = target["labels"] + 100 if len(target["labels"]) else target["labels"]
+    chain = v2.Compose([v2.RandomCrop(15), v2.SanitizeBoundingBoxes()])
+    _, targets = chain.batch(samples, seed=0, collate="list")
+    assert [len(target["ids"]) for target in targets] == [k % 6 for k in range(12)]
+    assert sum(len(target["labels"]) for target in targets) < 30
+
+
+def test_samples_never_swap_keypoints():
+    def sample(count):
+        return noise(9, 9, 3), tv_tensors.KeyPoints(np.arange(2.0 * count).reshape(count, 2), canvas_size=(9, 9))
+
+    flip = v2.RandomHorizontalFlip(1, flip_index=[1, 0])
+    with pytest.raises(ValueError, match="sample 0: flip_index is for 2 keypoints"):
+        flip.batch([sample(1), sample(1)] + [sample(0)] * 10, collate="list")
+    assert flip.batch([sample(2)] * 3)[1].data.tolist() == [[[6, 3], [8, 1]]] * 3
+
+
+def test_a_random_property_or_a_patched_class_draws_for_each_sample(monkeypatch):
+    class Jumpy(v2.Resize):
+        size = property(lambda self: [gv.rng().integers(5, 40)], lambda self, value: None)
+
+    def sizes(step):
+        return {image.shape for image in step.batch([noise(50, 50, 3)] * 12, seed=0, collate="list")}
+
+    assert len(sizes(Jumpy(9))) > 6
+    monkeypatch.setattr(v2.RandomResize, "make_params", lambda *_: {"size": [int(gv.rng().normal(30, 5))]})
+    assert len(sizes(v2.RandomResize(5, 6))) > 6
+
+
+@pytest.mark.parametrize("error", [NameError, ValueError])
+def test_a_bug_that_only_groups_meet_is_raised(monkeypatch, error):
+    def broken(flat_inputs):
+        if isinstance(flat_inputs[0].height, np.ndarray):
+            raise error("planted")
+        return flat_inputs[0].height, flat_inputs[0].width
+
+    monkeypatch.setattr(_geometry, "query_size", broken)
+    with pytest.raises(error, match="planted"):
+        v2.RandomCrop(9).batch(list(map(io.EncodedImage, FILES)), on_error="skip")
+
+
+ROW_BY_ROW = ("user's", "AugMix", "CropMirrorNormalize", "windows", "loader")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not any(part in name for part in ROW_BY_ROW)])
+def test_our_transforms_take_groups(alone, name):
     CASES[name]("cpu")
-    assert alone == ([name] if name in RAGGED_POLICIES else [])
+    assert not alone
 
 
-@pytest.mark.parametrize(("step", "left"), [(Shift(), ["Shift"]), (darken, []), (v2.AugMix(), ["AugMix"])])
+@pytest.mark.parametrize(("step", "left"), [(Shift(), ["Shift"]), (darken, ["darken"]), (v2.AugMix(), ["AugMix"])])
 def test_the_rest_of_a_chain_stays_together(backend, both, step, left):
     io.configure_decoder(decoder="builtin")
     chain = v2.Compose([v2.RandomResize(40, 50), v2.ColorJitter(0.5, 0.5), step, train_chain(9)])
@@ -148,7 +222,7 @@ def test_torch_targets_keep_their_types(both, collate, last):
         target["labels"] = torch.tensor(target["labels"])
     chain = v2.Compose([v2.ToImage(), recipes.ssd(12), last])
     together, separately, left = both(lambda: chain.batch(samples, seed=0, collate=collate))
-    flat = [gv._record._sample.flatten(batch)[0] for batch in (together, separately)]
+    flat = [flatten(batch)[0] for batch in (together, separately)]
     assert not left and list(map(type, flat[0])) == list(map(type, flat[1]))
     assert all(map(torch.equal, *flat))
 
@@ -161,22 +235,6 @@ def test_a_getter_is_asked_about_each_sample(both):
     (_, targets), separately, _ = both(lambda: chain.batch(list(map(objects, range(13))), seed=0, collate="list"))
     assert [len(target["labels"]) for target in targets] == [len(target["boxes"]) for target in targets]
     assert digest(targets) == digest(separately[1])
-
-
-@pytest.mark.parametrize(
-    "step",
-    [
-        v2.RandomResizedCrop(9, (np.float32(0.1), np.float32(0.9))),
-        v2.RandomApply([v2.RandomInvert(np.float32(0.3))], np.float32(0.7)),
-        v2.RandomShortestSize(np.array([20, 30])),
-        v2.RandomZoomOut(side_range=(np.float32(1.1), np.float32(2))),
-        v2.RandomPhotometricDistort(hue=(np.float32(-0.1), np.float32(0.3))),
-    ],
-    ids=lambda step: type(step).__name__,
-)
-def test_numpy_scalars_draw_as_they_do_for_one_sample(both, step):
-    together, separately, _ = both(lambda: step.batch(list(map(io.EncodedImage, FILES)), seed=0, collate="list"))
-    assert digest(together) == digest(separately)
 
 
 def test_an_array_is_not_taken_for_a_column():
@@ -220,10 +278,10 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
-def test_compiled_rules_give_the_numbers_of_python(monkeypatch, draw):
+def test_compiled_rules_give_the_numbers_of_python(draw):
     count = 20_000
     sizes = (2 ** np.random.default_rng(0).uniform(0, 14, (2, count))).astype(np.int64)
     streams, plain = Streams(sample_keys(count, 1, 0, None), np.arange(count)), sample_streams(count, 1, 0, None)
     expected = [[*draw(stream, *size), stream.chance()] for stream, size in zip(plain, sizes.T.tolist(), strict=True)]
-    monkeypatch.setattr(current, "rows", count)
-    assert_same_bits(np.array([*draw(streams, *sizes), streams.chance()]), np.array(expected).T.copy())
+    with drawing_from(streams):
+        assert_same_bits(np.array([*draw(streams, *sizes), streams.chance()]), np.array(expected).T.copy())

@@ -1,0 +1,169 @@
+"""A group: rows of a batch that are alike, so that a transform records them all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from .._decode._encoded import EncodedImage
+from ..tv_tensors import BoundingBoxes, Mask
+from ._columns import Values, kinds_of, lift_column, take_row, take_rows
+from ._host_targets import is_target, lower, size_of
+from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
+from ._rules import Split, always, check_alike
+from ._sample import find_images, flatten, is_torch, rank_of, unflatten
+from ._streams import streams_of
+
+_ONLY_ROW = np.zeros(1, np.int64)
+_MAY_BE_BARE = (Kind.IMAGE, Kind.ARRAY)
+
+
+class Group:
+    """It is nested as each of its samples is. With several rows each leaf is a column, and with one a plain leaf.
+
+    Attributes:
+        rows: its samples' positions in the batch, in rising order.
+        images: the positions of the leaves that are pending images, or None until it is lifted.
+        targets: once it is lifted, the positions of the other leaves that transforms apply to.
+        computed: until it is lifted again, the pending images that were computed for users' code, by position.
+    """
+
+    targets: Sequence[int] = ()
+    is_traceable = True  # whether its images are still known to come from those that were given
+    has_views = False  # whether several plain tensors may all be images
+
+    def __init__(self, leaves: list[Any], structure: Any, stream: Any, rows: np.ndarray = _ONLY_ROW) -> None:
+        self.leaves, self.structure, self.stream, self.rows, self.count = leaves, structure, stream, rows, len(rows)
+        self.images: list[int] | None = None
+        self.computed: dict[int, Pending] = {}
+
+    @property
+    def tree(self) -> Any:
+        return unflatten(self.leaves, self.structure)
+
+    def replace(self, tree: Any) -> None:
+        """Go on with what a step returned."""
+        self.leaves, structure = flatten(tree)
+        if structure != self.structure and self.computed:
+            self.computed, self.is_traceable = {}, False
+        self.structure, self.images = structure, None
+
+    def but(self, **changes: Any) -> Group:
+        """A copy, which can be transformed in another way. It shares the stream."""
+        other = object.__new__(Group)
+        vars(other).update(vars(self), leaves=self.leaves[:], computed=self.computed.copy())
+        vars(other).update(changes)
+        return other
+
+    def take(self, places: np.ndarray) -> Group:
+        """The group of some of its rows. `places` count within this group, and rise."""
+        if (count := len(places)) == self.count:
+            return self
+        if count > 1:
+            leaves = list(map(take_rows, self.leaves, repeat(places), repeat(self.count)))
+        else:
+            leaves = list(map(take_row, self.leaves, repeat(places.item()), repeat(self.count)))
+        rows = self.rows[places]
+        return self.but(leaves=leaves, rows=rows, count=count, stream=streams_of(self.stream.counters, rows))
+
+    def singles(self) -> list[Group]:
+        """A group for each of its rows."""
+        return list(map(self.take, np.arange(self.count)[:, None]))
+
+    def lift(self, required: bool = True, layout: str | None = None) -> list[int]:
+        """Make the images pending, and return their positions. `layout` is for bare arrays."""
+        leaves, computed = self.leaves, self.computed
+        shown = leaves if self.count == 1 else _like_every_row(leaves)
+        if self.structure is None and role_of(shown[0]) in _MAY_BE_BARE:
+            images, self.targets = [0], ()
+        else:
+            images = find_images(shown, computed, self.has_views)
+            self.targets = [i for i, role in enumerate(map(role_of, shown)) if role is Kind.TARGET]
+            if required and not images and not self.targets:
+                raise not_an_image(shown[0] if shown else self.tree)
+        for i in images:
+            if i in computed and type(leaves[i]) is not Pending:
+                leaves[i] = _lift_again(leaves[i], computed[i], layout)
+            else:
+                leaves[i] = (lift_column if type(leaves[i]) is Values else lift)(leaves[i], layout)
+        for i in self.targets:
+            if is_target(shown[i]) and not has_kernels(shown[i]):
+                self._lift_target(i, images if required else ())
+            elif self.count > 1:
+                raise Split
+        self.images, self.computed = images, {}
+        return images
+
+    def _lift_target(self, position: int, images: Sequence[int]) -> None:
+        """It must have the size of one of the `images`, if there are any."""
+        leaf: Any = self.leaves[position]
+        try:
+            leaf = (lift_column if type(leaf) is Values else lift if isinstance(leaf, Mask) else lower)(leaf)
+        except ValueError as error:
+            raise ValueError(f"{self.name_of(position)}: {error}") from None
+        self.leaves[position], (height, width), fits = leaf, size_of(leaf), not images
+        for image in map(self.leaves.__getitem__, images):
+            fits = fits | (image.height == height) & (image.width == width)
+        if not always(fits):
+            has = f"a mask of shape {leaf.shape}" if type(leaf) is Pending else f"canvas_size={leaf.canvas_size}"
+            raise ValueError(
+                f"{self.name_of(position)} has {has}, but the image's (height, width) is "
+                f"{size_of(self.leaves[images[0]])}. Give both in that order; if a file's EXIF turns it and the "
+                "annotations do not, pass apply_exif_orientation=False"
+            )
+
+    def name_of(self, position: int) -> str:
+        path = () if self.structure is None else self.structure.paths()[position]
+        return f"leaf {''.join(f'[{key!r}]' for key in path)}".strip()
+
+    def path(self) -> str | None:
+        """The name of its first file."""
+        for leaf in self.leaves:
+            path = leaf.source.path if type(leaf) is Pending else isinstance(leaf, EncodedImage) and leaf.path
+            if path:
+                return path
+        return None
+
+    def drop_extra_images(self) -> None:
+        """After a conversion to plain tensors: as in torchvision, only the first of those is still an image."""
+        if self.images and len(self.images) > 1 and not self.has_views:
+            leaves = self.leaves
+            kept = [i for i in self.images if leaves[i].form.explicit or leaves[i].form.framework.name != "torch"]
+            self.images = kept or self.images[:1]
+
+
+def _like_every_row(columns: list[Any]) -> list[Any]:
+    """Leaves in which `find_images` finds what it would in any row. It splits a group whose rows disagree on that."""
+    shown, arrays = columns[:], []
+    for i, column in enumerate(columns):
+        if type(column) is Values:
+            shown[i] = column.each[0]
+            if (kinds := kinds_of(column)) != {Kind.OTHER}:
+                check_alike(list(map(type, column.each)))
+            if Kind.ARRAY in kinds:
+                arrays.append(column.each)
+            elif type(shown[i]) is Pending:
+                check_alike(list(map(role_of, column.each)))
+    if len(columns) > 1 and arrays and Kind.IMAGE not in map(role_of, shown):  # The arrays' shapes then decide.
+        for each in arrays:
+            check_alike(list(map(attrgetter("ndim") if type(each[0]) is np.ndarray else rank_of, each)))
+            if rank_of(each[0]) == 2 and any(isinstance(leaf, BoundingBoxes) for leaf in shown):
+                raise Split
+    return shown
+
+
+def _lift_again(leaf: Any, before: Pending, layout: str | None) -> Pending:
+    """What users' code has made of the image that was pending `before`."""
+    if kind_of(leaf) is Kind.ARRAY and not is_torch(leaf):
+        chosen = before.form.layout_is_chosen and tuple(getattr(leaf, "shape", ())) == before.shape
+        image = lift(leaf, before.form.layout if chosen else layout)
+        image.source.given_form = form = image.form._replace(explicit=before.form.explicit, layout_is_chosen=chosen)
+        image = image.but(form=form)
+    else:
+        image = lift(leaf, layout)
+    image.source.made_from = before
+    return image

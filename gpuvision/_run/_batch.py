@@ -1,0 +1,40 @@
+"""The one way from samples to a batch, for `batch`, `Loader`, `explain` and `warmup`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._backends._started import Started
+from .._engines import steps_for_cvcuda
+from .._random import drawing_from
+from .._record._given import Given
+from .._record._group import Group
+from ._call import Call
+from ._collate import Collated, start_collating
+
+# It takes groups through a pipeline, and returns the groups of the rows that got through.
+Record = Callable[[list[Group], Call], list[Group]]
+
+
+def start_batch(record: Record, given: Given, keys: np.ndarray, call: Call) -> Started[Collated]:
+    """Read the files, record the pipeline, and start making the batch. `keys` are those of the samples' streams."""
+    failures, call.count = call.failures, len(given)
+    given, rows = failures.without_unread(given, np.arange(call.count))
+    if not given.is_read:
+        with call.reading():
+            given, rows = failures.without_unread(given.with_files_read(), rows)
+    counters = keys.copy()
+    if not (call.fast_decode or steps_for_cvcuda(call.engine)):  # Those two look at each row's own steps.
+        call.counters = counters
+
+    def recorded(given: Given | None, rows: np.ndarray) -> list[Group]:
+        if given is None or not len(rows):
+            return []
+        counters[rows] = keys[rows]
+        groups = given.groups(counters, rows, together=call.counters is not None)
+        with drawing_from(groups[0].stream):
+            return record(groups, call)
+
+    return start_collating(recorded(given, rows), call, lambda: recorded(*failures.settle()))
