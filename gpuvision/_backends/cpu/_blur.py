@@ -1,9 +1,9 @@
 """A separable filter with mirrored edges, as in blur.cu."""
 
 from ..._native._intrinsics import LANES, blend_four, call, pointer, row_at
+from ..._native._scalars import float32, int32, int64
 from ._indices import reflect
 from ._pointwise import ZERO
-from ._scalars import float32, int32, int64
 
 _VECTOR = 4 * LANES
 

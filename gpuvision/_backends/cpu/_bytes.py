@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from ..._native._intrinsics import address_of, pointer, row_at
 from ..._native._jit import kernel
+from ..._native._scalars import uint8
 from ...raw_kernels._table import Border, Op
-from ._scalars import uint8
 
 _SOLARIZE, _POSTERIZE, _PAD = map(struct.Struct, ("=2i2f", "=2if2i2f2if", "=6if"))
 

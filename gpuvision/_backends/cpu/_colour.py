@@ -4,9 +4,9 @@ from typing import Any
 
 from ..._native._intrinsics import fabs, floor, fma, pointer, row_at
 from ..._native._jit import helper, inlined
+from ..._native._scalars import float32, int32
 from ._codes import Op
 from ._pointwise import ONE, ZERO, clamp
-from ._scalars import float32, int32
 from ._series import exp_2, log_2
 
 _TWO, _FOUR, _SIX, _TWELVE = map(float32, (2, 4, 6, 12))

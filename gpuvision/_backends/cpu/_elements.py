@@ -4,8 +4,8 @@ from typing import Any
 
 from ..._native._intrinsics import bits_float, float_bits, pointer
 from ..._native._jit import helper
+from ..._native._scalars import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 from ._codes import Element
-from ._scalars import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 
 @helper

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..._native._intrinsics import WEIGHT_BITS, pointer
 from ..._native._jit import helper
+from ..._native._scalars import float32, float64, int32, int64
 from ._codes import Filter
-from ._scalars import float32, float64, int32, int64
 
 
 @helper

@@ -4,11 +4,11 @@ from typing import Any
 
 from ..._native._intrinsics import address_of, bytes_in, free, malloc, pointer, row_at, wide_at
 from ..._native._jit import helper, kernel
+from ..._native._scalars import float64, int64, uint8, uint16, uint32, uint64
 from ._codes import Border, Element
 from ._elements import load_integer, size_of
 from ._indices import OUTSIDE, map_axis, map_bytes
 from ._pointwise import clamp
-from ._scalars import float64, int64, uint8, uint16, uint32, uint64
 
 
 @helper

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..._native._intrinsics import address_of, pointer, row_at
 from ..._native._jit import helper
+from ..._native._scalars import float32, int64, uint8
 from ..._plan._program import instructions_in
 from ._codes import Op
-from ._scalars import float32, int64, uint8
 
 _NORMALIZATIONS = ([Op.MULTIPLY], [Op.SUBTRACT, Op.DIVIDE], [Op.MULTIPLY, Op.SUBTRACT, Op.DIVIDE])
 

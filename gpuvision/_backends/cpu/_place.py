@@ -4,9 +4,9 @@ from typing import Any
 
 from ..._native._intrinsics import address_of, call, calloc, free, pointer, row_at
 from ..._native._jit import helper, kernel
+from ..._native._scalars import float32, int32, int64
 from ._codes import LINK_WORDS, Border, Element, Filter, Op, Statistic
 from ._indices import OUTSIDE, index_range, map_axis, map_bytes, picks_pixels
-from ._scalars import float32, int32, int64
 
 # Pixels worked on at a time. Their float planes stay in the L1 cache through the whole program.
 BLOCK = 1024

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..._native._intrinsics import bits_float, float_bits, floor, pointer, rint, row_at, trunc
 from ..._native._jit import helper
+from ..._native._scalars import float32, int32, int64
 from ._codes import Op
 from ._elements import float16_bits, float16_value
-from ._scalars import float32, int32, int64
 
 ZERO, ONE, FULL = float32(0), float32(1), float32(255)
 

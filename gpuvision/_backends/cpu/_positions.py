@@ -22,10 +22,10 @@ from ..._native._intrinsics import (
     xor32,
 )
 from ..._native._jit import helper, inlined
+from ..._native._scalars import float32, int32, int64
 from ._codes import LINK_WORDS, Op
 from ._indices import index_range
 from ._pointwise import ZERO, per_channel
-from ._scalars import float32, int32, int64
 from ._series import log_2
 
 

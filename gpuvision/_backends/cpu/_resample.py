@@ -22,11 +22,11 @@ from ..._native._intrinsics import (
     transpose,
 )
 from ..._native._jit import helper, kernel
+from ..._native._scalars import float32, int32, int64, uint8
 from ._codes import Element
 from ._elements import load_float
 from ._filters import most_taps, weigh, weights_bytes
 from ._normalizing import normalize
-from ._scalars import float32, int32, int64, uint8
 
 
 @helper

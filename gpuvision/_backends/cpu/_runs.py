@@ -7,10 +7,10 @@ from typing import Any
 
 from ..._native._intrinsics import bytes_in, float_bits, pointer
 from ..._native._jit import helper
+from ..._native._scalars import float32, float64, int32, int64, uint8, uint16, uint32, uint64
 from ._codes import Element
 from ._elements import float16_bits, load_float
 from ._indices import OUTSIDE
-from ._scalars import float32, float64, int32, int64, uint8, uint16, uint32, uint64
 
 
 @helper

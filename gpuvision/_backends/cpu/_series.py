@@ -4,8 +4,8 @@ from typing import Any
 
 from ..._native._intrinsics import add32, bits_float, float_bits, fma, left32, rint, signed_right32, sub32
 from ..._native._jit import inlined
+from ..._native._scalars import float32, int32
 from ._pointwise import ONE, clamp
-from ._scalars import float32, int32
 
 
 @inlined

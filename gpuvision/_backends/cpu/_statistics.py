@@ -4,9 +4,9 @@ from typing import Any
 
 from ..._native._intrinsics import bits_float, float_bits, fma, or32, pointer, row_at, signed_right32, wide_at, xor32
 from ..._native._jit import inlined
+from ..._native._scalars import float32, int32, int64, uint32
 from ._codes import BINS, LINK_WORDS, Op, Statistic
 from ._pointwise import FULL, ZERO, clamp
-from ._scalars import float32, int32, int64, uint32
 
 
 @inlined

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..._native._intrinsics import add32, and32, fma, pointer, right32, rint, row_at, wide_at
 from ..._native._jit import helper, inlined
+from ..._native._scalars import float32, int32, int64, uint8
 from ._codes import LINK_WORDS, Element
 from ._elements import load_float
 from ._pointwise import clamp
-from ._scalars import float32, int32, int64, uint8
 
 TAPS, RIM, _IS_PROJECTIVE, _MATRIX = range(LINK_WORDS, LINK_WORDS + 4)
 SHARPNESS, FILL = _MATRIX + 9, _MATRIX + 10

@@ -4,9 +4,9 @@ from typing import Any
 
 from ..._native._intrinsics import add32, fabs, floor, fma, or32, pair_at, pointer, row_at
 from ..._native._jit import helper, inlined
+from ..._native._scalars import float32, int32, int64
 from ._codes import Element, Rim
 from ._pointwise import ONE, ZERO
-from ._scalars import float32, int32, int64
 from ._warp import FILL, RIM, SHARPNESS, TAPS, byte, fetch, find_nearest, locate, unpacked
 
 
