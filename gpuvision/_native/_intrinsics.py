@@ -176,6 +176,29 @@ def _unaligned(bits: int) -> Any:
 pair_at, wide_at = _unaligned(16), _unaligned(64)
 
 
+@_intrinsic
+def big_endian_at(typing: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bswap(builder.load(builder.inttoptr(arguments[0], _I64.as_pointer()), align=1))
+
+    return types.int64(types.int64), build
+
+
+@_intrinsic
+def top_bits(typing: Any, word: Any, count: Any) -> Any:
+    """The first 1 to 63 bits of an int64, as a number."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.lshr(arguments[0], builder.and_(builder.neg(arguments[1]), _I64(63)))
+
+    return types.int64(types.int64, types.int64), build
+
+
+@_intrinsic
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
+
+
 def _vector_at(builder: Any, base: Any, index: Any, stride: Any, lane: Any) -> Any:
     address = builder.add(base, builder.mul(_I64(index) if isinstance(index, int) else index, stride))
     return builder.inttoptr(address, ir.VectorType(lane, LANES).as_pointer())
