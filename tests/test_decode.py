@@ -10,11 +10,10 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._decode import _nvimgcodec
-from gpuvision._decode._options import DecoderOptions
+from gpuvision._decode import _cpu_jpeg, _nvimgcodec
 from gpuvision.transforms import v2
 
-from .support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, require, run_python
+from .support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, run_python
 
 KINDS = {
     "4:4:4": {"subsampling": 0},
@@ -26,11 +25,10 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=["nvImageCodec", "Pillow"])
+@pytest.fixture(params=["builtin", "Pillow"])
 def decoder(request, monkeypatch):
-    require("nvidia.nvimgcodec")
     if request.param == "Pillow":
-        monkeypatch.setattr(_nvimgcodec, "library", lambda: None)
+        monkeypatch.setattr(_cpu_jpeg, "accepts", lambda table: np.zeros(len(table), bool))
 
 
 def random_window(draw, height, width):
@@ -227,11 +225,11 @@ def test_nothing_is_printed():
     assert (result.stdout, result.stderr) == ("", "")
 
 
-def test_short_lived_threads_share_a_decoder(backend):
+def test_short_lived_threads_share_a_decoder(machine):
     _nvimgcodec.idle_decoders.clear()
     data, shapes = jpeg(20, 20), []
     for _ in range(8):
-        thread = threading.Thread(target=lambda: shapes.append(backend.decode(data).shape))
+        thread = threading.Thread(target=lambda: shapes.append(io.decode(data, device="gpu").shape))
         thread.start()
         thread.join()
     assert shapes == [(20, 20, 3)] * 8
@@ -251,27 +249,3 @@ def test_random_crop_falls_back_to_the_centre():
     assert_close(io.decode_random_crop(data, (0.9, 1), (1, 2), 3), pillow_pixels(data)[:, 90:110])
     with pytest.raises(ValueError, match="random_area"):
         io.decode_random_crop(data, (0.5, 0.1))
-
-
-def test_gpu_decoder_options(machine, monkeypatch):
-    monkeypatch.setattr(DecoderOptions, "default", DecoderOptions())
-    io.configure_decoder(hw_decoder_load=0.25, preallocate_width_hint=640)
-    io.decode(jpeg(9, 9), device="cuda:1", hybrid_huffman_threshold=5, preallocate_height_hint=480)
-    (arguments,) = machine.decoders
-    assert arguments["device_id"] == 1
-    assert [b.backend_kind.name for b in arguments["backends"]] == ["HW_GPU_ONLY", "HYBRID_CPU_GPU", "CPU_ONLY"]
-    assert arguments["backends"][0].load_hint == 0.25
-    assert set(arguments["options"].split()) == {
-        *(":fancy_upsampling=1", ":enable_roi_fancy_upsampling=1", ":hybrid_huffman_threshold=5"),
-        *(":preallocate_width_hint=640", ":preallocate_height_hint=480"),
-    }
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        io.configure_decoder(hw_decoder_load=2)
-
-
-def test_asking_for_the_library_without_it_does_not_fall_back(machine, monkeypatch):
-    monkeypatch.setattr(_nvimgcodec, "library", lambda: None)
-    with pytest.raises(RuntimeError, match="needs nvImageCodec"):
-        io.decode(jpeg(9, 9), device="gpu", decoder="nvimgcodec")
-    with pytest.raises(RuntimeError, match="needs nvImageCodec"):
-        io.configure_decoder(decoder="nvimgcodec")

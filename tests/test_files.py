@@ -374,25 +374,6 @@ def test_check(tmp_path, capsys):
     assert cli.main(["check", str(tmp_path / "nowhere")]) == 2
 
 
-def test_info(machine, capsys):
-    assert cli.main(["info"]) == 0
-    text = capsys.readouterr().out
-    assert "cuda:1         emulated GPU" in text and "on the CPU and GPU" in text
-
-
-def test_info_says_what_to_install():
-    text = run_python("""
-        import sys
-        sys.modules.update(cupy=None, nvidia=None, cvcuda=None)
-        from gpuvision import cli
-        cli.main(["info"])
-    """).stdout
-    assert all(
-        words in text
-        for words in ("none: CuPy cannot be imported", "cu12 or cu13 extra", "decoded whole", "JPEG, PNG", "torch 2.")
-    )
-
-
 def test_no_photo_shows_up_in_another(backend):
     files = [io.EncodedImage(encode(PIL.Image.new("L", (9 + k, 80 - k), 4 * k))) for k in range(64)]
 

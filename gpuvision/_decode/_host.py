@@ -8,9 +8,9 @@ from .._errors import DecodeError
 from .._threads import for_each
 from ..interop._gpu import Queue
 from ..interop._host_memory import address_of
+from ._cpu_jpeg import BuiltinCpuDecoder
 from ._decoder import Decoded, HostDecoder
 from ._files import File, Files
-from ._nvimgcodec import CpuDecoder
 from ._windows import Window, seen_upright, stored_window
 
 # An image's origin, its y, x and channel strides, and the array that owns its memory.
@@ -33,16 +33,16 @@ class _PillowDecoder:
         return _pillow.decode(bytes(file.data), file.header, file.mode, box, file.allow_truncated), top, left
 
 
-_DECODERS: tuple[HostDecoder, ...] = (CpuDecoder(), _PillowDecoder())
+_DECODERS: tuple[HostDecoder, ...] = (BuiltinCpuDecoder(), _PillowDecoder())
 
 
 def decoder_for(file: File) -> HostDecoder:
     return next(decoder for decoder in _DECODERS if decoder.accepts(file))
 
 
-def _decode_stored(file: File, window: Window) -> tuple[Any, int, int]:
+def _decode_stored(file: File, window: Window, decoders: tuple[HostDecoder, ...] = _DECODERS) -> tuple[Any, int, int]:
     try:
-        for decoder in _DECODERS:
+        for decoder in decoders:
             if decoder.accepts(file) and (decoded := decoder.decode(file, window)) is not None:
                 break
     except DecodeError as error:
@@ -67,6 +67,11 @@ def _upright(file: File, array: np.ndarray, top: int, left: int) -> Placed:
 def decode_on_host(file: File, window: Window) -> Placed:
     """At least the displayed `window`."""
     return _upright(file, *_decode_stored(file, _stored(file, window)))
+
+
+def decode_with_pillow(file: File, window: Window) -> Placed:
+    """As `decode_on_host`, for a file that the builtin decoder has already left."""
+    return _upright(file, *_decode_stored(file, _stored(file, window), _DECODERS[1:]))
 
 
 def shrunk(file: File, factor: int) -> File:
