@@ -235,10 +235,5 @@ def write_row(address: int, frame: int, first_pool: int, second_pool: int, out: 
 
 
 @kernel
-def write_one_row(address: int, frame: int, first_pool: int, second_pool: int, out: int, program: int) -> None:
-    write_row(address, frame, first_pool, second_pool, out, program, np.int64(0))
-
-
-@kernel
 def frame_origin(address: int, frame: int, first_pool: int, second_pool: int) -> int:
     return origin_of(address, frame, first_pool, second_pool)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ..._native._intrinsics import address_of, bytes_in, free, malloc, pointer, row_at, wide_at
-from ..._native._jit import helper, kernel
+from ..._native._intrinsics import bytes_in, free, malloc, pointer, row_at, wide_at
+from ..._native._jit import helper
 from ..._native._scalars import float64, int64, uint8, uint16, uint32, uint64
 from ._codes import Border, Element
 from ._elements import load_integer, size_of
 from ._indices import OUTSIDE, map_axis, map_bytes
 from ._pointwise import clamp
+from ._slots import DONE, OUT_OF_MEMORY
 
 
 @helper
@@ -68,15 +69,13 @@ def _copy_plane(like: Any, row: Any, lines: Any, columns: Any, source: int, targ
                 new[x] = pointer(line + columns[x] * row.x.source_stride, like)[0]
 
 
-@kernel
-def move(table: bytes, programs: bytes) -> bool:
-    """Run one row. False means out of memory."""
-    row = row_at(address_of(table))
+def move(address: int, program: int, routines: int) -> int:
+    row = row_at(address)
     kind, border = int64(row.filter), int64(row.border)
     source_element, target_element = int64(row.source_element), int64(row.target_element)
     memory = malloc(map_bytes(row.x, kind) + map_bytes(row.y, kind))
     if not memory:
-        return False
+        return OUT_OF_MEMORY
     columns = map_axis(row.x, border, kind, memory)
     lines = map_axis(row.y, border, kind, memory + map_bytes(row.x, kind))
     x_stride, target_stride, width = row.x.source_stride, row.x.target_stride, row.x.length
@@ -84,18 +83,18 @@ def move(table: bytes, programs: bytes) -> bool:
     copies = source_element == target_element and target_stride == size and size in (1, 8)
     for c in range(row.target_channels if copies else 0):
         source, target = row.source + c * row.source_channel_stride, row.target + c * row.target_channel_stride
-        bits = wide_at(address_of(programs) + 4 * row.program_start + 8 * c) if border == Border.CONSTANT else 0
+        bits = wide_at(program + 4 * row.program_start + 8 * c) if border == Border.CONSTANT else 0
         if size == 1:
             _copy_plane(uint8(0), row, lines, columns, source, target, uint8(bits))
         else:
             _copy_plane(int64(0), row, lines, columns, source, target, bits)
     for y in range(0 if copies else row.y.length):
         for c in range(row.target_channels):
-            fill, line_outside = address_of(programs) + 4 * row.program_start + 8 * c, lines[y] == OUTSIDE
+            fill, line_outside = program + 4 * row.program_start + 8 * c, lines[y] == OUTSIDE
             line = row.source + lines[y] * row.y.source_stride + c * row.source_channel_stride
             target = row.target + y * row.y.target_stride + c * row.target_channel_stride
             for x in range(width):
                 source = fill if line_outside or columns[x] == OUTSIDE else line + columns[x] * x_stride
                 _convert(source, source_element, target + x * target_stride, target_element)
     free(memory)
-    return True
+    return DONE

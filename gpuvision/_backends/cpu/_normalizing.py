@@ -1,39 +1,42 @@
-"""The end of the commonest chains in one pass: resized bytes, scaled and normalized into float planes."""
+"""The end of the commonest chains in one pass: bytes, scaled and normalized into float planes."""
 
-from functools import lru_cache
+from typing import Any
 
-import numpy as np
-
-from ..._native._intrinsics import address_of, pointer, row_at
+from ..._native._intrinsics import pointer
 from ..._native._jit import helper
-from ..._native._scalars import float32, int64, uint8
-from ..._plan._program import instructions_in
-from ._codes import Op
-
-_NORMALIZATIONS = ([Op.MULTIPLY], [Op.SUBTRACT, Op.DIVIDE], [Op.MULTIPLY, Op.SUBTRACT, Op.DIVIDE])
-
-
-@lru_cache(maxsize=32)
-def as_normalization(program: bytes, channels: int) -> bytes:
-    """Each channel's factor, mean and std, if the program is no more than those three, in that order; else nothing."""
-    found = list(instructions_in(program))
-    if [op for op, _ in found] not in _NORMALIZATIONS:
-        return b""
-    # The missing ones get numbers that change no bit.
-    arguments = list(({Op.MULTIPLY: (1.0,), Op.SUBTRACT: (0.0,), Op.DIVIDE: (1.0,)} | dict(found)).values())
-    return np.array(
-        [[each[min(c, len(each) - 1)] for each in arguments] for c in range(channels)], np.float32
-    ).tobytes()
+from ..._native._scalars import float32, int32, int64, uint8
+from ._codes import Element, Op
+from ._pointwise import ONE, ZERO, per_channel
 
 
 @helper
-def normalize(table: bytes, numbers: bytes, blended: int, blended_width: int) -> None:
-    """For a row with no border and contiguous target lines. `blended` is as `resample` leaves it."""
-    row = row_at(address_of(table))
+def _find_arguments(row: Any, program: int) -> tuple[int, int, int, bool]:
+    """Where the program has a factor, a mean and a std, in that order, or else 0; and whether it has nothing more."""
+    words, at, factor, mean, std = pointer(program, int32), int64(row.program_start), 0, 0, 0
+    if at < row.program_end and words[at] == Op.MULTIPLY:
+        factor, at = program + 4 * at + 8, at + 2 + words[at + 1]
+    if at < row.program_end and words[at] == Op.SUBTRACT:
+        mean, at = program + 4 * at + 8, at + 2 + words[at + 1]
+    if at < row.program_end and words[at] == Op.DIVIDE:
+        std, at = program + 4 * at + 8, at + 2 + words[at + 1]
+    return factor, mean, std, at == row.program_end
+
+
+@helper
+def is_normalization(row: Any, program: int) -> bool:
+    is_planar = row.x.target_stride == 4 and row.target_element == Element.FLOAT32
+    return is_planar and row.source_element == Element.UINT8 and not row.border and _find_arguments(row, program)[3]
+
+
+@helper
+def normalize(row: Any, program: int, blended: int, blended_width: int) -> None:
+    """For a row that `is_normalization`. `blended` is as `resample` leaves it."""
     width, line_bytes = int64(row.x.length), row.source_channels * blended_width + 63 & -64
+    factors, means, stds, _ = _find_arguments(row, program)
     for c in range(row.source_channels):
-        own = pointer(address_of(numbers) + 12 * c, float32)
-        factor, mean, std = own[0], own[1], own[2]
+        # The missing ones get numbers that change no bit.
+        factor = per_channel(factors, c) if factors else ONE
+        mean, std = per_channel(means, c) if means else ZERO, per_channel(stds, c) if stds else ONE
         for y in range(row.y.length):
             line = row.y.origin + y * row.y.step - row.y.used_low
             old = pointer(blended + line * line_bytes + c * blended_width, uint8)

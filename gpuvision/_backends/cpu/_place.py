@@ -2,20 +2,15 @@
 
 from typing import Any
 
-from ..._native._intrinsics import address_of, call, calloc, free, pointer, row_at
-from ..._native._jit import helper, kernel
+from ..._native._intrinsics import call, calloc, free, pointer, row_at
+from ..._native._jit import helper
 from ..._native._scalars import float32, int32, int64
 from ._codes import LINK_WORDS, Border, Element, Filter, Op, Statistic
 from ._indices import OUTSIDE, index_range, map_axis, map_bytes, picks_pixels
+from ._slots import BLEND, BLUR, DONE, EQUALIZE, GATHER, LOAD, OP, OUT_OF_MEMORY, PICK, STORE
 
 # Pixels worked on at a time. Their float planes stay in the L1 cache through the whole program.
 BLOCK = 1024
-
-
-DONE, OUT_OF_MEMORY = -1, -2
-
-# The table of routines has a loader and a storer for each element type, five others, and the instructions.
-LOAD, STORE, GATHER, BLUR, PICK, BLEND, EQUALIZE, OP = 0, 16, 32, 33, 34, 35, 36, 37
 
 
 @helper
@@ -38,16 +33,13 @@ def _missing_instruction(row: Any, words: Any, routines: Any) -> int:
     return DONE
 
 
-@kernel
-def place(table: bytes, programs: bytes, blended: int, blended_width: int, routines_address: int) -> Any:
+def place(address: int, program: int, routines_address: int, blended: int, blended_width: int) -> Any:
     """Run one row. If its filter resamples, `blended` holds what `resample` made.
 
     A blur or a warp has a maker, which computes a run of one canvas line in place of loading it. Given no state,
     a maker returns the bytes of zeroed state that it needs. It may write 63 values past the run.
-
-    Returns DONE, OUT_OF_MEMORY or, before it has written anything, the slot of a routine that must be compiled first.
     """
-    row = row_at(address_of(table))
+    row = row_at(address)
     width, height, channels = int64(row.x.length), int64(row.y.length), int64(row.source_channels)
     kind, border, element = int64(row.filter), int64(row.border), int64(row.source_element)
     source, y_stride, x_stride = row.source, row.y.source_stride, row.x.source_stride
@@ -69,7 +61,7 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
     load, store, gather = routines[LOAD + element], routines[STORE + row.target_element], routines[GATHER]
     if not load or not store or (gathers and not gather):
         return LOAD + element if not load else STORE + row.target_element if not store else GATHER
-    words, settings, maker = pointer(address_of(programs), int32), address_of(programs) + 4 * row.settings, 0
+    words, settings, maker = pointer(program, int32), program + 4 * row.settings, 0
     if kind >= Filter.BLUR:
         slot = BLUR if kind == Filter.BLUR else PICK if words[row.settings + LINK_WORDS] == 1 else BLEND
         maker, x_stride = routines[slot], 1
@@ -86,7 +78,7 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
     planes_size = pitch * (4 if row.target_channels < 4 else row.target_channels)
     state_size = 0
     if maker:
-        state_size = call(maker, (address_of(table), settings, 0, 0, 0, 0, end - first, 0, pitch)) + 63 & -64
+        state_size = call(maker, (address, settings, 0, 0, 0, 0, end - first, 0, pitch)) + 63 & -64
     memory = calloc(64 + state_size + 2 * planes_size + map_bytes(row.x, kind) + map_bytes(row.y, kind), 1)
     if not memory:
         return OUT_OF_MEMORY
@@ -110,7 +102,7 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
                 left, into = columns[end - 1 if backwards else first], spare if backwards else loaded + 4 * first
                 if maker:
                     y = source_lines[top + k]
-                    call(maker, (address_of(table), settings, state, load, y, left, end - first, into, pitch))
+                    call(maker, (address, settings, state, load, y, left, end - first, into, pitch))
                 else:
                     start = line + left * x_stride
                     call(load, (start, run_stride, channel_stride, element, channels, end - first, into, pitch))
@@ -122,12 +114,12 @@ def place(table: bytes, programs: bytes, blended: int, blended_width: int, routi
 
         at, live = int64(row.program_start), channels
         while at < row.program_end:
-            routine, arguments = routines[OP + words[at]], address_of(programs) + 4 * at + 8
+            routine, arguments = routines[OP + words[at]], program + 4 * at + 8
             if words[at] < Op.PASTE:
-                live = call(routine, (address_of(table), arguments, planes, pitch, live, top, count))
+                live = call(routine, (address, arguments, planes, pitch, live, top, count))
             else:
                 load_other = routines[LOAD + words[at + 1 + LINK_WORDS]]
-                call(routine, (address_of(table), arguments, planes, pitch, live, top, count, spare, load_other))
+                call(routine, (address, arguments, planes, pitch, live, top, count, spare, load_other))
             at += 2 + words[at + 1]
 
         for k in range(1 if packed else count):

@@ -9,11 +9,11 @@ from typing import Any
 
 from ..._native._intrinsics import (
     LANES,
-    address_of,
     blend_four,
     blend_one,
     blend_three,
     bytes_in,
+    call,
     calloc,
     free,
     malloc,
@@ -21,12 +21,13 @@ from ..._native._intrinsics import (
     row_at,
     transpose,
 )
-from ..._native._jit import helper, kernel
+from ..._native._jit import helper
 from ..._native._scalars import float32, int32, int64, uint8
 from ._codes import Element
 from ._elements import load_float
 from ._filters import most_taps, weigh, weights_bytes
-from ._normalizing import normalize
+from ._normalizing import is_normalization, normalize
+from ._slots import DONE, OUT_OF_MEMORY, PLACE
 
 
 @helper
@@ -68,13 +69,13 @@ def _load_band(like: Any, row: Any, corner: int, last_line: int, width: int, ban
 
 
 @helper
-def _resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
+def _resample(row: Any, like: Any, target: int, padded_width: int) -> bool:
     """Fill `target` with the used part of the resized image. False means out of memory.
 
     It is computed in the type of `like`, uint8 or float32. A target line holds each channel's `padded_width` values
     in turn, and is padded to 64 values.
     """
-    row, size, vector = row_at(address_of(table)), bytes_in(like), LANES * bytes_in(like)
+    size, vector = bytes_in(like), LANES * bytes_in(like)
     kind, channels = int64(row.filter), int64(row.source_channels)
     width, height = row.x.used_high - row.x.used_low, row.y.used_high - row.y.used_low
     line_bytes = (channels * padded_width + 63 & -64) * size
@@ -132,16 +133,28 @@ def _resample(table: bytes, like: Any, target: int, padded_width: int) -> bool:
     return True
 
 
-# One kernel for each type: when two processes cache two signatures of one function at once, Numba can mix them up.
-@kernel
-def resample_bytes(table: bytes, target: int, padded_width: int, normalization: bytes) -> bool:
-    """With a `normalization` it finishes the row too, and so takes the GIL back only once."""
-    done = _resample(table, uint8(0), target, padded_width)
-    if done and len(normalization):
-        normalize(table, normalization, target, padded_width)
-    return done
+@helper
+def _resample_and_place(like: Any, address: int, program: int, routines: int) -> int:
+    row, place = row_at(address), pointer(routines, int64)[PLACE]
+    normalizes = bytes_in(like) == 1 and is_normalization(row, program)
+    if not normalizes and not place:
+        return PLACE
+    height, width = row.y.used_high - row.y.used_low, row.x.used_high - row.x.used_low + LANES - 1 & -LANES
+    memory = malloc(height * (row.source_channels * width + 63 & -64) * bytes_in(like) + 64)
+    blended, status = memory + 63 & -64, DONE
+    if not memory or not _resample(row, like, blended, width):
+        status = OUT_OF_MEMORY
+    elif normalizes:
+        normalize(row, program, blended, width)
+    else:
+        status = call(place, (address, program, routines, blended, width))
+    free(memory)
+    return status
 
 
-@kernel
-def resample_floats(table: bytes, target: int, padded_width: int) -> bool:
-    return _resample(table, float32(0), target, padded_width)
+def resample_bytes(address: int, program: int, routines: int) -> int:
+    return _resample_and_place(uint8(0), address, program, routines)
+
+
+def resample_floats(address: int, program: int, routines: int) -> int:
+    return _resample_and_place(float32(0), address, program, routines)

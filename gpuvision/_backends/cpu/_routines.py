@@ -1,4 +1,4 @@
-"""The loaders, storers and instructions that `place` calls by address.
+"""The routines that kernels call by address.
 
 Each is compiled when a chain first needs it, so the first result waits for a handful and not for all of them.
 """
@@ -10,17 +10,36 @@ import numpy as np
 
 from ..._native._jit import routine
 from ...raw_kernels._table import Element
-from . import _blur, _colour, _pointwise, _positions, _runs, _statistics, _warp, _warp_blend
-from ._place import BLEND, BLUR, EQUALIZE, GATHER, LOAD, OP, PICK, STORE
+from . import (
+    _blur,
+    _bytes,
+    _colour,
+    _move,
+    _place,
+    _pointwise,
+    _positions,
+    _resample,
+    _runs,
+    _slots,
+    _statistics,
+    _warp,
+    _warp_blend,
+)
+from ._slots import LOAD, OP, STORE
 
 _FUNCTIONS: dict[int, Callable[..., int]] = {
     **{LOAD + element: _runs.LOADERS.get(element, _runs.load_any) for element in Element},
     **{STORE + element: _runs.STORERS.get(element, _runs.store_wide) for element in Element},
-    GATHER: _runs.gather,
-    BLUR: _blur.blur_line,
-    PICK: _warp.pick_line,
-    BLEND: _warp_blend.blend_line,
-    EQUALIZE: _statistics.equalize,
+    _slots.GATHER: _runs.gather,
+    _slots.BLUR: _blur.blur_line,
+    _slots.PICK: _warp.pick_line,
+    _slots.BLEND: _warp_blend.blend_line,
+    _slots.EQUALIZE: _statistics.equalize,
+    _slots.PLACE: _place.place,
+    _slots.MOVE: _move.move,
+    _slots.COPY_BYTES: _bytes.copy_bytes,
+    _slots.RESAMPLE_BYTES: _resample.resample_bytes,
+    _slots.RESAMPLE_FLOATS: _resample.resample_floats,
     **{STORE + statistic: function for statistic, function in _statistics.STORERS.items()},
     **{
         OP + op: function
