@@ -166,7 +166,9 @@ def _start_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> Started
     if queue is None:
         return done(cpu_backend().run(with_smaller_decodes(jobs) if call.fast_decode else jobs))
     from .._backends.cuda import _run as cuda
+    from .._backends.cuda._first_run import check_first_run
 
+    check_first_run(jobs, queue, call.decoder_options())
     return cuda.start(jobs, queue, call.decoder_options(), call.engine)
 
 

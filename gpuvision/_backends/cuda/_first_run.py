@@ -65,7 +65,7 @@ def _resized(decoder: GpuDecoder, count: int, options: DecoderOptions, gpu: Gpu)
     with queue.active():
         result = queue.empty((copies, _HEIGHT, _WIDTH, 3))
         target = Pixels(result.data.ptr, 3 * _WIDTH, 3, 1, range(0, result.nbytes, result.strides[0]))
-        job = Job(Sources(Files.of([sample().file] * copies)), steps, target, copies)
+        job = Job(Sources.of_files(Files.of([sample().file] * copies), 3), steps, target, copies)
         _run.start([job], queue, options, "fused").finish()
         return queue.download(result)
 
