@@ -1,5 +1,6 @@
 """The text of `explain`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,8 @@ def describe(outputs: Sequence[Output], call: Call) -> list[str]:
     lines = []
     for output in outputs:
         for image in output.images:
-            lines += _describe_image(image, output, call)
+            with contextlib.nullcontext() if output.device == HOST else Gpu.get(output.device).current():
+                lines += _describe_image(image, output, call)
     return lines
 
 

@@ -13,7 +13,7 @@ from .._record._pending import Kind, Pending, plain_array, role_of
 from .._record._regroup import singles
 from ..interop._convert import convert
 from ..interop._dtypes import FLOAT32, FLOAT64, as_dtype
-from ..interop._framework import framework_of
+from ..interop._framework import Framework, framework_of
 from ..interop._gpu import HOST
 from ._failures import Failures
 
@@ -68,8 +68,14 @@ def _mapped(boxes: Any, table: np.ndarray, format: str) -> Any:
     boxes, home = plain_array(boxes), Home.of(boxes)
     if home.framework.name == "dlpack":
         boxes = convert(boxes, "numpy" if home.device == HOST else "cupy")
-    framework, dtype = framework_of(boxes), FLOAT64 if as_dtype(boxes.dtype) == FLOAT64 else FLOAT32
+    framework = framework_of(boxes)
     assert framework is not None
+    with framework.computing_on(home.device):
+        return _map_corners(boxes, table, format, framework, home)
+
+
+def _map_corners(boxes: Any, table: np.ndarray, format: str, framework: Framework, home: Home) -> Any:
+    dtype = FLOAT64 if as_dtype(boxes.dtype) == FLOAT64 else FLOAT32
     library, boxes, placed = framework.library(), framework.astype(boxes, dtype), home.array(table.astype(dtype))
     (left, top, right, bottom), m = (boxes[..., k] for k in range(4)), [placed[..., k] for k in range(12)]
     if format == "CXCYWH":

@@ -113,16 +113,14 @@ class LinearTransformation(Transform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         array, size = plain_array(inpt), self.mean_vector.shape[0]
-        framework, shape = framework_of(array), tuple(array.shape)
+        framework = framework_of(array)
         assert framework is not None
-        if math.prod(shape[-3:]) != size:
-            raise ValueError(
-                f"the matrix is for {size} values, but an image of shape {shape} has {math.prod(shape[-3:])}"
-            )
         device = framework.device_of(array)
         if framework.name == "dlpack":
             framework = framework_named("numpy" if device == HOST else "cupy")
             array = place(array, framework, device)
+        if (count := math.prod(array.shape[-3:])) != size:
+            raise ValueError(f"the matrix is for {size} values, but an image of shape {tuple(array.shape)} has {count}")
         if (key := (framework.name, device)) not in self._copies:
             self._copies[key] = (
                 place(self.mean_vector, framework, device),
