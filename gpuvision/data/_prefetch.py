@@ -4,6 +4,7 @@ The consumer's thread submits all the work, and no worker ever waits for it. So 
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -11,7 +12,7 @@ from typing import Any
 
 from .._internal import Started
 from .._threads import Pool, for_each
-from ._ahead import Background
+from ._ahead import Background, pass_closed
 from ._batches import Spread
 from ._order import Step
 
@@ -39,13 +40,14 @@ class _Tasks:
         is_quick: Callable[[], bool],
     ) -> None:
         self._read, self._start, self._readers, self._is_quick = read, start, readers, is_quick
-        self.is_stopped = False
+        self.closed = threading.Event()
         self.results: deque[Future[Any]] = deque()  # of the batches that are submitted and not yet started
         self._unfinished: tuple[Started[Any], Future[Any]] | None = None
 
     def read(self, step: Step) -> Any:
+        pass_closed.set(self.closed)
         try:
-            return None if self.is_stopped else self._read(step, self._spread)
+            return None if self.closed.is_set() else self._read(step, self._spread)
         except StopIteration as error:  # It would end the epoch without a word.
             raise RuntimeError("the source raised StopIteration") from error
 
@@ -55,9 +57,10 @@ class _Tasks:
         size, errors = -(-count // (1 if self._is_quick() else self._readers.threads)), {}
 
         def run_share(first: int) -> None:
+            pass_closed.set(self.closed)
             try:
                 for row in range(first, min(first + size, count)):
-                    if not self.is_stopped:
+                    if not self.closed.is_set():
                         work(row)
             except Exception as error:
                 errors[first] = error
@@ -68,12 +71,13 @@ class _Tasks:
 
     def make(self, step: Step, reads: list[Future[Any]]) -> None:
         """If the GPU has yet to check this batch's files, it is finished only once the next is queued behind it."""
+        pass_closed.set(self.closed)
         if not reads[0].done():
             self._finish()
         result = self.results.popleft()
         try:
             given = reads.pop().result()
-            started = None if self.is_stopped else self._start(step, given)
+            started = None if self.closed.is_set() else self._start(step, given)
         except BaseException as error:
             started = None
             self._fail(result, error)
@@ -115,13 +119,14 @@ class Prefetcher:
         is_quick: Callable[[], bool],
     ) -> None:
         self._workers, self._steps, self._depth = workers, steps, depth
+        self._stream = steps if isinstance(steps, Background) else None
         self._tasks = _Tasks(read, start, workers.readers, is_quick)
         self._under_way: deque[tuple[Step, Future[Any]]] = deque()
         self._top_up(depth)
 
     def _has_step(self) -> bool:
         """A stream that is slow or has failed must not hold back the batches before."""
-        return not isinstance(self._steps, Background) or self._steps.is_ready()
+        return self._stream is None or self._stream.is_ready()
 
     def _top_up(self, count: int, may_wait: bool = False) -> None:
         while len(self._under_way) < count and (may_wait or self._has_step()):
@@ -137,8 +142,10 @@ class Prefetcher:
 
     def __next__(self) -> tuple[Step, Any]:
         try:
-            if self._tasks.is_stopped:
+            if self._tasks.closed.is_set():
                 raise StopIteration
+            if self._workers.process != os.getpid():
+                raise RuntimeError("this iterator's threads were lost in a fork; call iter(loader) again in the child")
             self._top_up(1, may_wait=True)
             if not self._under_way:
                 raise StopIteration
@@ -150,9 +157,9 @@ class Prefetcher:
             raise
 
     def close(self) -> None:
-        self._tasks.is_stopped = True
+        self._tasks.closed.set()
         self._under_way.clear()
-        if isinstance(self._steps, Background):
-            self._steps.close()
+        if self._stream is not None:
+            self._stream.close()
 
     __del__ = close

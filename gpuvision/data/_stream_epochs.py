@@ -191,9 +191,11 @@ class _IteratorReader:
 
     def __init__(self, rows: _EpochReader) -> None:
         self.rows, self._entries, self._taken = rows, rows.start_at(0, None), 0
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
 
     def claim(self, row: int) -> Iterator[Any]:
+        if self._process != os.getpid():
+            raise ValueError(_READ_ONCE)
         while True:
             with self._lock:
                 if row < self._taken:
