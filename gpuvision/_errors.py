@@ -1,6 +1,18 @@
 """The errors and warnings that callers may want to catch by type."""
 
+import re
 from typing import Any
+
+_SECRETS = re.compile(
+    r"(://[^/:@\s]*:)[^/\s]*(?=@)"
+    r"|([?&][\w.-]*(?:sig|token|key|secret|pass|credential|auth|policy|hmac)[\w.-]*=)[^&/#@\s'\"]*",
+    re.IGNORECASE,
+)
+
+
+def without_secrets(text: str) -> str:
+    """The text with the password and the signature of any URL hidden, since messages end up in logs."""
+    return _SECRETS.sub(r"\1\2***", text)
 
 
 class DecodeError(OSError, ValueError, RuntimeError):
@@ -22,7 +34,8 @@ class DecodeError(OSError, ValueError, RuntimeError):
 
     def __str__(self) -> str:
         sample = "" if self.index is None else f"sample {self.index}: "
-        return f"{sample}cannot decode {'the image bytes' if self.path is None else repr(self.path)}: {self.cause}"
+        name = "the image bytes" if self.path is None else repr(self.path)
+        return without_secrets(f"{sample}cannot decode {name}: {self.cause}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause, self.path, self.index)
@@ -35,7 +48,7 @@ class DeviceCopyWarning(UserWarning):
 def name_sample(error: Exception, index: int, path: str | None = None) -> Exception:
     """Make `error` say which sample of a batch it is about, keeping its type and traceback."""
     if not isinstance(error, DecodeError):
-        label = f"sample {index}" if path is None else f"sample {index} ({path!r})"
+        label = f"sample {index}" if path is None else without_secrets(f"sample {index} ({path!r})")
         if _is_only_a_message(error):
             error.args = (f"{label}: {error}",)
         else:
