@@ -51,6 +51,7 @@ class _Handler(SimpleHTTPRequestHandler):
         span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if self.server.sends_ranges else None
         start, end = (int(span[1]), min(int(span[2] or size) + 1, size)) if span else (0, size)
         self.send_response(206 if span else 200)
+        self.send_header("ETag", f'"{os.stat(path).st_mtime_ns:x}"')
         self.send_header("Content-Length", str(end - start))
         if span:
             self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")

@@ -11,7 +11,8 @@ from .._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_lit
 from .._internal import EncodedBatch, EncodedImage
 from ._ahead import map_ahead
 from ._items import image_at, images_at
-from ._remote import RETRIES, Remote, as_local, base_name, is_url
+from ._remote import RETRIES, Remote
+from ._urls import as_local, base_name, is_url, shown, split_container
 
 
 def root_of(folder: str | os.PathLike[str]) -> str:
@@ -21,7 +22,9 @@ def root_of(folder: str | os.PathLike[str]) -> str:
 def files_under(
     folder: str, remote: Remote, wanted: Callable[[str], bool] = has_image_name, parent: str | None = None
 ) -> list[str]:
-    return list(filter(wanted, remote.find_files(folder))) if is_url(folder) else find_files(folder, wanted, parent)
+    if not is_url(folder):
+        return find_files(folder, wanted, parent)
+    return [url for url in remote.find_files(folder) if wanted(split_container(url)[0])]
 
 
 def class_folders(root: str, remote: Remote) -> dict[str, str]:
@@ -89,11 +92,12 @@ class ImageFolder:
 
         listings = map_ahead(files_of, self.classes, 16) if is_url(self.root) else map(files_of, self.classes)
         self.samples = self.imgs = [(path, label) for label, paths in enumerate(listings) for path in paths]
+        remote.file_count = len(self.samples)
         self.targets = [label for _, label in self.samples]
         if not self.samples and not (allow_empty and self.classes):
             raise FileNotFoundError(
-                f"found no images in folders of classes under {self.root!r}; if they have no labels, give Loader a "
-                f"list of them"
+                f"found no images in folders of classes under {shown(self.root)}; if they have no labels, give Loader "
+                "a list of them"
             )
         if not allow_empty and (empty := sorted(set(range(len(self.classes))) - set(self.targets))):
             names = [self.classes[label] for label in empty]
@@ -122,4 +126,4 @@ class ImageFolder:
         return images_at(list(map(itemgetter(0), items)), self._remote), list(map(itemgetter(1), items))
 
     def __repr__(self) -> str:
-        return f"ImageFolder({self.root!r}, {len(self)} images in {len(self.classes)} classes)"
+        return f"ImageFolder({shown(self.root)}, {len(self)} images in {len(self.classes)} classes)"

@@ -22,7 +22,8 @@ from .._internal import (
     read_files,
 )
 from ..tv_tensors import Mask
-from ._remote import Remote, as_local, is_url
+from ._remote import Remote
+from ._urls import as_local, is_url
 
 FILE = str | bytes | os.PathLike
 _MASK_NAMES = ("mask", "annotation", "seg", "label")

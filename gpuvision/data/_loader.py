@@ -155,6 +155,8 @@ class Loader:
         )
         is_sharded, caches_on_host = given.sharding is not None, parse_device(given.cache_device) == HOST
         remote = Remote(given.storage_options, given.retries)
+        if isinstance(given.source, list | tuple):
+            remote.file_count = len(given.source)
         maker = Maker(
             given.source,
             chain,

@@ -12,9 +12,11 @@ from .._errors import DecodeError, SourceError
 from .._internal import ReadBatch, are_plain, named_bytes, read_views
 from ._ahead import map_ahead
 from ._items import image_at, is_image_key, warn_of_masks
-from ._remote import RETRIES, Opened, Remote, is_url
+from ._remote import RETRIES, Remote
+from ._remote_files import RemoteFile, version_of
 from ._shard_files import Files, check_unchanged, expand, stamps_of
 from ._stream_source import StreamSource
+from ._urls import is_url, shown
 
 _GROUPS_AHEAD, _FOOTERS_AT_ONCE = 6, 16
 _MOST_BYTES_AHEAD = 1 << 27
@@ -72,22 +74,22 @@ def _arrow() -> Any:
     return pyarrow
 
 
-class _RemoteFile(io.RawIOBase):
-    def __init__(self, remote: Remote, opened: Opened) -> None:
-        self._remote, self._opened, self._at = remote, opened, 0
+class _Seekable(io.RawIOBase):
+    """A remote file as Arrow reads files."""
+
+    def __init__(self, file: RemoteFile) -> None:
+        self._file, self._at = file, 0
 
     def readable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._opened.size)[whence]
+        self._at = offset + (0, self._at, self._file.size)[whence]
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        start, end = self._at, self._opened.size if size < 0 else min(self._at + size, self._opened.size)
-        parts = map_ahead(
-            lambda at: self._remote.read(self._opened, at, min(at + _PART, end)), range(start, end, _PART), 4
-        )
+        start, end = self._at, self._file.size if size < 0 else min(self._at + size, self._file.size)
+        parts = map_ahead(lambda at: self._file.read(at, min(at + _PART, end)), range(start, end, _PART), 4)
         self._at = max(start, end)
         return b"".join(parts)
 
@@ -142,17 +144,22 @@ class _RowGroups(StreamSource):
     def __init__(self, paths: list[str], columns: Sequence[str] | None, remote: Remote) -> None:
         self._paths, self._remote = paths, remote
         self._stamps = {path: stamps_of([path]) for path in paths if not is_url(path)}
-        self._sizes: dict[str, int] = {}
+        self._versions: dict[str, dict[str, str]] = {}  # of the URLs, when their footers were read
+        self._files: dict[tuple[str, int], RemoteFile] = {}  # by URL and process
         self._footers = list(map_ahead(self._footer, paths, _FOOTERS_AT_ONCE))
         schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
         self.names = list(schemas[0].names if columns is None else columns)
         self._are_files: list[bool] = []
         for path, schema in zip(paths, schemas, strict=True):
             if missing := [name for name in self.names if name not in schema.names]:
-                raise ValueError(f"{path!r} has the columns {schema.names} but not {missing}; choose with columns=")
+                raise ValueError(
+                    f"{shown(path)} has the columns {schema.names} but not {missing}; choose with columns="
+                )
             are_files = [_holds_files(name, schema.field(name).type) for name in self.names]
             if are_files != (self._are_files or are_files):
-                raise ValueError(f"{path!r} has images in other columns than {paths[0]!r} has; choose with columns=")
+                raise ValueError(
+                    f"{shown(path)} has images in other columns than {shown(paths[0])} has; choose with columns="
+                )
             self._are_files = are_files
         self._groups: list[tuple[int, int, int]] = []  # the file, the place in it, and the first row
         self.shard_sizes: list[int] = []
@@ -165,12 +172,23 @@ class _RowGroups(StreamSource):
                 first, largest = first + group.num_rows, max(largest, group.total_byte_size)
         self.shard_count, self._ahead = len(self._groups), max(min(_MOST_BYTES_AHEAD // largest, _GROUPS_AHEAD), 1)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_files": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The second release kept only the URLs' sizes."""
+        versions = {url: {"size": str(size)} for url, size in state.pop("_sizes", {}).items()}
+        vars(self).update({"_versions": versions, "_files": {}} | state)
+
     def _open(self, path: str, footer: Any = None) -> Any:
         """Arrow's own threads must not call Python: they would hold up the interpreter's exit."""
         file: Any = path
         if is_url(path):
-            opened = self._remote.open(path, 0) if footer is None else Opened(path, self._sizes[path], b"")
-            file, self._sizes[path] = _RemoteFile(self._remote, opened), opened.size
+            if path not in self._versions:
+                self._versions[path] = version_of(self._remote, path)
+            if (key := (path, os.getpid())) not in self._files:
+                self._files.setdefault(key, RemoteFile(self._remote, path, self._versions[path], on_disk=True))
+            file = _Seekable(self._files[key])
         return _arrow().parquet.ParquetFile(file, metadata=footer, pre_buffer=False, page_checksum_verification=True)
 
     def _footer(self, path: str) -> Any:
@@ -180,7 +198,7 @@ class _RowGroups(StreamSource):
         except (SourceError, FileNotFoundError):
             raise
         except (OSError, ValueError) as error:
-            raise ValueError(f"{path!r} is not a Parquet file, or is cut short ({error}); replace it") from error
+            raise ValueError(f"{shown(path)} is not a Parquet file, or is cut short ({error}); replace it") from error
 
     def read(self, shards: Sequence[int], epoch: int) -> Iterator[Iterator[Any]]:
         return map_ahead(self._rows, shards, self._ahead)
@@ -194,7 +212,7 @@ class _RowGroups(StreamSource):
         except (SourceError, FileNotFoundError):
             raise
         except (OSError, ValueError) as error:
-            raise ValueError(f"row group {place} of {path!r} is damaged ({error}); replace the file") from error
+            raise ValueError(f"row group {place} of {shown(path)} is damaged ({error}); replace the file") from error
         finally:
             check_unchanged([path], self._stamps.get(path, ()), [0])
         columns = [

@@ -10,7 +10,8 @@ from .._internal import EncodedImage, header_of, with_bytes
 from ..tv_tensors import Mask
 from ._image_folder import files_under, root_of
 from ._items import image_at
-from ._remote import RETRIES, Remote, readable
+from ._remote import RETRIES, Remote
+from ._urls import readable, shown
 
 
 class SegmentationFolder:
@@ -47,20 +48,23 @@ class SegmentationFolder:
         self._remote, self.images, self.masks = Remote(storage_options, retries), root_of(images), root_of(masks)
         all_masks = files_under(self.masks, self._remote)
         mask_of = _by_stem(self.masks, all_masks, mask_suffix)
-        is_inside = self.masks.rstrip("/").startswith(self.images.rstrip("/") + "/")
+        is_inside = readable(self.masks).rstrip("/").startswith(readable(self.images).rstrip("/") + "/")
         taken = set(all_masks if is_inside else mask_of.values())
         image_of = _by_stem(
             self.images, [p for p in files_under(self.images, self._remote) if p not in taken], image_suffix
         )
         if not image_of:
-            raise FileNotFoundError(f"found no images under {self.images!r}; check the folder and the suffixes")
+            raise FileNotFoundError(f"found no images under {shown(self.images)}; check the folder and the suffixes")
         if lonely := [path for stem, path in image_of.items() if stem not in mask_of]:
             raise FileNotFoundError(
-                f"{len(lonely)} images, such as {lonely[0]!r}, have no mask of the same name under {self.masks!r}; "
-                "add the masks, or pass image_suffix= and mask_suffix= if the names end differently"
+                f"{len(lonely)} images, such as {shown(lonely[0])}, have no mask of the same name under "
+                f"{shown(self.masks)}; add the masks, or pass image_suffix= and mask_suffix= if the names end "
+                "differently"
             )
         if unused := [path for stem, path in mask_of.items() if stem not in image_of]:
-            warnings.warn(f"{len(unused)} masks, such as {unused[0]!r}, have no image and are left out", stacklevel=2)
+            warnings.warn(
+                f"{len(unused)} masks, such as {shown(unused[0])}, have no image and are left out", stacklevel=2
+            )
         self.samples = [(path, mask_of[stem]) for stem, path in image_of.items()]
 
     def __len__(self) -> int:
@@ -72,7 +76,7 @@ class SegmentationFolder:
         return image, Mask(mask)
 
     def __repr__(self) -> str:
-        return f"SegmentationFolder({self.images!r}, {len(self)} images)"
+        return f"SegmentationFolder({shown(self.images)}, {len(self)} images)"
 
 
 def _orient(image: EncodedImage, mask: EncodedImage) -> None:
@@ -80,23 +84,26 @@ def _orient(image: EncodedImage, mask: EncodedImage) -> None:
     size, header = (mask.height, mask.width), header_of(image)
     stored, displayed = (header.height, header.width), (image.height, image.width)
     if size not in (stored, displayed):
-        cause = f"its (height, width) is {size}, and that of {image.path!r} is {displayed}; resize the mask to fit"
+        cause = f"its (height, width) is {size}, and that of {shown(image.path)} is {displayed}; resize the mask to fit"
         raise DecodeError(cause, mask.path)
     image.apply_exif_orientation = size == displayed
     if stored == displayed and header.orientation not in (1, header_of(mask).orientation):
         warnings.warn(
-            f"EXIF turns {image.path!r}, and its size does not tell whether the mask is turned too. The mask is taken "
-            "to be on the image as displayed; if it is not, remove the tag",
+            f"EXIF turns {shown(image.path)}, and its size does not tell whether the mask is turned too. The "
+            "mask is taken to be on the image as displayed; if it is not, remove the tag",
             stacklevel=1,
         )
 
 
 def _by_stem(root: str, paths: list[str], suffix: str) -> dict[str, str]:
-    start, found = len(readable(root).rstrip("/" + os.sep)) + 1, dict[str, str]()
+    top = readable(root)
+    start, found = len(top) if top.endswith("://") else len(top.rstrip("/" + os.sep)) + 1, dict[str, str]()
     for path in paths:
         name = readable(path)[start:]
         stem = name if suffix and name.endswith(suffix) else os.path.splitext(name)[0]
         if stem.endswith(suffix) and found.setdefault(stem.removesuffix(suffix), path) != path:
             other = found[stem.removesuffix(suffix)]
-            raise ValueError(f"{other!r} and {path!r} have the same name; remove one, or pass a suffix such as '.png'")
+            raise ValueError(
+                f"{shown(other)} and {shown(path)} have the same name; remove one, or pass a suffix such as '.png'"
+            )
     return found

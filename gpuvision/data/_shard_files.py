@@ -5,7 +5,6 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,13 @@ import numpy as np
 from .._errors import DecodeError, SourceError
 from .._internal import FAILED, current_reader, requests_for
 from .._limits import LIMITS, past_limit
-from ._remote import Remote, as_local, is_url
-from ._shard_reader import needs_streaming
+from ._remote import Remote
+from ._shard_reader import needs_streaming, stamp_of
 from ._stream_source import StreamSource
+from ._urls import as_local, is_url, shown, wildcards_in
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Stamp = tuple[int, int]
-
-_stamp_of = attrgetter("st_size", "st_mtime_ns")
 
 
 def expand(files: Files, remote: Remote) -> list[str]:
@@ -32,20 +30,27 @@ def expand(files: Files, remote: Remote) -> list[str]:
         elif (span := re.search(r"\{(\d+)\.\.(\d+)\}", pattern)) is not None:
             numbers = (str(n).zfill(len(span[1])) for n in range(int(span[1]), int(span[2]) + 1))
             paths += expand((pattern[: span.start()] + number + pattern[span.end() :] for number in numbers), remote)
-        elif is_url(pattern) and "*" not in pattern.partition("?")[0]:
+        elif is_url(pattern) and _is_one_file(pattern, remote):
             paths.append(pattern)
         elif found := remote.glob(pattern) if is_url(pattern) else sorted(filter(os.path.isfile, glob.glob(pattern))):
             paths += found
         else:
             where = "" if is_url(pattern) else "local "
-            raise FileNotFoundError(f"{pattern!r} matches no {where}file; give files or a pattern such as 'train-*'")
+            raise FileNotFoundError(
+                f"{shown(pattern)} matches no {where}file; give files or a pattern such as 'train-*'"
+            )
     if not paths:
         raise ValueError("the list of files is empty")
     return paths
 
 
+def _is_one_file(url: str, remote: Remote) -> bool:
+    """As on a disk, a file that has "?" or "[" in its name comes before a pattern."""
+    return not (wildcards := wildcards_in(url)) or ("*" not in wildcards and remote.exists(url))
+
+
 def stamps_of(paths: Iterable[str]) -> list[Stamp]:
-    return list(map(_stamp_of, map(os.stat, paths)))
+    return list(map(stamp_of, map(os.stat, paths)))
 
 
 def check_unchanged(paths: Sequence[str], stamps: Sequence[Stamp], numbers: Iterable[int]) -> None:

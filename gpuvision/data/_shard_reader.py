@@ -6,16 +6,22 @@ import gzip
 import io
 import itertools
 import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from .._errors import SourceError
-from ._remote import Remote, is_url
+from ._remote import Remote
+from ._remote_files import blocks_of_each
+from ._urls import is_url
 
 HEAD = 512  # bytes that tell what a file is
 _BLOCK = 1 << 20
+
+stamp_of = attrgetter("st_size", "st_mtime_ns")
 
 
 def _by_arrow(codec: str, file: Any) -> Any:
@@ -89,7 +95,14 @@ class ForwardFile(io.IOBase):
 
 def _local_blocks(path: str) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
-        yield from iter(partial(file.read, _BLOCK), b"")
+        opened = stamp_of(os.fstat(file.fileno()))
+        while True:
+            block = file.read(_BLOCK)
+            if stamp_of(os.fstat(file.fileno())) != opened:
+                raise SourceError(f"{path!r} has changed since it was opened; do not write to shards that are in use")
+            if not block:
+                return
+            yield block
 
 
 def _decompressed(file: Any) -> Iterator[bytes]:
@@ -103,7 +116,7 @@ def _decompressed(file: Any) -> Iterator[bytes]:
 
 
 def open_each(paths: Sequence[str], remote: Remote, is_plain: Callable[[bytes], bool]) -> Iterator[ForwardFile]:
-    fetched = remote.stream(filter(is_url, paths))
+    fetched = blocks_of_each(remote, filter(is_url, paths))
     for path in paths:
         blocks = next(fetched) if is_url(path) else _local_blocks(path)
         first = next(blocks, b"")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._folders import is_litter
 from .._limits import LIMITS, past_limit
+from ._urls import shown
 
 _LONGEST_PADDING = 1 << 21  # bytes. More zeros are a part of the file that was never written.
 _MOST_LINKS = 40  # in a row
@@ -73,7 +74,7 @@ def _headers(file: Any, path: str) -> Iterator[tarfile.TarInfo]:
 
 
 def damaged(path: str, cause: object) -> ValueError:
-    return ValueError(f"{path!r} is not a tar file, or is damaged or cut short ({cause}); replace it")
+    return ValueError(f"{shown(path)} is not a tar file, or is damaged or cut short ({cause}); replace it")
 
 
 def split_name(name: str, split: str) -> tuple[str, str]:
@@ -165,8 +166,8 @@ def stream_samples(
         (waiting.get(name) or waiting.setdefault(name, TarSample(key, {}))).members[extension] = member
         if (held := held + len(member.data)) > LIMITS["entry_bytes"] and len(waiting) > 1:
             raise ValueError(
-                f"in {path!r}, the samples that lack a member so far take {held:,} bytes, {past_limit('entry_bytes')}, "
-                "or make the shard with tar --sort=name"
+                f"in {shown(path)}, the samples that lack a member so far take {held:,} bytes, "
+                f"{past_limit('entry_bytes')}, or make the shard with tar --sort=name"
             )
     try:
         file.finish()

@@ -18,6 +18,7 @@ from ..tv_tensors import Mask
 from ._items import is_mask_name
 from ._json import parse_json
 from ._tar import TarSample
+from ._urls import shown
 
 _KINDS = {
     **dict.fromkeys(("cls", "cls2", "index", "id"), "integer"),
@@ -155,7 +156,9 @@ def choose_keys(asked: Sequence[str], samples: Sequence[TarSample], path: str) -
     if not any("image" in name.lower().split(";") for name in names):
         return keys
     if dotted := [sample for sample in pictured if _has_dotted_names(sample)]:
-        problem = f"in {path!r}, {[m.name for m in dotted[0].members.values()][:4]} make one sample: {_AT_LAST_DOT}"
+        problem = (
+            f"in {shown(path)}, {[m.name for m in dotted[0].members.values()][:4]} make one sample: {_AT_LAST_DOT}"
+        )
         if len(dotted) == len(pictured) and not (asked and _plain_images(dotted[0].members)):
             raise ValueError(f"{problem}, or else name the extensions with keys=")
         if not asked:
@@ -164,7 +167,7 @@ def choose_keys(asked: Sequence[str], samples: Sequence[TarSample], path: str) -
     if not several:
         return keys
     sample, found = several[0]
-    problem = f"in {path!r}, {sample.key!r} has the images {found}"
+    problem = f"in {shown(path)}, {sample.key!r} has the images {found}"
     if len({each[0] for _, each in several}) > 1:
         raise ValueError(f"{problem}, and their order varies; choose among them with keys=")
     warnings.warn(f"{problem}. Only the {found[0]} is read; to choose, pass keys=", stacklevel=4)
@@ -191,7 +194,7 @@ def _has_dotted_names(sample: TarSample) -> bool:
 def warn_of_unread_labels(keys: Keys, sample: TarSample, path: str) -> None:
     if keys.is_bare and (labels := [key for key in ("cls", "txt") if key in sample.members]):
         warnings.warn(
-            f"some samples in {path!r} have a {labels[0]!r}, which is left out since most of the first ones have none; "
-            f"pass keys=['image', {labels[0]!r}] or keys=['image']",
+            f"some samples in {shown(path)} have a {labels[0]!r}, which is left out since most of the first ones "
+            f"have none; pass keys=['image', {labels[0]!r}] or keys=['image']",
             stacklevel=1,
         )

@@ -28,6 +28,7 @@ from ._shard_files import Files, ShardedSet, expand, read_entries, read_entry, t
 from ._shard_reader import open_each
 from ._stream_source import StreamSource
 from ._tfrecord_items import Features, RecordLayout
+from ._urls import shown
 
 _HEAD = struct.Struct("<QI")  # the length and its checksum
 _RECORDS_PER_TASK, _FIRST_LOOK = 32, 64
@@ -191,7 +192,7 @@ def _is_sound_head(head: bytes) -> bool:
 
 def _damaged(path: str, at: int, cause: object = None) -> ValueError:
     where = f"at byte {at:,}" if cause is None else f"({cause})"
-    return ValueError(f"{path!r} is not a TFRecord file, or is damaged or cut short {where}; replace it")
+    return ValueError(f"{shown(path)} is not a TFRecord file, or is damaged or cut short {where}; replace it")
 
 
 def _features(record: bytes | DecodeError, name: str) -> dict[str, Any]:

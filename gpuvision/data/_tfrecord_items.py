@@ -10,6 +10,7 @@ import numpy as np
 from .._errors import DecodeError
 from .._internal import EncodedImage, named_bytes
 from ..tv_tensors import BoundingBoxes
+from ._urls import shown
 
 Features = Mapping[str, Any]
 
@@ -68,7 +69,7 @@ class RecordLayout(NamedTuple):
         unknown = tuple(filter(_LIKE_A_LABEL.search, others))
         if not unknown and (unread := [key for key in others if not _ABOUT_THE_FILE.search(key)]):
             fix = "pass label_key= with one of them or with False, or pass parse="
-            warnings.warn(f"items of {path!r} are the image alone, without {unread}; {fix}", stacklevel=4)
+            warnings.warn(f"items of {shown(path)} are the image alone, without {unread}; {fix}", stacklevel=4)
         return learnt._replace(unknown=unknown)
 
     def item(self, features: Features, name: str) -> Any:

@@ -16,6 +16,7 @@ from ._shard_reader import open_each
 from ._stream_source import StreamSource
 from ._tar import Member, TarSample, is_tar, list_samples, split_name, stream_samples
 from ._tar_keys import IMAGES, Keys, choose_keys, full_name, kind_of, warn_of_unread_labels
+from ._urls import shown
 
 _FIRST_LOOK = 32  # samples of a stream, that its keys are chosen from
 
@@ -178,7 +179,7 @@ class WebDataset(ShardedSet):
 
 
 def _no_samples(shards: list[str], keys: Sequence[str]) -> ValueError:
-    return ValueError(f"found no samples with {list(keys)} in {shards[0]!r} or the shards after it; check keys=")
+    return ValueError(f"found no samples with {list(keys)} in {shown(shards[0])} or the shards after it; check keys=")
 
 
 def _kind_of_column(keys: Keys, key: str, extensions: set[str]) -> str | None:
