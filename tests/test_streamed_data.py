@@ -326,3 +326,42 @@ def test_bad_parquet(tmp_path):
     write_parquet(tmp_path / "a", [{"image": cell(photo(1)), "label": 7}] * 5)
     with pytest.raises(ConnectionError, match="has changed"):
         list(source)
+
+
+def hugging_face_rows():
+    rows = [{"image": cell(photo(k)), "id": k} for k in range(12)]
+    return require("datasets").Dataset.from_list(rows).to_iterable_dataset(3)
+
+
+def label_by_id(rows):
+    return rows.rename_column("id", "label")
+
+
+HUGGING_FACE = {
+    "add_column": lambda rows: rows.remove_columns("id").add_column("label", range(12)),
+    "indices": lambda rows: label_by_id(rows).filter(lambda _, k: k % 5 < 3, with_indices=True),
+    "batched": lambda rows: label_by_id(rows).map(
+        lambda batch: batch, batched=True, batch_size=5, drop_last_batch=True
+    ),
+    "skip": lambda rows: label_by_id(rows).shuffle(seed=1, buffer_size=4).skip(6),
+    "take": lambda rows: label_by_id(rows).shuffle(seed=1, buffer_size=4).take(6),
+    "its own epoch": lambda rows: (rows := label_by_id(rows)).set_epoch(3) or rows,
+}
+
+
+@pytest.mark.parametrize("name", HUGGING_FACE)
+def test_a_hugging_face_stream_keeps_its_meaning(name):
+    source = HUGGING_FACE[name](hugging_face_rows())
+    expected, plain = [row["label"] for row in source], Loader(source, None, 4)
+    shuffled = [Loader(source, None, 1, shuffle=True)], [Loader(source, None, 1, shard=(rank, 2)) for rank in range(2)]
+    for _ in range(3):
+        assert flat(labels_of(plain)) == expected
+        assert all(sorted(flat(flat(map(labels_of, ranks)))) == sorted(expected) for ranks in shuffled)
+    assert [row["label"] for row in source] == expected
+
+
+def test_a_shuffled_hugging_face_stream_that_repeats_its_order_warns():
+    loader = Loader(label_by_id(hugging_face_rows()).shuffle(seed=1), None, 4)
+    first = labels_of(loader)
+    with pytest.warns(UserWarning, match="pass shuffle=True"):
+        assert labels_of(loader) == first

@@ -31,4 +31,4 @@ def readings(source: Any) -> Iterator[Callable[[], Any]]:
     """A call for each item, so that a bad one does not end the others."""
     if (stream := stream_of(source)) is None:
         return (partial(source.__getitem__, index) for index in range(len(source)))
-    return (partial(stream.item, entry) for entries in stream.read(range(stream.shard_count), 0) for entry in entries)
+    return (partial(stream.item, entry) for entry in stream.read_whole(0))

@@ -19,6 +19,10 @@ def splits_by_shard(source: StreamSource, world: int) -> bool:
     return source.shard_sizes is None and 1 < world <= source.shard_count
 
 
+def is_read_whole(source: StreamSource, world: int, buffer: int) -> bool:
+    return source.is_read_whole_if_possible and world == 1 and not buffer
+
+
 class Lap:
     """Where sizes are known, the ranks take equal runs of the shards. Otherwise they take whole shards in turn.
 
@@ -34,14 +38,14 @@ class Lap:
         self._source, self._buffer, self._epoch, self._key = source, buffer, epoch, derive(key, _BUFFER, rank)
         count = source.shard_count
         shards = permutation(count, derive(key, _SHARDS)).tolist() if buffer else list(range(count))
-        self._stride, self._is_whole = (0, 1), not splits_by_shard(source, world)
+        self._stride, self._sees_all = (0, 1), not splits_by_shard(source, world)
         self.total: int | None = None
         self._spans: list[tuple[int, int]] | None = None  # of each shard's entries
         self._starts = {0: 0}  # the number of the first entry of each shard, as far as is known
-        self.count = -1
+        self.count, self._is_one_shard = -1, is_read_whole(source, world, buffer)
         if source.shard_sizes is not None:
             shards = self._take_own_range(shards, source.shard_sizes, rank, world)
-        elif self._is_whole:
+        elif self._sees_all:
             self._stride = rank, world
         else:
             shards = shards[rank::world]
@@ -70,7 +74,7 @@ class Lap:
 
     def rows(self, first: int, bookmark: Sequence[int] | None = None) -> Iterator[Any]:
         """The entries from row `first` on. `bookmark` is one for that row or an earlier one."""
-        place, start = bookmark or self.bookmark(first)
+        place, start = (0, 0) if self._is_one_shard else bookmark or self.bookmark(first)
         entries = self._entries(place, start)
         if self._stride[1] > 1:
             entries = self._strided(entries)
@@ -79,7 +83,9 @@ class Lap:
         return itertools.islice(entries, first - max(start - self._buffer, 0), None)
 
     def _entries(self, first: int, count: int) -> Iterator[Any]:
-        for place, entries in enumerate(self._source.read(self._shards[first:], self._epoch), first):
+        source, epoch = self._source, self._epoch
+        shards = [source.read_whole(epoch)] if self._is_one_shard else source.read(self._shards[first:], epoch)
+        for place, entries in enumerate(shards, first):
             self._starts[place] = start = count
             for entry in entries if self._spans is None else itertools.islice(entries, *self._spans[place]):
                 count += 1
@@ -87,7 +93,7 @@ class Lap:
             if self._spans is not None and count - start != self._spans[place][1] - self._spans[place][0]:
                 raise SourceError("a shard has fewer rows than when the data set was built; build it again")
         self.count = len(range(self._stride[0], count, self._stride[1]))
-        if self._is_whole and self._spans is None:
+        if self._sees_all and self._spans is None:
             self.total = count
 
     def _strided(self, entries: Iterator[Any]) -> Iterator[Any]:

@@ -26,6 +26,7 @@ from ._index_views import BatchIndices, Indices
 from ._indexed_epochs import IndexedEpochs
 from ._items import Items
 from ._iterator import LoaderIterator
+from ._laps import is_read_whole
 from ._old_pickles import upgraded
 from ._order import Epochs, Schedule
 from ._ranks import detected_shard, from_every_rank, shards_for
@@ -137,7 +138,7 @@ class Loader:
         chain = given.transform
         chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
         epochs: Epochs
-        if (stream := stream_of(given.source)) is None:
+        if (stream := stream_of(given.source, bool(given.shuffle))) is None:
             is_batched = given.batch_sampler is not None
             sampling = Sampling(given.batch_sampler if is_batched else given.sampler, is_batched)
             epochs = IndexedEpochs(given.source, bool(given.shuffle), sampling if given.is_sampled else None)
@@ -356,6 +357,10 @@ class Loader:
         loaded, schedule = read_state(state), self._current_schedule()
         self._epochs.set_epoch(loaded.epoch)  # A sampler's length may depend on it.
         settings, is_own = self._settings(), loaded.rank == schedule.place_among_all[0]
+        if isinstance(epochs := self._epochs, StreamEpochs) and is_read_whole(
+            epochs.stream, schedule.world, epochs.buffer
+        ):
+            del settings["shards"]
         if not is_own:
             settings.pop("sampler_length", None)
         check_fit(state, settings, self._length(rank=0) if self._has_length() else None)

@@ -1,11 +1,16 @@
 """What the loader asks of a source that is read from its start to its end, and any iterable as such a source."""
 
+import itertools
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 # Hugging Face's steps that give the same rows whether a data set is read whole or shard by shard.
-_BY_SHARD = {"", "Arrow", "RebatchedArrow", "Mapped", "Filtered", "Formatted", "SelectColumnsIterable"}
+_ROW_BY_ROW = {"", "Arrow", "RebatchedArrow", "Mapped", "Filtered", "Formatted", "SelectColumnsIterable"}
+# Those that only order rows or mix sources, and so mean the same in every epoch.
+_REORDERING = {"BufferShuffled", "InterleavedShards", "Repeat", "VerticallyConcatenatedMultiSources"}
+_REORDERING |= {"CyclingMultiSources", "RandomlyCyclingMultiSources"}
 
 
 class StreamSource:
@@ -16,6 +21,7 @@ class StreamSource:
     is_once = False  # whether it can be read only once
     own_shard: tuple[int, int] | None = None  # if it is one rank's share already
     may_split_itself = False
+    is_read_whole_if_possible = False  # whether one rank that does not shuffle should call `read_whole`
     has_no_side_effects = True  # so that it may be read before it is asked for
     detach: Callable[[Any], Any] | None = None  # gives an entry that no longer holds on to its neighbours' memory
 
@@ -26,6 +32,9 @@ class StreamSource:
         """Each of these shards' entries."""
         raise NotImplementedError
 
+    def read_whole(self, epoch: int) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self.read(range(self.shard_count), epoch))
+
     def item(self, entry: Any) -> Any:
         return entry
 
@@ -34,7 +43,7 @@ class StreamSource:
         return None
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.item(entry) for entries in self.read(range(self.shard_count), 0) for entry in entries)
+        return (self.item(entry) for entry in self.read_whole(0))
 
 
 class _Iterable(StreamSource):
@@ -58,36 +67,62 @@ class _Iterable(StreamSource):
         return (iter(self._at_epoch(epoch)) for _ in shards)
 
 
-class _HuggingFace(_Iterable):
-    may_split_itself = False
+def _steps_of(step: Any) -> Iterator[Any]:
+    """A Hugging Face data set is a tree of steps, such as `MappedExamplesIterable`, with its files at the leaves."""
+    yield step
+    for inner in [step.ex_iterable] if hasattr(step, "ex_iterable") else getattr(step, "ex_iterables", ()):
+        yield from _steps_of(inner)
 
-    def __init__(self, source: Any) -> None:
+
+def _name_of(step: Any) -> str:
+    """Its kind, or "unknown" if its rows may depend on their numbers or their neighbours."""
+    is_row_by_row = not any(getattr(step, name, False) for name in ("with_indices", "batched", "drop_last_batch"))
+    return type(step).__name__.removesuffix("ExamplesIterable") if is_row_by_row else "unknown"
+
+
+class _HuggingFace(_Iterable):
+    """Reading shard by shard and `set_epoch` both change which rows steps such as `take` and `add_column` see."""
+
+    may_split_itself, is_read_whole_if_possible = False, True
+
+    def __init__(self, source: Any, shuffle: bool) -> None:
         super().__init__(source)
-        step, names = getattr(source, "_ex_iterable", None), set()
-        while step is not None:
-            names.add(type(step).__name__.removesuffix("ExamplesIterable"))
-            step = getattr(step, "ex_iterable", None)
+        names = set(map(_name_of, _steps_of(getattr(source, "_ex_iterable", None))))
+        may_reorder = names <= _ROW_BY_ROW | _REORDERING
+        self._sets_epoch = may_reorder and shuffle
+        self._expects_epoch = may_reorder and not shuffle and "BufferShuffled" in names
         if (split := getattr(source, "_distributed", None)) is not None:
             self.own_shard = split.rank, split.world_size
-        elif names and names <= _BY_SHARD:
+        elif names <= _ROW_BY_ROW:
             self.shard_count = source.num_shards
 
     def read(self, shards: Sequence[int], epoch: int) -> Iterator[Iterator[Any]]:
         if self.shard_count == 1:
-            return super().read(shards, epoch)
+            return (self.read_whole(epoch) for _ in shards)
         return (iter(self.source.shard(self.shard_count, shard)) for shard in shards)
+
+    def read_whole(self, epoch: int) -> Iterator[Any]:
+        if self._sets_epoch:
+            self.source.set_epoch(epoch)
+        elif self._expects_epoch and epoch and not self.source.epoch:
+            warnings.warn(
+                "this shuffled data set gives every epoch the same order; pass shuffle=True to the Loader, or call the "
+                "data set's set_epoch",
+                stacklevel=1,
+            )
+        return iter(self.source)
 
 
 def _is_instance(source: Any, module: str, name: str) -> bool:
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
-def stream_of(source: Any) -> StreamSource | None:
+def stream_of(source: Any, shuffle: bool = False) -> StreamSource | None:
     """The source as a stream, or None if it can be read at any index."""
     if isinstance(own := getattr(source, "_stream", None), StreamSource):
         return own
     if _is_instance(source, "datasets", "IterableDataset"):
-        return _HuggingFace(source)
+        return _HuggingFace(source, shuffle)
     if _is_instance(source, "datasets", "IterableDatasetDict") or _is_instance(source, "datasets", "DatasetDict"):
         raise ValueError(f"source has the splits {list(source)}; choose one, as in source[{next(iter(source))!r}]")
     is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
