@@ -365,3 +365,28 @@ def test_a_shuffled_hugging_face_stream_that_repeats_its_order_warns():
     first = labels_of(loader)
     with pytest.warns(UserWarning, match="pass shuffle=True"):
         assert labels_of(loader) == first
+
+
+@pytest.mark.filterwarnings("ignore:skipping")
+@pytest.mark.parametrize("bad", [range(4), range(20), range(10, 60)], ids=str)
+@pytest.mark.parametrize("options", [{"drop_last": True}, {"shuffle": True, "shuffle_buffer": 1}], ids=str)
+def test_a_stream_outlives_a_run_of_bad_samples(bad, options):
+    def stream():
+        return ((b"junk" if k in bad else photo(0), k) for k in range(200))
+
+    batches = labels_of(Loader(stream, None, 4, on_error="skip", device="cpu", **options))
+    assert len(batches) == 50 and set(flat(batches)) == set(range(200)) - set(bad)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_rank_that_gets_an_empty_shard_goes_on(folder, tmp_path, shuffle):
+    def build(rank):
+        return Loader(source, None, 3, shuffle=shuffle, shard=(rank, 2), steps_per_epoch=4)
+
+    source = WebDataset([folder / "s-0.tar", write_tar(tmp_path / "empty.tar", {})], stream=True)
+    for rank in range(2):
+        loader = build(rank)
+        for _ in range(4):
+            batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
+            (resumed := build(rank)).load_state_dict(states[1])
+            assert set(flat(labels_of(batches))) == set(range(7)) and labels_of(resumed) == labels_of(batches[2:])

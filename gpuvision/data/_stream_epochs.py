@@ -17,6 +17,9 @@ from ._order import Epochs, Schedule, Step
 from ._stream_source import StreamSource
 
 _STREAM, _STAND_IN = 5, 6
+_LATE_ATTEMPTS = range(64, 1 << 20)  # at a stand-in. Mosaics choose their tiles with far larger numbers.
+_LATER_ROWS = 256
+_MOST_EMPTY_LAPS = 100
 _READ_ONCE = (
     "the source is an iterator, which can be read only once, and it has been; "
     "pass the function that makes it, without calling it"
@@ -30,6 +33,8 @@ class StreamSlice:
         self._stream, self._entries, self._start = stream, entries, start
         self.epoch, self._key = epoch, derive(0, seed, epoch, _STAND_IN)
         self.rows: _EpochReader | None = None
+        self.later: _Shared | None = None  # the rest of the stream
+        self._candidates = range(len(entries))
 
     @property
     def source(self) -> "StreamSlice":
@@ -45,8 +50,28 @@ class StreamSlice:
         return self._stream.columns(self.entries_at(indices))
 
     def stand_ins(self, positions: np.ndarray, attempts: np.ndarray) -> np.ndarray:
+        """Rows at random. If so many were bad that probably all are, it turns to the rows that come next."""
+        if self.later is not None and int(attempts.max()) in _LATE_ATTEMPTS:
+            self._entries, self.later = self._entries + self.later.take(_LATER_ROWS), None
+            self._candidates = range(self._candidates.stop, len(self._entries)) or self._candidates
         chances = derive(self._key, positions.astype(np.uint64), attempts.astype(np.uint64))
-        return (chances % len(self._entries)).astype(np.int64) + self._start
+        return (chances % len(self._candidates)).astype(np.int64) + self._start + self._candidates.start
+
+
+class _Shared:
+    """An iterator whose copies go on by themselves from the same place, on any thread."""
+
+    def __init__(self, entries: Iterator[Any], lock: Any) -> None:
+        self._entries, self._lock = entries, lock
+
+    def copy(self) -> "_Shared":
+        with self._lock:
+            self._entries, copy = itertools.tee(self._entries)
+        return _Shared(copy, self._lock)
+
+    def take(self, count: int) -> list[Any]:
+        with self._lock:
+            return list(itertools.islice(self._entries, count))
 
 
 class _EpochReader:
@@ -72,16 +97,19 @@ class _EpochReader:
         epochs, schedule = self._epochs, self._schedule
         known, first, start, *inside = bookmark or (-1, 0, 0)
         self.first_lap_rows = None if known < 0 else known
+        may_be_empty, empty_laps = splits_by_shard(epochs.stream, schedule.world), 0
         for number in itertools.count(first) if self._repeats else [0]:
-            lap = Lap(
-                epochs.stream, schedule.rank, schedule.world, epochs.buffer, derive(self._key, number), self._epoch
-            )
+            # A rank whose own shards are empty fills its batches from the others'.
+            rank = (schedule.rank + number * (self.first_lap_rows == 0)) % schedule.world
+            lap = Lap(epochs.stream, rank, schedule.world, epochs.buffer, derive(self._key, number), self._epoch)
             self._laps[number] = start, lap
             yield from lap.rows(max(row - start, 0), inside if number == first else None)
-            start += lap.count
+            start, empty_laps = start + lap.count, 0 if lap.count else empty_laps + 1
             if not number:
                 self.first_lap_rows = lap.count
-            if self._repeats and (not lap.count or epochs.stream.is_once):
+            if self._repeats and (
+                empty_laps > may_be_empty * (schedule.world + _MOST_EMPTY_LAPS) or epochs.stream.is_once
+            ):
                 cause = "is an iterator that has run out" if lap.count else f"has no samples for rank {schedule.rank}"
                 raise ValueError(
                     f"the epoch needs more steps, but the source {cause}; give it more data or fewer steps"
@@ -157,8 +185,9 @@ class StreamEpochs(Epochs):
             entries = rows.start_at(start, bookmark)
         earlier = deque(itertools.islice(entries, first * size - start), reach)
         end = start + len(earlier)  # of the rows that have been read
+        shared = _Shared(entries, threading.Lock())
         for number in range(first, schedule.steps_per_epoch) if schedule.steps_per_epoch else itertools.count(first):
-            own = list(itertools.islice(entries, size))
+            own = shared.take(size)
             wanted = size if repeats else self._rows_left(schedule, rows.total, number * size, len(own))
             if wanted <= 0:
                 return
@@ -168,6 +197,7 @@ class StreamEpochs(Epochs):
             places, window.rows, end = np.arange(wanted) + number * size, rows, end + len(own)
             valid = places < (end if rows.first_lap_rows is None or self.stream.is_once else rows.first_lap_rows)
             earlier.extend(own)
+            window.later = shared.copy() if self._lookback else None
             yield Step(window, number, places * world + rank, np.minimum(places, end - 1), valid)
 
     @staticmethod
