@@ -390,3 +390,29 @@ def test_a_rank_that_gets_an_empty_shard_goes_on(folder, tmp_path, shuffle):
             batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
             (resumed := build(rank)).load_state_dict(states[1])
             assert set(flat(labels_of(batches))) == set(range(7)) and labels_of(resumed) == labels_of(batches[2:])
+
+
+def test_parquet_images_in_any_of_arrows_types(tmp_path):
+    arrow, photos = require("pyarrow"), [photo(k % 3) for k in range(6)]
+    for kind in (arrow.large_binary(), arrow.binary_view(), arrow.dictionary(arrow.int32(), arrow.binary())):
+        data = arrow.array(photos, kind)
+        cells = arrow.StructArray.from_arrays([data, arrow.nulls(6, arrow.string())], ["bytes", "path"])
+        views = arrow.LargeListArray.from_arrays(range(7), data)
+        for column in (data, cells, views):
+            require("pyarrow.parquet").write_table(arrow.table({"image": column}), tmp_path / "a", row_group_size=4)
+            (batch,) = Loader(Parquet(tmp_path / "a"), None, 6, device="cpu")
+            images = batch["image"][0] if column is views else batch["image"]
+            assert (images == np.stack(list(map(pillow_pixels, photos)))).all()
+
+
+def test_hugging_faces_metadata_says_what_is_an_image(tmp_path):
+    datasets, arrow = require("datasets"), require("pyarrow")
+    features = {"photo": datasets.Image(), "sound": datasets.Audio(), "pair": {"left": datasets.Image()}}
+    row = {"photo": cell(photo(0)), "sound": cell(b"RIFF"), "pair": {"left": cell(photo(1))}}
+    table = arrow.Table.from_pylist([row] * 2, datasets.Features(features).arrow_schema)
+    require("pyarrow.parquet").write_table(table, tmp_path / "a")
+    (batch,) = Loader(Parquet(tmp_path / "a"), None, 2, device="cpu")
+    assert (batch["photo"] == pillow_pixels(photo(0))).all() and (
+        batch["pair"]["left"] == pillow_pixels(photo(1))
+    ).all()
+    assert list(batch["sound"]["bytes"]) == [b"RIFF"] * 2

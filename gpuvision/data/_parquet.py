@@ -2,7 +2,9 @@
 
 import io
 import itertools
+import json
 import os
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,7 +32,8 @@ class Parquet:
     among ranks.
 
     A cell of Hugging Face's `{"bytes", "path"}` becomes an `EncodedImage`, and a list of such cells a list. So does a
-    column of plain bytes with a name such as "image" or "jpg".
+    column of plain bytes with a name such as "image" or "jpg". Cells that Hugging Face's metadata calls audio, video or
+    anything else stay as they are.
 
     Args:
         files: paths or fsspec URLs, or patterns such as "train-*.parquet".
@@ -101,28 +104,57 @@ class _Image(NamedTuple):
     address: int
 
 
-def _holds_files(name: str, kind: Any) -> bool:
-    types = _arrow().types
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return _holds_files(name, kind.value_type)
-    if types.is_struct(kind):
-        return {field.name for field in kind} == {"bytes", "path"}
-    return (types.is_binary(kind) or types.is_large_binary(kind)) and is_image_key(name.removesuffix("s"))
+def _is_list(kind: Any) -> bool:
+    tests = ("is_list", "is_large_list", "is_fixed_size_list", "is_list_view", "is_large_list_view")
+    return any(getattr(_arrow().types, test, lambda _: False)(kind) for test in tests)
+
+
+def _stored_type(kind: Any) -> Any:
+    """The type of the values, if they are in an extension type or a dictionary."""
+    kind = getattr(kind, "storage_type", kind)
+    return kind.value_type if _arrow().types.is_dictionary(kind) else kind
+
+
+def _is_binary(kind: Any) -> bool:
+    tests = ("is_binary", "is_large_binary", "is_binary_view", "is_fixed_size_binary")
+    return any(getattr(_arrow().types, test, lambda _: False)(_stored_type(kind)) for test in tests)
+
+
+def _features_of(schema: Any) -> dict[str, Any]:
+    """What Hugging Face's metadata says that each column is, such as {"_type": "Audio"}."""
+    return json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features") or {}
+
+
+def _element_of(feature: Any) -> Any:
+    return feature[0] if isinstance(feature, list) else feature.get("feature", {})
+
+
+def _holds_files(name: str, kind: Any, feature: Any) -> bool:
+    if _is_list(kind := _stored_type(kind)):
+        return _holds_files(name, kind.value_type, _element_of(feature))
+    stated = feature.get("_type") if isinstance(feature, dict) else None
+    if not _arrow().types.is_struct(kind):
+        return _is_binary(kind) and (stated == "Image" or is_image_key(name.removesuffix("s")))
+    if {field.name for field in kind} != {"bytes", "path"} or stated not in (None, "Image"):
+        return False
+    return _is_binary(kind["bytes"].type) or _arrow().types.is_null(kind["bytes"].type)
 
 
 def _cells(array: Any) -> list[Any]:
     """Each is an `_Image`, a path, None, or a list of those."""
-    if hasattr(array, "value_lengths"):
+    arrow, array = _arrow(), getattr(array, "storage", array)
+    if _is_list(array.type):
         cells = iter(_cells(array.flatten()))
         return [count if count is None else list(itertools.islice(cells, count)) for count in _lengths(array)]
     paths = [None] * len(array)
-    if _arrow().types.is_struct(array.type):
+    if arrow.types.is_struct(array.type):
         fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
         array, paths = fields["bytes"], fields["path"].to_pylist()
     if array.null_count == len(array):
         return paths
+    array = array.cast(arrow.large_binary())  # One layout for all. Plain binary keeps its data where it is.
     _, offsets, data = array.buffers()
-    ends = np.frombuffer(offsets, np.int64 if _arrow().types.is_large_binary(array.type) else np.int32)
+    ends = np.frombuffer(offsets, np.int64)
     ends, memory = ends[array.offset : array.offset + len(array) + 1].tolist(), np.frombuffer(data, np.uint8)
     spans = zip(ends, ends[1:], paths, strict=False)
     return [_Image(memory[start:end], data.address + start) if start < end else path for start, end, path in spans]
@@ -150,12 +182,14 @@ class _RowGroups(StreamSource):
         schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
         self.names = list(schemas[0].names if columns is None else columns)
         self._are_files: list[bool] = []
+        self._features = _features_of(schemas[0])
         for path, schema in zip(paths, schemas, strict=True):
             if missing := [name for name in self.names if name not in schema.names]:
                 raise ValueError(
                     f"{shown(path)} has the columns {schema.names} but not {missing}; choose with columns="
                 )
-            are_files = [_holds_files(name, schema.field(name).type) for name in self.names]
+            features = _features_of(schema)
+            are_files = [_holds_files(name, schema.field(name).type, features.get(name, {})) for name in self.names]
             if are_files != (self._are_files or are_files):
                 raise ValueError(
                     f"{shown(path)} has images in other columns than {shown(paths[0])} has; choose with columns="
@@ -178,7 +212,7 @@ class _RowGroups(StreamSource):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The second release kept only the URLs' sizes."""
         versions = {url: {"size": str(size)} for url, size in state.pop("_sizes", {}).items()}
-        vars(self).update({"_versions": versions, "_files": {}} | state)
+        vars(self).update({"_versions": versions, "_files": {}, "_features": {}} | state)
 
     def _open(self, path: str, footer: Any = None) -> Any:
         """Arrow's own threads must not call Python: they would hold up the interpreter's exit."""
@@ -227,9 +261,27 @@ class _RowGroups(StreamSource):
     def item(self, entry: Any) -> dict[str, Any]:
         path, row, *cells = entry
         return {
-            name: self._image(cell, path, _cell_name(path, row, name)) if is_file else cell
+            name: self._image(cell, path, _cell_name(path, row, name))
+            if is_file
+            else self._as_stated(cell, self._features.get(name, {}), path, _cell_name(path, row, name))
             for name, is_file, cell in zip(self.names, self._are_files, cells, strict=True)
         }
+
+    def _as_stated(self, cell: Any, feature: Any, path: str, name: str) -> Any:
+        """A cell whose parts are what Hugging Face's metadata says: images deep inside it, or files of other kinds."""
+        if not feature or type(cell) not in (list, dict):
+            return cell
+        if type(cell) is list:
+            if not cell or type(cell[0]) not in (list, dict, type(None)):
+                return cell
+            return [self._as_stated(each, _element_of(feature), path, f"{name}[{k}]") for k, each in enumerate(cell)]
+        stated = feature.get("_type") if isinstance(feature, dict) else None
+        if stated == "Image":
+            return named_bytes(cell["bytes"], name) if cell["bytes"] else self._image(cell["path"], path, name)
+        if cell.keys() == {"bytes", "path"}:
+            return OrderedDict(cell)  # The loader takes a plain dict of these for an image.
+        fields = feature if stated is None and isinstance(feature, dict) else {}
+        return {key: self._as_stated(each, fields.get(key), path, f"{name}/{key}") for key, each in cell.items()}
 
     def _image(self, cell: Any, path: str, name: str) -> Any:
         if type(cell) is list:
