@@ -382,3 +382,32 @@ def test_check_reads_annotations_shards_and_records(tmp_path, capsys):
     count, findings = report(shards)
     names = ["a.tar/0.jpg", "a.tar/1.cls", "b.tgz/0.jpg", "b.tgz/1.cls", "c.tar", "train-00000-of-00001@0"]
     assert count == 8 and [each.partition(": ")[0] for each in findings] == [f"{shards}/{name}" for name in names]
+
+
+def test_cvats_brush_masks_are_not_left_out_in_silence(tmp_path, capsys):
+    brush = {"iscrowd": 1, "attributes": {"occluded": False}}
+    for objects, words in [([{"iscrowd": 1}], "the data set has none"), ([brush, {}], "1 objects are marked")]:
+        with pytest.warns(UserWarning, match=f"{words}.*crowds=True"):
+            coco(tmp_path, objects)
+        assert cli.main(["check", str(tmp_path / "a.json")]) == 0 and words in capsys.readouterr().out
+    with warnings.catch_warnings(action="error"):
+        coco(tmp_path, [{"iscrowd": 1}, {}])
+    crowd = {"image": [PHOTOS[0]], "objects/bbox": [0.0, 0.0, 1.0, 1.0], "objects/label": [1], "objects/is_crowd": [1]}
+    with pytest.warns(UserWarning, match="crowds=True"):
+        TFRecord(write_records(tmp_path / "records", [crowd]))
+
+
+@pytest.mark.parametrize("polygon", [[], [0.1, 0.1, 0.4, 0.1, 0.4, 0.4], [2, 2, 20, 20]], ids=str)
+def test_an_empty_mask_is_not_given_in_silence(tmp_path, polygon):
+    with pytest.warns(UserWarning, match="masks are empty"):
+        coco(tmp_path, [{"bbox": [2, 2, 18, 18], "segmentation": [polygon]}], ["masks"])[0]
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90, 200.5, -45])
+def test_a_rotated_box_is_enclosed(tmp_path, degrees):
+    rotated = {"bbox": [20, 20, 20, 10], "attributes": {"rotation": degrees}}
+    source = coco(tmp_path, [rotated | {"segmentation": []}, rotated | {"segmentation": [SQUARE]}])
+    corners = (np.array([-10 - 5j, 10 - 5j, 10 + 5j, -10 + 5j]) * np.exp(1j * np.radians(degrees))) + 30 + 25j
+    expected = [[corners.real.min(), corners.imag.min(), corners.real.max(), corners.imag.max()], [20, 20, 40, 30]]
+    for boxes in (source[0][1]["boxes"], source.read_batch([0])[1]["boxes"][0]):
+        np.testing.assert_allclose(boxes.data, expected, atol=1e-4)

@@ -114,7 +114,11 @@ def _readings(paths: list[str], images: str | None) -> Iterator[tuple[Callable[[
                 yield partial(EncodedImage, path), path
                 continue
             source = open_coco(path, images) if path.lower().endswith(".json") else (reader_for(path) or TFRecord)(path)
-            yield from zip(readings(source), itertools.repeat(path))
+            waiting = readings(source)
+            if (first := next(waiting, None)) is None:
+                warnings.warn(f"{path!r} has no samples", stacklevel=1)
+                continue
+            yield from zip(itertools.chain([first], waiting), itertools.repeat(path))
         except (OSError, ValueError) as error:
             yield partial(_raise, error), path
 

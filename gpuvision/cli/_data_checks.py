@@ -22,9 +22,9 @@ def reader_for(path: str) -> Callable[[str], Any] | None:
 
 
 def open_coco(path: str, images: str | None) -> Coco:
-    """With every kind of target that the file has."""
+    """With every kind of target that the file has. Opening it with the defaults first gives their warnings."""
     root, keys = images or os.path.dirname(path) or ".", ["boxes", "labels", "area", "iscrowd"]
-    return Coco(root, path, [*keys, *Coco(root, path, keys, crowds=True)._optional_keys], crowds=True)
+    return Coco(root, path, [*keys, *Coco(root, path, keys)._optional_keys], crowds=True)
 
 
 def readings(source: Any) -> Iterator[Callable[[], Any]]:

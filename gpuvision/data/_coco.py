@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import DecodeError
 from .._internal import EncodedBatch, EncodedImage, ReadBatch, files_of, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
-from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools
+from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
 _KEYS = ("image_id", "boxes", "masks", *_PER_OBJECT)
@@ -30,8 +30,8 @@ class Coco:
     Args:
         root: the folder that the file names start from.
         annotations: the path of the JSON file.
-        target_keys: any of "image_id", "boxes" (XYXY, clipped to the image), "labels" (category ids), "masks" (which
-            need pycocotools), "keypoints" (N, K, 2), "visibility" (N, K), "area" and "iscrowd".
+        target_keys: any of "image_id", "boxes" (upright XYXY, clipped to the image), "labels" (category ids),
+            "masks" (which need pycocotools), "keypoints" (N, K, 2), "visibility" (N, K), "area" and "iscrowd".
         crowds: whether to keep crowd regions, which training leaves out.
         apply_exif_orientation: whether the annotations are on the image as it is displayed. By default the size that
             they give decides.
@@ -83,7 +83,7 @@ class Coco:
             raise ValueError("two images have the same id, so their objects cannot be told apart")
         annotations, categories = _annotations_in(content), content.get("categories") or []
         self._index_categories(categories, annotations)
-        strays = set()
+        strays, left_out = set(), []
         for each in annotations:
             name = each["image_id"]
             own = self._objects.get(str(name if type(name) is int else _checked_id(name, "an annotation's image_id")))
@@ -91,7 +91,10 @@ class Coco:
                 strays.add(_as_id(name))
             elif not _is_crowd(each) or crowds:
                 own.append(each)
+            else:
+                left_out.append(each)
         self._check_strays(strays, {str(_as_id(each["image_id"])) for each in annotations} if strays else set())
+        self._warn_of_crowds(left_out)
         self._optional_keys = [
             k for k, field in _OPTIONAL.items() if any(filled_in(e, field) for e in annotations[:1000])
         ]
@@ -101,7 +104,7 @@ class Coco:
                 raise ValueError("no annotation has 'keypoints'; leave them out of target_keys")
             self._keypoints = max((count_keypoints(each, self._named_for(each)) for each in annotations), default=0)
         for each in () if "masks" in self.target_keys else annotations:
-            if type(box := each.get("bbox")) is list and box:
+            if type(box := each.get("bbox")) is list and box and not ("attributes" in each and rotation_of(each)):
                 each.pop("segmentation", None)  # It is most of the file's memory.
 
     def _index_categories(self, categories: list[Any], annotations: list[Any]) -> None:
@@ -140,6 +143,15 @@ class Coco:
                 f"no annotation matches an image: they have image ids such as {min(strays, key=str)!r}, and the images "
                 f"such as {self.ids[0]!r}"
             )
+
+    def _warn_of_crowds(self, left_out: list[Any]) -> None:
+        if left_out and not any(self._objects.values()):
+            problem = f"all {len(left_out):,} objects are marked iscrowd and left out, so the data set has none"
+        elif any("attributes" in each for each in left_out):
+            problem = f"{len(left_out):,} objects are marked iscrowd and left out"
+        else:
+            return
+        warnings.warn(f"{problem}. CVAT marks every brush mask so; pass crowds=True to keep them", stacklevel=4)
 
     def _named_for(self, annotation: Any) -> int:
         return self._named_keypoints.get(str(_as_id(annotation["category_id"])), 0)
@@ -321,7 +333,7 @@ def _area_of(annotation: Any, size: tuple[int, int]) -> float:
     area = filled_in(annotation, "area")
     if area is not None and not 0 <= float(area) < 1e30:
         raise ValueError(f"has the area {area}")
-    return float(np.prod(box_of(annotation, size)[2:]) if area is None else area)
+    return float(np.prod(box_of({**annotation, "attributes": None}, size)[2:]) if area is None else area)
 
 
 def _annotations_in(content: dict[str, Any]) -> list[Any]:

@@ -1,5 +1,7 @@
 """The box, keypoints and mask of one COCO annotation. All is checked first, since pycocotools checks nothing."""
 
+import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,20 @@ def box_of(annotation: Annotation, size: Size) -> list[float]:
         raise ValueError(f"has {box!r:.80} for a bbox, and not four numbers") from None
     if not (abs(left) + abs(top) + width + height < 1e30 and width >= 0 and height >= 0):
         raise ValueError(f"has the bbox {box}; it must be a finite (left, top, width, height), with no negative size")
-    return numbers
+    if shape not in (None, [[]]) or not (
+        angle := rotation_of(annotation)
+    ):  # A segmentation's bbox is around it already.
+        return numbers
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    across, down = width * cos + height * sin, width * sin + height * cos
+    return [left + (width - across) / 2, top + (height - down) / 2, across, down]
+
+
+def rotation_of(annotation: Annotation) -> float:
+    """In radians. CVAT stores a rotated box as it was before it was turned about its centre, and the angle apart."""
+    attributes = annotation.get("attributes")
+    degrees = filled_in(attributes, "rotation") if isinstance(attributes, dict) else None
+    return math.radians(degrees % 180) if type(degrees) in (int, float) and math.isfinite(degrees) else 0.0
 
 
 def boxes_of(annotations: list[Annotation]) -> np.ndarray:
@@ -47,6 +62,8 @@ def boxes_of(annotations: list[Annotation]) -> np.ndarray:
     boxes = np.array([each["bbox"] for each in annotations], np.float64) if annotations else np.empty((0, 4))
     if boxes.shape[1:] != (4,) or not ((abs(boxes).sum(1) < 1e30).all() and (boxes[:, 2:] >= 0).all()):
         raise ValueError("a bbox is not finite, or has a negative size")
+    for row in [row for row, each in enumerate(annotations) if "attributes" in each and rotation_of(each)]:
+        boxes[row] = box_of(annotations[row], (0, 0))
     return boxes
 
 
@@ -141,7 +158,22 @@ def mask_of(annotation: Annotation, size: Size) -> Any:
     if sum(abs(outline[1:] - outline[:-1]).sum() for outline in outlines) > _LONGEST_OUTLINE:
         raise ValueError(f"has an outline of more than {_LONGEST_OUTLINE:,} pixels; store it as runs")
     tools, flat = mask_tools(), [outline.ravel().tolist() for outline in outlines]
-    return tools.decode(tools.merge(tools.frPyObjects(flat, *size))) if flat else 0
+    runs = tools.merge(tools.frPyObjects(flat, *size)) if flat else None
+    if runs is None or not tools.area(runs):
+        _warn_of_empty_mask(annotation, outlines)
+        return 0
+    return tools.decode(runs)
+
+
+def _warn_of_empty_mask(annotation: Annotation, outlines: list[np.ndarray]) -> None:
+    """COCO itself has objects that are too small to cover a pixel, and those are no news."""
+    sides = _numbers(filled_in(annotation, "bbox") or [0] * 4, "a bbox")[2:]
+    if (sides >= 4).all() or (outlines and all((outline <= 1).all() for outline in outlines)):
+        warnings.warn(
+            "some masks are empty, since their polygons cover no pixel; a polygon needs three points or more, in "
+            "pixels and not in fractions of the image",
+            stacklevel=1,
+        )
 
 
 def mask_tools() -> Any:

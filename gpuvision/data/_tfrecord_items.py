@@ -15,6 +15,7 @@ from ._urls import shown
 Features = Mapping[str, Any]
 
 _IMAGE, _LABEL = ("image/encoded", "image"), ("image/class/label", "label")
+_CROWDS = ("objects/is_crowd", "image/object/is_crowd")
 _SIDES = [f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax")]
 _LIKE_A_LABEL = re.compile("label|class|target|categor|box|mask|segment|^y$", re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(
@@ -63,6 +64,10 @@ class RecordLayout(NamedTuple):
         forms = set(map(_form_of, labels))
         form = next((each for each in ("list", "number", "class") if each in forms), None)
         learnt = self._replace(label_form=form, has_objects=self.label_key is None and any(map(_has_objects, records)))
+        marks = [mark for each in records for key in _CROWDS for mark in each.get(key, ())]
+        if learnt.has_objects and not labels and not self.crowds and marks and all(marks):
+            problem = f"all objects in the first records of {shown(path)} are marked as crowds, and are left out"
+            warnings.warn(f"{problem}; pass crowds=True to keep them", stacklevel=4)
         if labels or learnt.has_objects or self.label_key is not None:
             return learnt
         others = sorted({key for each in records for key, values in each.items() if len(values)} - set(_IMAGE))
