@@ -595,3 +595,25 @@ def test_a_pickled_loader_holds_its_arguments_and_its_state():
     assert b"gpuvision.data._" not in data
     assert (copy.state_dict(), copy.epoch, copy.note) == (loader.state_dict(), 1, "mine")
     assert all((ours[0] == theirs[0]).all() for ours, theirs in zip(copy, loader, strict=True))
+
+
+def test_settings_can_be_changed_between_passes():
+    loader, expected = Loader(files(), CHAIN, 4, shuffle=True), Loader(files(7), train_chain(4), 3, shuffle=True)
+    list(loader)
+    batches = iter(loader)  # It has given nothing yet, so it follows too.
+    loader.source, loader.transform, loader.batch_size = files(7), train_chain(4), 3
+    expected.set_epoch(1)
+    assert len(loader) == 3 and loader.state_dict() == expected.state_dict()
+    assert all((ours[0] == theirs[0]).all() for ours, theirs in zip(batches, expected, strict=True))
+    with pytest.raises(ValueError, match="at least 1"):
+        loader.batch_size = 0
+    with pytest.warns(UserWarning, match="shuffle has no effect"):
+        loader.shuffle = False
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="resume at step 1"):
+        loader.batch_size = 2
+    next(endless := loader.repeat())
+    with pytest.warns(UserWarning, match="call repeat"):
+        loader.transform = CHAIN
+    assert next(endless)[0].shape[1] == 4

@@ -19,8 +19,8 @@ class LoaderIterator:
     Trainers call `iter` just to see that they can, and a stream may be readable only once.
     """
 
-    def __init__(self, loader: Any, maker: Maker, endless: bool, **changes: Any) -> None:
-        """`changes` are to the loader's schedule."""
+    def __init__(self, loader: Any, maker: Maker | None, endless: bool, **changes: Any) -> None:
+        """`maker` replaces the loader's, and `changes` are to its schedule."""
         self._loader, self._maker, self._endless, self._changes = loader, maker, endless, changes
         self._batches: Generator[Any, None, None] | None = None
         self._before: Any = None  # the loader's place, until a batch is asked for
@@ -31,7 +31,7 @@ class LoaderIterator:
         loader = self._loader
         loader._settle_seed()
         place, schedule = loader._place, loader._current_schedule()._replace(**self._changes)
-        maker, self._before = self._maker._replace(seed=loader.seed), dataclasses.replace(place)
+        maker, self._before = (self._maker or loader._maker)._replace(seed=loader.seed), dataclasses.replace(place)
         epoch, first = place.consumed = loader._start()
         is_over = loader._is_at_end() and epoch == place.next[0]
         place.next, place.may_roll_over, place.last = (epoch + 1, 0), False, None
@@ -42,6 +42,10 @@ class LoaderIterator:
             epoch, first = epoch + 1, 0
         run = _run(loader, maker, schedule, epoch, first, self._endless)
         self._batches = _batches(loader._place, run, self._endless, _remainder(loader, schedule))
+
+    @property
+    def is_repeating(self) -> bool:
+        return self._endless and self._batches is not None
 
     def withdraw(self) -> None:
         """If it has given nothing yet, give its epoch back. It will take the loader's next when it is used."""

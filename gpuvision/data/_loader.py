@@ -36,14 +36,17 @@ from ._samplers import Sampling
 from ._stream_epochs import StreamEpochs
 from ._stream_source import stream_of
 
-_OWN_ATTRIBUTES = "source batch_size _arguments _epochs _schedule _maker _runner _place _ranks _newest_pass".split()  # noqa: SIM905
+_OWN_ATTRIBUTES = (
+    "source transform batch_size _arguments _epochs _schedule _maker _runner _place _ranks _newest_pass".split()
+)  # noqa: SIM905
 _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
 
 class Loader:
     """Reads, decodes and transforms batches on background threads, in place of a `DataLoader`.
 
-    Each pass over it is the next epoch. A batch depends only on the seed, the epoch and its place in the epoch.
+    Each pass over it is the next epoch. A batch depends only on the seed, the epoch and its place in the epoch. You may
+    set `source`, `transform` or `batch_size` between passes.
 
     Args:
         source: one of gpuvision's data sets, a list of files or of (file, label), or anything with `__len__` and
@@ -92,6 +95,9 @@ class Loader:
 
     __module__ = "gpuvision.data"
 
+    source: Any
+    transform: Callable[..., Any] | None
+    batch_size: int | None
     num_workers, prefetch_factor = 0, None  # of processes, as trainers ask
 
     def __init__(
@@ -178,10 +184,45 @@ class Loader:
         device = merge_devices(given.device, None if caches_on_host else given.cache_device)
         sharded = _sharded(given.sharding, schedule, epochs)
         self._runner = Runner(merge_devices(device_of(chain), device), sharded, given.prefetch, given.read_threads)
-        self.source, self.batch_size = given.source, schedule.batch_size or None
+        vars(self).update(source=given.source, transform=given.transform, batch_size=schedule.batch_size or None)
         self._arguments, self._epochs, self._schedule, self._maker = given, epochs, schedule, maker
         self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up
         self._newest_pass: Callable[[], LoaderIterator | None] = _no_pass
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        given = vars(self).get("_arguments") if name in Arguments._fields else None
+        if given is not None and name in ("source", "transform", "batch_size"):
+            if value is not getattr(given, name):
+                self._change(given._replace(**{name: value}))
+            return
+        super().__setattr__(name, value)
+        if given is not None and name != "sampler" and not _is_same(value, getattr(given, name)):
+            warnings.warn(f"setting a loader's {name} has no effect; pass {name}= to a new Loader", stacklevel=2)
+
+    def _change(self, given: Arguments) -> None:
+        """Use another source, transform or batch size from the next pass on."""
+        given._replace(shuffle=False).check(is_stream=stream_of(given.source) is not None)
+        before, newest = dict(vars(self)), self._newest_pass()
+        if newest is not None:
+            newest.withdraw()
+        (epoch, step), is_same_source = self._start(), given.source is self.source
+        keeps_steps = is_same_source and given.batch_size == self.batch_size
+        if step and not keeps_steps:
+            raise ValueError(
+                f"the loader is to resume at step {step}, which needs its source and batch_size as they are; "
+                f"call set_epoch({epoch + 1}) first"
+            )
+        self._configure(given, self.seed)
+        self._newest_pass = before["_newest_pass"]
+        self._runner.skipped.update(before["_runner"].skipped)
+        if is_same_source:  # An iterator keeps its place, and a cache its images.
+            self._maker = self._maker._replace(cache=before["_maker"].cache)
+            if isinstance(self._epochs, StreamEpochs):
+                self._epochs.once = before["_epochs"].once
+        if not keeps_steps:
+            self._place = Place((epoch, 0), (epoch, 0))
+        if newest is not None and newest.is_repeating:
+            warnings.warn("a running repeat() keeps the old settings; call repeat() again", stacklevel=3)
 
     def _check_sharing(self) -> None:
         """Warn if the ranks may get the same data, and raise if they cannot end an epoch together."""
@@ -261,6 +302,8 @@ class Loader:
             raise ValueError("a loader with a stream or a batch_sampler takes no sampler")
         self._epochs.sampling = None if sampler is None else Sampling(sampler, is_batched=False)
         self._arguments = self._arguments._replace(sampler=sampler)
+        if self._ranks[1] > 1:  # Whether the sampler or the loader shares out the data must be decided again.
+            self._ranks = (0, 0)
 
     @property
     def batch_sampler(self) -> Any:
@@ -315,13 +358,13 @@ class Loader:
         return (place.next[0] + 1, 0) if place.may_roll_over and self._is_at_end() else place.next
 
     def __iter__(self) -> Iterator[Any]:
-        return self._pass(self._maker, endless=False)
+        return self._pass(None, endless=False)
 
     def repeat(self) -> Iterator[Any]:
         """Yield the batches of one epoch after another, for ever, with no pause between epochs."""
-        return self._pass(self._maker, endless=True)
+        return self._pass(None, endless=True)
 
-    def _pass(self, maker: Maker, endless: bool, **changes: Any) -> LoaderIterator:
+    def _pass(self, maker: Maker | None, endless: bool, **changes: Any) -> LoaderIterator:
         batches = LoaderIterator(self, maker, endless, **changes)
         self._newest_pass = weakref.ref(batches)
         return batches
@@ -438,6 +481,10 @@ class Loader:
 def _no_pass() -> None:
     """Stands for a dead weak reference. Old pickles name it."""
     return None
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    return value is other or (isinstance(value, int | float | str) and value == other)
 
 
 def _sharded(sharding: Any, schedule: Schedule, epochs: Epochs) -> Any:

@@ -123,7 +123,7 @@ class StreamEpochs(Epochs):
 
     def __init__(self, stream: StreamSource, shuffle: bool, buffer: int, lookback: int) -> None:
         self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
-        self._once: _IteratorReader | None = None
+        self.once: _IteratorReader | None = None
         self._next_epoch: dict[Any, Background] = {}  # the next epoch's steps
 
     def close(self) -> None:
@@ -179,8 +179,8 @@ class StreamEpochs(Epochs):
         rows, reach = _EpochReader(self, schedule, seed, epoch, repeats), self._earlier_rows_needed(schedule)
         start = max(first * size - reach, 0)
         if self.stream.is_once:
-            self._once = self._once or _IteratorReader(_EpochReader(self, schedule, seed, 0, repeats))
-            rows, entries = self._once.rows, self._once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
+            self.once = self.once or _IteratorReader(_EpochReader(self, schedule, seed, 0, repeats))
+            rows, entries = self.once.rows, self.once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
         else:
             entries = rows.start_at(start, bookmark)
         earlier = deque(itertools.islice(entries, first * size - start), reach)
