@@ -399,7 +399,7 @@ def test_parquet_images_in_any_of_arrows_types(tmp_path):
         cells = arrow.StructArray.from_arrays([data, arrow.nulls(6, arrow.string())], ["bytes", "path"])
         views = arrow.LargeListArray.from_arrays(range(7), data)
         for column in (data, cells, views):
-            require("pyarrow.parquet").write_table(arrow.table({"image": column}), tmp_path / "a", row_group_size=4)
+            require("pyarrow.parquet").write_table(arrow.table({"image": column}), tmp_path / "a")
             (batch,) = Loader(Parquet(tmp_path / "a"), None, 6, device="cpu")
             images = batch["image"][0] if column is views else batch["image"]
             assert (images == np.stack(list(map(pillow_pixels, photos)))).all()

@@ -35,7 +35,7 @@ def _status_of(error: BaseException) -> int | None:
     """The HTTP status behind an error of aiohttp, gcsfs, huggingface_hub or s3fs."""
     if isinstance(error, PermissionError) or str(error).startswith("Forbidden: "):  # gcsfs says it only in words.
         return 403
-    for each in (error, error.__cause__, getattr(error, "response", None)):
+    for each in (error, getattr(error, "response", None)):
         for name in ("status", "status_code", "code"):
             if isinstance(status := getattr(each, name, None), int) and status >= 400:
                 return status
