@@ -149,6 +149,8 @@ def test_a_bad_connection_is_retried_and_never_shortens_an_epoch(server, kind):
     server.fault, server.sends_ranges = lambda *_: None, False
     source = source_at(server.url, kind, retries=2)
     assert flat(labels_of(Loader(source, None, 8))) == list(range(COUNT))
+    server.sends_ranges = kind == "parquet"  # Otherwise it would be read from its copy.
+    source = source_at(server.url, kind, retries=2)
     for fault, tries in [(503, 3), ("cut", 3), (403, 1)]:
         server.fault = lambda method, path, fault=fault: fault if method == "GET" and "s-3" in path else None
         server.requests.clear()
