@@ -53,7 +53,7 @@ def box_of(annotation: Annotation, size: Size) -> list[float]:
 def rotation_of(annotation: Annotation) -> float:
     """In radians. CVAT stores a rotated box as it was before it was turned about its centre, and the angle apart."""
     attributes = annotation.get("attributes")
-    degrees = filled_in(attributes, "rotation") if isinstance(attributes, dict) else None
+    degrees: Any = filled_in(attributes, "rotation") if isinstance(attributes, dict) else None
     return math.radians(degrees % 180) if type(degrees) in (int, float) and math.isfinite(degrees) else 0.0
 
 

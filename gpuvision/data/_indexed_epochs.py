@@ -26,6 +26,9 @@ class IndexedEpochs(Epochs):
         self.source, self.shuffle, self.sampling = source, shuffle, sampling
         self._begun: dict[int, _EpochStart] = {}  # the last few epochs
 
+    def close(self) -> None:
+        """It reads nothing ahead."""
+
     def own_shard(self) -> tuple[int, int] | None:
         return None if self.sampling is None else self.sampling.own_shard()
 

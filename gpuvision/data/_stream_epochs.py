@@ -135,6 +135,12 @@ class StreamEpochs(Epochs):
     def count(self) -> int | None:
         return self.stream.count()
 
+    def set_epoch(self, epoch: int) -> None:
+        """A stream has no sampler, and hears of the epoch when it is read."""
+
+    def resume_without_notes(self) -> None:
+        """That is exact: the epoch is read again from its start."""
+
     def ranks_must_agree(self, schedule: Schedule) -> bool:
         return schedule.equal_steps and not schedule.steps_per_epoch and splits_by_shard(self.stream, schedule.world)
 
