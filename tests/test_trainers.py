@@ -30,7 +30,7 @@ def epochs(loader, count):
     return [noted(batch) for _ in range(count) for batch in loader]
 
 
-def lightning_fit(folder, train, checkpoint=None, every=None, **options):
+def lightning_fit(folder, train, checkpoint=None, every=None, estimates=False, fails_at=None, **options):
     """What `train()`'s loader gave. Checkpoints are kept in `folder`."""
     lightning, torch = require("lightning"), require("torch")
 
@@ -46,18 +46,26 @@ def lightning_fit(folder, train, checkpoint=None, every=None, **options):
             return build(shuffle=False)
 
         def training_step(self, batch):
-            self.seen.append(noted(batch))
-            return self.weight * batch[0].mean()
+            if self.global_step == fails_at:
+                raise ZeroDivisionError
+            is_combined = isinstance(batch, dict)
+            self.seen.append([each and noted(each) for each in batch.values()] if is_combined else noted(batch))
+            return self.weight * 2
+
+        def predict_step(self, batch):
+            return batch[1].tolist()
 
         def validation_step(self, batch):
             self.checked += batch[1].tolist()
 
         def configure_optimizers(self):
+            assert not estimates or self.trainer.estimated_stepping_batches
             return torch.optim.SGD(self.parameters(), 0.1)
 
     saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=every)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-    trainer = lightning.Trainer(max_epochs=3, callbacks=[saver], **quiet, **options)
+    rescue = lightning.pytorch.callbacks.OnExceptionCheckpoint(folder, f"step={fails_at}")
+    trainer = lightning.Trainer(max_epochs=3, callbacks=[saver, *[rescue] * bool(fails_at)], **quiet, **options)
     trainer.fit(model := Model(), ckpt_path=checkpoint and folder / f"step={checkpoint}.ckpt")
     return model
 
@@ -83,6 +91,62 @@ def test_lightning_serves_the_epochs_of_a_plain_loop(tmp_path, options):
         assert lightning_fit(tmp_path / "steps", fresh, checkpoint=step).seen == expected[step:]
 
 
+def combined(mode):
+    return require("lightning.pytorch.utilities").CombinedLoader({"long": build(), "short": build(SOURCE[:9])}, mode)
+
+
+WAYS_TO_TRAIN = {
+    "estimated": (build, {"estimates": True}),
+    "adapter": (lambda: build().as_dataloader(), {"estimates": True}),
+    "stream": (lambda: build(stream, steps_per_epoch=4), {"estimates": True}),
+    "limited": (build, {"limit_train_batches": 3, "estimates": True}),
+    "validated often": (build, {"val_check_interval": 2}),
+    "cycled": (lambda: {"long": build(), "short": build(SOURCE[:5])}, {}),
+    "max_size": (lambda: combined("max_size"), {"estimates": True}),
+    "min_size": (lambda: combined("min_size"), {}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Lightning restarts")
+@pytest.mark.parametrize("name", WAYS_TO_TRAIN)
+@pytest.mark.parametrize("every", [1, None], ids=["steps", "epochs"])
+def test_lightning_resumes_with_the_same_batches(tmp_path, name, every):
+    train, options = WAYS_TO_TRAIN[name]
+    expected = lightning_fit(tmp_path, train, every=every, **options).seen
+    steps = sorted(int(path.stem.partition("=")[2]) for path in tmp_path.glob("*.ckpt"))
+    for step in steps[2:7:2] + steps[3:4] if every else steps[:1]:
+        assert lightning_fit(tmp_path, train, checkpoint=step, **options).seen == expected[step:], step
+
+
+@pytest.mark.parametrize("step", [5, 7])
+@pytest.mark.parametrize("name", ["estimated", "stream"])
+def test_lightning_resumes_after_an_exception(tmp_path, name, step):
+    train, options = WAYS_TO_TRAIN[name]
+    with pytest.raises(ZeroDivisionError):
+        lightning_fit(tmp_path, train, fails_at=step, **options)
+    assert lightning_fit(tmp_path, train, checkpoint=step, **options).seen == epochs(train(), 3)[step:]
+
+
+def test_lightning_warns_where_it_cannot_be_followed(tmp_path):
+    lightning_fit(tmp_path, lambda: build(stream), every=1)
+    with pytest.warns(UserWarning, match="other batches.*steps_per_epoch"):
+        lightning_fit(tmp_path, lambda: build(stream), checkpoint=2)
+    lightning_fit(tmp_path / "stopped", build, max_steps=6)
+    with pytest.warns(UserWarning, match="the rest of it is left out"):
+        lightning_fit(tmp_path / "stopped", build, checkpoint=6)
+    with pytest.warns(UserWarning, match="repeat its batches.*steps_per_epoch=4"):
+        lightning_fit(tmp_path, WAYS_TO_TRAIN["cycled"][0])
+
+
+@pytest.mark.parametrize("adapt", [lambda loader: loader, Loader.as_dataloader], ids=["itself", "adapter"])
+def test_lightning_overfits_and_predicts(tmp_path, adapt):
+    model = lightning_fit(tmp_path, lambda: adapt(build()), overfit_batches=2)
+    assert model.seen == epochs(build(), 1)[:2] * 3
+    model.predict_dataloader = lambda: adapt(build(shuffle=False))
+    for loader in (None, model.predict_dataloader()):
+        assert list(itertools.chain(*model.trainer.predict(model, loader))) == list(range(14))
+
+
 def run_ranks(tmp_path):
     """What `on_two_ranks` returns on each."""
     (tmp_path / "ranks.py").write_text(
@@ -99,10 +163,23 @@ def run_ranks(tmp_path):
 def on_two_ranks(folder):
     loader = build()  # before the ranks know of each other
     model = lightning_fit(folder, lambda: loader, devices=2, strategy="ddp")
+
+    class OneGroup(require("lightning.pytorch.strategies").DDPStrategy):
+        distributed_sampler_kwargs = {"rank": 0, "num_replicas": 1}  # noqa: RUF012
+
+    adapted = lightning_fit(folder, lambda: build().as_dataloader(), devices=2, strategy="ddp")
+    grouped = lightning_fit(folder, build, devices=2, strategy=OneGroup())
+    assert adapted.seen == model.seen and [each[0] for each in grouped.seen] == [
+        each[0] for each in epochs(build(shard=None), 3)
+    ]
     accelerator = require("accelerate").Accelerator(cpu=True)
     train, check = accelerator.prepare(build().as_dataloader(), build(shuffle=False, batch_size=3).as_dataloader())
     gathered = [label for _, labels in check for label in accelerator.gather_for_metrics(labels).tolist()]
-    return model.seen, model.checked[-7:], epochs(train, 1), gathered
+    result = model.seen, model.checked[-7:], epochs(train, 1), gathered
+    meshes = require("torch.distributed.device_mesh")
+    accelerator.state.device_mesh = meshes.init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
+    assert epochs(build(), 1) == epochs(build(shard=None), 1)
+    return result
 
 
 def test_two_ranks_share_the_data_once(tmp_path):

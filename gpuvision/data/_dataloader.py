@@ -11,24 +11,31 @@ from typing import Any
 
 from torch.utils import data
 
+from ._index_views import Indices
 
-class _Samples(data.Dataset):
-    def __init__(self, source: Any) -> None:
-        self._source = source
+
+class Samples(data.Dataset):
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self.loader.source)
 
     def __getitem__(self, index: int) -> Any:
-        return self._source[index]
+        return self.loader.source[index]
 
     def __getitems__(self, take: Callable[[], Any]) -> Any:
         return take()
 
 
 class _Steps:
-    def __init__(self, loader: Any) -> None:
-        self._loader, self.batch_size, self.drop_last = loader, loader.batch_size, loader.drop_last
+    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool) -> None:
+        """As a `BatchSampler`'s, since Lightning calls it. What it builds so, `DataLoader` throws away."""
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+
+    @property
+    def _loader(self) -> Any:
+        return self.sampler._loader
 
     def _changes(self) -> dict[str, Any]:
         """Changes to the schedule, since gathering the ranks' results needs equal batches, with any fillers last."""
@@ -69,7 +76,10 @@ class DataLoader(data.DataLoader):
     _is_accelerate_prepared = True  # It is sharded already.
     use_stateful_dataloader = True  # Accelerate's `save_state` then keeps its place.
 
-    def __init__(self, loader: Any) -> None:
-        super().__init__(_Samples(loader.source), batch_sampler=_Steps(loader), collate_fn=_on_accelerators_device)
+    def __init__(self, dataset: Samples, **_: Any) -> None:
+        """Lightning builds another with a sampler of its own, which is not needed."""
+        loader = self._gpuvision_loader = dataset.loader
+        steps = _Steps(Indices(loader), loader.batch_size, loader.drop_last)
+        super().__init__(dataset, batch_sampler=steps, collate_fn=_on_accelerators_device)
         self.set_epoch = loader.set_epoch
         self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict

@@ -2,7 +2,10 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
+
+from . import _lightning
 
 
 class _View:
@@ -13,7 +16,10 @@ class _View:
         """Set the loader's epoch. As in a `DataLoader`, it also holds for an iterator that has given nothing yet."""
         if (newest := self._loader._newest_pass()) is not None:
             newest.withdraw()
-        self._loader.set_epoch(epoch)
+        if (trainer := _lightning.running_trainer()) is None:
+            self._loader.set_epoch(epoch)
+        else:
+            _lightning.start_epoch(trainer, self._loader, epoch)
 
     def _batches(self) -> Iterator[list[int]]:
         loader = self._loader
@@ -32,6 +38,18 @@ class Indices(_View):
     def __len__(self) -> int:
         schedule, count = self._loader._current_schedule(), self._loader._epochs.count()
         return schedule.rows(count) if schedule.batch_size and count is not None else sum(map(len, self._batches()))
+
+
+@cache
+def _sequential_indices() -> type[Indices]:
+    from torch.utils.data import SequentialSampler
+
+    return type("Indices", (Indices, SequentialSampler), {"__reduce__": lambda self: (sampler_of, (self._loader,))})
+
+
+def sampler_of(loader: Any) -> Indices:
+    """For `overfit_batches`, Lightning rebuilds any loader whose sampler is not sequential, which fails on ours."""
+    return (_sequential_indices() if _lightning.is_imported() else Indices)(loader)
 
 
 class BatchIndices(_View):

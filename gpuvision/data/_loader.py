@@ -22,7 +22,7 @@ from ._arguments import Arguments
 from ._batches import Maker
 from ._cache import Cache
 from ._checkpoint import Place, State, check_fit, read_state, write_state
-from ._index_views import BatchIndices, Indices
+from ._index_views import BatchIndices, sampler_of
 from ._indexed_epochs import IndexedEpochs
 from ._items import Items
 from ._iterator import LoaderIterator
@@ -36,9 +36,8 @@ from ._samplers import Sampling
 from ._stream_epochs import StreamEpochs
 from ._stream_source import stream_of
 
-_OWN_ATTRIBUTES = (
-    "source transform batch_size _arguments _epochs _schedule _maker _runner _place _ranks _newest_pass".split()
-)  # noqa: SIM905
+_OWN_ATTRIBUTES = {"source", "transform", "batch_size", "_arguments", "_epochs", "_schedule", "_maker", "_runner"}
+_OWN_ATTRIBUTES |= {"_place", "_ranks", "_newest_pass"}
 _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
 
@@ -227,7 +226,7 @@ class Loader:
     def _check_sharing(self) -> None:
         """Warn if the ranks may get the same data, and raise if they cannot end an epoch together."""
         epochs, schedule = self._epochs, self._schedule
-        is_auto = self._arguments.shard == "auto" and self._ranks[1] > 1
+        is_auto = self._arguments.shard == "auto" and self._ranks[1] > 1 and schedule.place_among_all[1] > 1
         if epochs.ranks_must_agree(schedule) and self._ranks[1] == 1:
             raise ValueError(
                 "the ranks' shards may differ in size, and without torch.distributed or JAX they cannot agree on "
@@ -258,7 +257,8 @@ class Loader:
 
     def _settle_seed(self) -> None:
         """With `seed=None`, take the seed of rank 0."""
-        if self._arguments.seed is not None or self._current_schedule().place_among_all[1] == 1:
+        is_alone = self._current_schedule().place_among_all[1] == 1
+        if self._arguments.seed is not None or (is_alone and (self._ranks[1] == 1 or self._arguments.shard != "auto")):
             return
         if self._ranks[1] > 1:
             self._maker = self._maker._replace(seed=from_every_rank(self.seed)[0])
@@ -294,7 +294,7 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """The sampler that was given, or else this rank's indices in the next epoch, with a `set_epoch`."""
-        return Indices(self) if self._arguments.sampler is None else self._arguments.sampler
+        return sampler_of(self) if self._arguments.sampler is None else self._arguments.sampler
 
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
@@ -422,9 +422,9 @@ class Loader:
 
         They can skip its first batches and gather its results, and they do not shard it again.
         """
-        from ._dataloader import DataLoader
+        from ._dataloader import DataLoader, Samples
 
-        return DataLoader(self)
+        return DataLoader(Samples(self))
 
     def as_tf_dataset(self) -> Any:
         """Return a `tf.data.Dataset` of the same batches, with a known length and static shapes.

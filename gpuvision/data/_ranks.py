@@ -1,11 +1,14 @@
 """The other processes of a training run: who they are, and agreeing with them."""
 
+import math
 import operator
 import sys
 import weakref
 from typing import Any
 
 import numpy as np
+
+from . import _lightning
 
 _groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
@@ -24,6 +27,18 @@ def detected_shard() -> tuple[int, int]:
     if jax is not None and getattr(jax.distributed, "is_initialized", lambda: True)():
         return jax.process_index(), jax.process_count()
     return 0, 1
+
+
+def data_parallel_shard() -> tuple[int, int]:
+    """As `detected_shard`, but the ranks of one tensor- or context-parallel group count as one."""
+    rank, world = detected_shard()
+    if world == 1:
+        return rank, world
+    state = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
+    if state is not None and (mesh := state._shared_state.get("device_mesh")) is not None:
+        group = math.prod(mesh[name].size() for name in ("tp", "cp") if name in mesh.mesh_dim_names)
+        return rank // group, world // group
+    return _lightning.data_parallel_shard(_lightning.running_trainer()) or (rank, world)
 
 
 def from_every_rank(number: int) -> list[int]:
@@ -47,7 +62,7 @@ def shards_for(shard: Any, own_shard: tuple[int, int] | None) -> tuple[int, int,
     """Our rank and world, and those by which a sampler or the source has already cut the data, its `own_shard`."""
     if isinstance(shard, str) and shard == "auto":
         # An own shard only keeps the ranks from repeating each other's draws.
-        return (*detected_shard(), (0, 1)) if own_shard is None else (0, 1, own_shard)
+        return (*data_parallel_shard(), (0, 1)) if own_shard is None else (0, 1, own_shard)
     if shard is None:
         return 0, 1, (0, 1)
     is_pair = isinstance(shard, tuple | list) and len(shard) == 2

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ._ranks import detected_shard
+from ._ranks import data_parallel_shard
 
 _ADVICE = "give the sampler a set_epoch method or a generator of its own, or use shuffle=True"
 
@@ -48,7 +48,7 @@ class Sampling:
 
     def own_shard(self) -> tuple[int, int]:
         layer = self._with("rank", "num_replicas")
-        return detected_shard() if layer is None else (layer.rank, layer.num_replicas)
+        return data_parallel_shard() if layer is None else (layer.rank, layer.num_replicas)
 
     def is_same_on_all_ranks(self) -> bool:
         """Whether it is one of torch's samplers that cover the whole data set, whatever the rank."""
