@@ -78,3 +78,18 @@ def test_info_says_what_to_install():
     assert all(
         words in text for words in ("none: CuPy cannot be imported", "cu12 or cu13 extra", "JPEG, PNG", "torch 2.")
     )
+
+
+def test_work_on_the_cpu_never_imports_nvimgcodec():
+    run_python(
+        """
+        import sys
+        import gpuvision as gv
+        from gpuvision import cli
+        from tests.test_decoder_choice import CROP, DATA, jpeg
+        gv.io.configure_decoder(decoder="nvimgcodec")
+        list(gv.data.Loader([*DATA, jpeg(40, 56, progressive=True)], CROP, 3, device="cpu", decoder="nvimgcodec"))
+        assert cli.main(["info"]) == 0 and "nvidia.nvimgcodec" not in sys.modules
+        """,
+        CUDA_VISIBLE_DEVICES="",
+    )

@@ -87,7 +87,7 @@ def describe_decoders(options: DecoderOptions, gpu: Gpu | None) -> Iterator[tupl
     """For `gpuvision info`: which decoder JPEGs go to, then what each did with a test JPEG on the GPU."""
     from ._pillow import formats
 
-    on_cpu = f"{decoder_for(sample().file).name} on the CPU"
+    on_cpu = "on the CPU, the builtin decoder for sequential JPEGs and Pillow for the rest"
     if gpu is None:
         yield "JPEG decoder", on_cpu
         yield "nvImageCodec", "needs a GPU"
@@ -96,7 +96,7 @@ def describe_decoders(options: DecoderOptions, gpu: Gpu | None) -> Iterator[tupl
         problems = {decoder: problem_of(decoder, gpu) for decoder in names}
         order = [_first_choice(options), *(problems if options.decoder == "auto" else ())]
         first = next((names[decoder] for decoder in order if problems[decoder] is None), "none")
-        yield "JPEG decoder", f"{first} on the GPU (decoder={options.decoder!r}), {on_cpu}"
+        yield "JPEG decoder", f"{first} on the GPU (decoder={options.decoder!r}); {on_cpu}"
         for title, problem in zip(("builtin", "nvImageCodec"), problems.values(), strict=True):
             verdict = f"decoded a test JPEG on cuda:{gpu.index}"
             yield title, verdict if problem is None else f"does not work on cuda:{gpu.index}: {problem.cause}"

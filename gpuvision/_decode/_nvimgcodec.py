@@ -1,4 +1,4 @@
-"""nvImageCodec: loading it quietly, pooling its decoders, and window decode on the CPU."""
+"""nvImageCodec: loading it quietly, finding nvJPEG, and pooling its decoders. Only work on a GPU imports it."""
 
 import contextlib
 import ctypes
@@ -10,8 +10,6 @@ from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ._files import File
 from ._stderr import holding_back
@@ -122,33 +120,6 @@ def code_stream(file: File, region: Sequence[int]) -> Any:
     stream = codec.CodeStream(file.data)
     is_whole = bottom - top == file.header.height and right - left == file.header.width
     return stream if is_whole else stream.get_sub_code_stream(0, codec.Region(top, left, bottom, right))
-
-
-class CpuDecoder:
-    name = "nvImageCodec"
-
-    def accepts(self, file: File) -> bool:
-        return file.ordinary and library() is not None
-
-    def decode(self, file: File, window: Window) -> tuple[Any, int, int] | None:
-        codec = library()
-        top, left, bottom, right = region = with_rim(window, *file.header[1:3])
-        decoder = borrow("cpu") or codec.Decoder(
-            device_id=codec.NVIMGCODEC_DEVICE_CPU_ONLY,
-            max_num_cpu_threads=1,
-            backends=[codec.Backend(codec.BackendKind.CPU_ONLY)],
-            options=":fancy_upsampling=1",
-        )
-        # Into our own array, since version 0.9 leaks 32 bytes each time NumPy wraps one of its images.
-        pixels = np.empty((bottom - top, right - left, 3), np.uint8)
-        try:
-            image = decoder.decode(code_stream(file, region), image=codec.as_image(pixels), params=parameters())
-        except (RuntimeError, ValueError):  # Its parser refused the header, or the image does not fit.
-            image = None
-        idle_decoders["cpu"].append(decoder)
-        if image is None or image.shape != pixels.shape:
-            return None
-        return pixels if file.mode == "RGB" else pixels[..., :1], top, left
 
 
 def _abandon_decoders() -> None:

@@ -40,8 +40,7 @@ class Library:
         return getattr(self.real, name)
 
     def Decoder(self, **arguments):
-        on_cpu = arguments["device_id"] == self.real.NVIMGCODEC_DEVICE_CPU_ONLY
-        return self.real.Decoder(**arguments) if on_cpu else GpuDecoder(self.real, arguments)
+        return GpuDecoder(self.real, arguments)
 
     def as_images(self, sources, cuda_stream=0):
         images = []
