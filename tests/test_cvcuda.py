@@ -242,15 +242,12 @@ def test_nvimgcodec_images_are_inputs():
 )
 def test_selfcheck_on_the_double_catches_planted_mistakes(machine, monkeypatch, capsys, name, change):
     from gpuvision._backends.cvcuda import _calls as _cvcuda
-    from gpuvision.cli import _selfcheck
 
     correct = _cvcuda._parameters
     monkeypatch.setattr(
         _cvcuda, "_parameters", lambda op, *rest: change(correct(op, *rest)) if op.name == name else correct(op, *rest)
     )
-    for checks in ("_kernel_checks", "builtin_checks", "nvimgcodec_checks", "op_checks"):
-        monkeypatch.setattr(_selfcheck, checks, lambda device: [])
-    assert cli.main(["selfcheck"]) == 1 and f"FAIL  CV-CUDA {name}" in capsys.readouterr().out
+    assert cli.main(["selfcheck", "--only", "cvcuda"]) == 1 and f"FAIL  CV-CUDA {name}" in capsys.readouterr().out
 
 
 def test_bad_engines(monkeypatch):

@@ -12,7 +12,6 @@ from gpuvision import cli, io
 from gpuvision._backends.cuda import _ops as _cuda_ops
 from gpuvision._backends.cuda._run import KERNELS
 from gpuvision._decode import _nvimgcodec, _nvjpeg
-from gpuvision.cli import _selfcheck
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue
 from gpuvision.raw_kernels import _jpeg
@@ -248,10 +247,8 @@ def test_selfcheck_runs_every_kernel_and_passes(machine, capsys):
 
 
 def test_selfcheck_fails_on_a_wrong_kernel(machine, monkeypatch, capsys):
-    for checks in ("op_checks", "builtin_checks", "nvimgcodec_checks", "_cvcuda_checks"):
-        monkeypatch.setattr(_selfcheck, checks, lambda device: [])
     plant(monkeypatch, "move", "return value;", "return value + 1;")
-    assert cli.main(["selfcheck"]) == 1
+    assert cli.main(["selfcheck", "--only", "transforms"]) == 1
     assert "FAIL  64-bit integers" in capsys.readouterr().out
 
 

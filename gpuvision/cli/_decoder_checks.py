@@ -1,25 +1,47 @@
 """The checks of the GPU's decoders, against the CPU's."""
 
+import contextlib
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from .. import _made_up, io
-from .._internal import BuiltinDecoder, Gpu, files_of
+from .._decode._builtin import BuiltinDecoder
+from .._decode._choice import problem_of
+from .._decode._files import Files, read_file
+from .._decode._first_use import Problem, decode_alone
+from .._decode._modes import ImageReadMode
+from .._decode._nvjpeg import NvjpegDecoder
+from .._decode._options import DecoderOptions
+from .._decode._windows import Window
 from ..interop import convert
-from ._distances import Check, distances
+from ..interop._gpu import Gpu
+from ._distances import Check, NotOnThisCard, distances
 
 # nvJPEG's inverse DCT and upsampling are not libjpeg-turbo's. A wrong window or channel order is far beyond this.
 _MEAN_DECODE_DISTANCE = 2.0
+_SIZE = (203, 297)
+
+
+def _gpu_named(device: str) -> Gpu:
+    return Gpu.get(int(device.removeprefix("cuda:")))
+
+
+def _read(files: list[bytes]) -> Files:
+    return Files.of([read_file(data, None, ImageReadMode.RGB) for data in files])
+
+
+def _report_problem(problem: Problem) -> np.ndarray:
+    raise NotOnThisCard(problem.cause) if problem.is_expected else RuntimeError(problem.cause)
 
 
 def builtin_checks(device: str) -> Iterator[Check]:
     def against_cpu(files: list[bytes], are_sound: bool = True) -> np.ndarray:
         # A kernel that gave every file a status would pass unseen, since the CPU would then decode them all.
-        read, queue = files_of(io.EncodedBatch(files)), Gpu.get(int(device.removeprefix("cuda:"))).own_queue
+        read, queue = _read(files), _gpu_named(device).own_queue
         with queue.active():
             whole = np.concatenate([0 * read.displayed_sizes(), [read.table["height"], read.table["width"]]])
             if (BuiltinDecoder().decode(read, whole, queue).succeeded() != are_sound).any():
@@ -47,16 +69,36 @@ def builtin_checks(device: str) -> Iterator[Check]:
 
 
 def nvimgcodec_checks(device: str) -> Iterator[Check]:
-    decode = partial(io.decode, device=device, decoder="nvimgcodec")
+    """The CUDA cores and the JPEG engine are each tried alone, so that neither they nor the CPU can stand in."""
+    gpu, decode = _gpu_named(device), partial(io.decode, device=device, decoder="nvimgcodec")
+    if (problem := problem_of("nvimgcodec", gpu)) is not None:
+        yield "nvImageCodec", partial(_report_problem, problem), 0
+        return
+    cores = NvjpegDecoder(DecoderOptions.default.but(hw_decoder_load=0))
+    engine = NvjpegDecoder(DecoderOptions.default.but(hw_decoder_load=1), only_engine=True)
 
-    def against_cpu(files: list[bytes]) -> np.ndarray:
-        found = distances(decode(files), io.decode(files))
+    @cache
+    def has_engine() -> bool:
+        with contextlib.suppress(RuntimeError):  # With no back end left, the library cannot start.
+            return decode_alone(engine, _read([_made_up.jpeg(*_SIZE)]), (0, 0, *_SIZE), gpu)[0] is not None
+        return False
+
+    def alone(decoder: NvjpegDecoder, files: list[bytes], window: Window = (0, 0, *_SIZE)) -> list[Any]:
+        if decoder is engine and not has_engine():
+            raise NotOnThisCard("nvImageCodec finds no JPEG engine on this card")
+        images = decode_alone(decoder, _read(files), window, gpu)
+        if any(image is None for image in images):
+            raise RuntimeError("it declined the files, which would leave them to the CPU or a slower back end")
+        return images
+
+    def against_cpu(decoder: NvjpegDecoder, files: list[bytes]) -> np.ndarray:
+        found = distances(alone(decoder, files), io.decode(files))
         print(f"      the largest difference from the CPU decoder is {found.max():g} levels")
         return found.mean()
 
-    def windows(files: list[bytes]) -> np.ndarray:
-        whole = [convert(image, "numpy")[37:138, 51:202] for image in decode(files, hw_decoder_load=0)]
-        return distances(decode(files, roi=(37, 51, 101, 151), hw_decoder_load=0), whole)
+    def windows(decoder: NvjpegDecoder, files: list[bytes]) -> np.ndarray:
+        whole = [image[37:138, 51:202] for image in alone(decoder, files)]
+        return distances(alone(decoder, files, (37, 51, 138, 202)), whole)
 
     def reuse(files: list[bytes]) -> np.ndarray:
         """Batches that are queued back to back must equal those that are waited for."""
@@ -72,7 +114,10 @@ def nvimgcodec_checks(device: str) -> Iterator[Check]:
         "progressive": {"progressive": True},
     }
     for name, options in kinds.items():
-        files = [_made_up.jpeg(200 + seed, 300 - seed, seed, **options) for seed in range(4)]
-        yield f"nvImageCodec, {name}, mean", partial(against_cpu, files), _MEAN_DECODE_DISTANCE
-        yield f"nvImageCodec, {name}, a window against the whole", partial(windows, files), 0
+        files = [_made_up.jpeg(*_SIZE, seed, **options) for seed in range(4)]
+        for place, decoder in {"CUDA cores": cores, "JPEG engine": engine}.items():
+            if decoder is cores or name != "progressive":
+                title = f"nvImageCodec on the {place}, {name}"
+                yield f"{title}, mean", partial(against_cpu, decoder, files), _MEAN_DECODE_DISTANCE
+                yield f"{title}, a window against the whole", partial(windows, decoder, files), 0
     yield "reusing the arena", partial(reuse, [_made_up.jpeg(90 + seed, 120, seed) for seed in range(4)]), 0

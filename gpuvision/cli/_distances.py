@@ -11,6 +11,10 @@ from ..interop import convert
 Check = tuple[str, Callable[[], np.ndarray], float]
 
 
+class NotOnThisCard(Exception):
+    """The card lacks what a check is for."""
+
+
 def distances(results: list[Any], expected: list[Any]) -> np.ndarray:
     pairs = zip(results, expected, strict=True)
     return np.concatenate([abs(convert(a, "numpy").astype(float) - convert(b, "numpy")).ravel() for a, b in pairs])

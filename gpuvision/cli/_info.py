@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__, _made_up
+from .._decode._choice import describe_decoders
+from .._decode._options import DecoderOptions
 from .._engines import cvcuda_problem
-from .._internal import DecoderOptions, Driver, Gpu, describe_decoders
 from .._threads import get_num_threads
+from ..interop._gpu import Driver, Gpu
 from ..io import EncodedImage
 from ..transforms import v2
 

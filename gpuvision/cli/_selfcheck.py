@@ -3,7 +3,8 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,14 @@ from .. import _made_up
 from .._devices import parse_device, resolve_device
 from .._engines import cvcuda_problem
 from .._errors import DeviceCopyWarning
-from .._internal import HOST, Gpu, can_use
+from ..interop._gpu import HOST, Gpu
+from ..io import EncodedImage
 from ..transforms import v2
 from ._decoder_checks import builtin_checks, nvimgcodec_checks
-from ._distances import Check, distances
+from ._distances import Check, NotOnThisCard, distances
 from ._op_checks import op_checks
+
+_GROUPS = ("builtin", "imagenet", "nvimgcodec", "transforms", "ops", "cvcuda")  # the most used first
 
 
 def add_to(commands: Any) -> None:
@@ -27,6 +31,7 @@ def add_to(commands: Any) -> None:
         description="Run every kernel and decoder on your GPU, and compare the results with those of the CPU.",
     )
     parser.add_argument("--device", default="gpu", help="the GPU to check, such as cuda:1 (default: the current one)")
+    parser.add_argument("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="the checks to run (default: all)")
     parser.set_defaults(run=_run)
 
 
@@ -40,37 +45,56 @@ def _run(options: argparse.Namespace) -> int:
         return 2
     device = f"cuda:{index}"
     print(f"{device}: {Gpu.get(index).name}")
-    checks = [*_kernel_checks(device), *op_checks(index), *builtin_checks(device)]
-    if can_use("nvimgcodec", Gpu.get(index)):
-        checks += nvimgcodec_checks(device)
-    else:
-        print("nvImageCodec or nvJPEG is not installed, so only the builtin decoder is checked")
-    if (problem := cvcuda_problem()) is not None:
-        print(f"CV-CUDA is not checked: {problem}")
-    else:
-        checks += _cvcuda_checks(device)
+    groups: dict[str, Callable[[], Iterable[Check]]] = {
+        "builtin": lambda: builtin_checks(device),
+        "imagenet": lambda: _imagenet_checks(device),
+        "nvimgcodec": lambda: nvimgcodec_checks(device),
+        "transforms": lambda: _kernel_checks(device),
+        "ops": lambda: op_checks(index),
+        "cvcuda": lambda: _cvcuda_checks(device),
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeviceCopyWarning)
-        passed = sum(_report(*check) for check in checks)
-    print(f"{passed} passed, {len(checks) - passed} failed")
-    return int(passed < len(checks))
+        outcomes = Counter(_report(*check) for group in options.only for check in groups[group]())
+    print(f"{outcomes['ok']} passed, {outcomes['FAIL']} failed, {outcomes['skip']} skipped")
+    return int(outcomes["FAIL"] > 0)
 
 
-def _report(name: str, measure: Callable[[], np.ndarray], allowed: float) -> bool:
+def _report(name: str, measure: Callable[[], np.ndarray], allowed: float) -> str:
+    """Each line is written at once, so that a crash or a time limit loses none."""
     try:
-        found = measure()
+        found = measure().max()
+        outcome, text = "ok" if found <= allowed else "FAIL", f"differs by at most {found:.3g} (allowed {allowed:g})"
+    except NotOnThisCard as error:
+        outcome, text = "skip", str(error)
     except Exception as error:
-        print(f"FAIL  {name}: {type(error).__name__}: {error}")
-        return False
-    passed = bool(found.max() <= allowed)
-    print(f"{'ok  ' if passed else 'FAIL'}  {name}: differs by at most {found.max():.3g} (allowed {allowed:g})")
-    return passed
+        outcome, text = "FAIL", f"{type(error).__name__}: {error}"
+    print(f"{outcome:<6}{name}: {text}", flush=True)
+    return outcome
+
+
+def _imagenet_checks(device: str) -> Iterator[Check]:
+    sizes = [(200, 301), (97, 33), (40, 1100)]
+    inputs: dict[str, list[Any]] = {
+        "files": [EncodedImage(_made_up.jpeg(*size, seed)) for seed, size in enumerate(sizes)],
+        "pixels": [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate(sizes)],
+    }
+
+    def measure(steps: list[Any], images: list[Any]) -> np.ndarray:
+        run = partial(v2.Compose(steps, engine="fused").batch, images, seed=0, decoder="builtin")
+        return distances([run(device=device)], [run(device="cpu")])
+
+    normalize = [v2.ToDtype("float32", scale=True), v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+    tasks = {
+        "train": [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()],
+        "eval": [v2.Resize(256), v2.CenterCrop(224)],
+    }
+    for task, steps in tasks.items():
+        for kind, images in inputs.items():
+            yield f"ImageNet {task}, from {kind}", partial(measure, [*steps, *normalize], images), 0
 
 
 def _chains() -> Iterator[tuple[str, list[Any], float]]:
-    normalize = [v2.ToDtype("float32", scale=True), v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
-    yield "ImageNet train", [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), *normalize], 0
-    yield "ImageNet eval", [v2.Resize(256), v2.CenterCrop(224), *normalize], 0
     for mode in v2.InterpolationMode:
         yield f"resize, {mode}", [v2.Resize((61, 150), mode)], int(mode in ("lanczos", "hamming"))
     for dtype in ("uint8", "uint16", "float16", "float32"):
@@ -128,6 +152,9 @@ def _kernel_checks(device: str) -> Iterator[Check]:
 
 def _cvcuda_checks(device: str) -> Iterator[Check]:
     """One step each, since it is held to a level for each step."""
+    if (problem := cvcuda_problem()) is not None:
+        print(f"CV-CUDA is not checked: {problem}")
+        return
     images = [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 110)])]
 
     def measure(step: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from ..._decode._decoder import GpuDecoder
 from ..._decode._files import Files
 from ..._decode._first_use import SAMPLE_WINDOW, checking, copies_to_check, sample, tolerance_of
 from ..._decode._options import DecoderOptions
-from ..._plan._sources import FileSource, Pixels, Sources
+from ..._plan._sources import FileSource, Pixels, Sources, Subset
 from ..._plan._steps import Crop, Resize
 from ..._plan._tape import Job
 from ...interop._driver import SetupError
@@ -35,7 +35,7 @@ def check_first_run(jobs: Sequence[Job], queue: Queue, options: DecoderOptions) 
 
 def _count_jpegs(jobs: Sequence[Job]) -> int:
     count = 0
-    for source in {job.source for job in jobs}:
+    for source in {job.source.whole if isinstance(job.source, Subset) else job.source for job in jobs}:
         if isinstance(source, FileSource):
             count += source.file.ordinary
         elif isinstance(source, Sources) and source.files is not None:
