@@ -1,45 +1,44 @@
 """On a GPU, from files in the page cache to ImageNet batches: both of our decoders, DALI and torchvision."""
 
+import contextlib
 import itertools
 import os
 import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._decode._choice import can_use
+from gpuvision._decode._choice import problem_of
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
-from gpuvision.raw_kernels._kernel import Kernel
 
 from . import _imagenet
-from ._harness import MEAN, STD, Work, installed, interleave, print_table
+from ._failures import going_on
+from ._harness import MEAN, STD, Work, interleave, print_table
 
 # Enough that what a peer has prefetched between the rounds counts for little.
 BATCHES = 48
 
 
 def usable_decoders() -> list[str]:
-    return [decoder for decoder in ("builtin", "nvimgcodec") if can_use(decoder, Gpu.get(current_gpu()))]
+    problems = {decoder: problem_of(decoder, Gpu.get(current_gpu())) for decoder in ("builtin", "nvimgcodec")}
+    for decoder, problem in problems.items():
+        if problem is not None:
+            print(f"\n{decoder} is left out: {problem.cause}")
+    return [decoder for decoder, problem in problems.items() if problem is None]
 
 
 def ours(task: str, paths: list[str], batch_size: int, decoder: str, threads: int) -> Work:
     samples, chain = [(path, 0) for path in paths], _imagenet.our_chain(task)
-    loader = gv.data.Loader(
-        samples, chain, batch_size, shuffle=True, layout="CHW", device="gpu", prefetch=3, read_threads=threads
-    )
-
-    def epoch() -> None:
-        io.configure_decoder(decoder=decoder)
-        for _ in loader:
-            pass
-
-    return epoch
+    options: dict[str, Any] = {"layout": "CHW", "device": "gpu", "prefetch": 3, "read_threads": threads}
+    loader = gv.data.Loader(samples, chain, batch_size, shuffle=True, decoder=decoder, **options)
+    return lambda: sum(1 for _ in loader)
 
 
 def dali(task: str, paths: list[str], batch_size: int, threads: int, engine_load: float) -> Work:
@@ -74,20 +73,25 @@ def torchvision(task: str, paths: list[str], batch_size: int) -> Work:
     ]
 
 
-def _contestants(task: str, paths: list[str], size: int, with_torch: bool) -> Iterator[tuple[str, Work, int]]:
-    """Each one's name, its epoch, and the images in that."""
-    cores = gv.get_num_threads()
-    for decoder in usable_decoders():
-        for threads in sorted({min(3, cores), min(8, cores)}):
-            yield f"gpuvision, {decoder}, {threads} readers", ours(task, paths, size, decoder, threads), len(paths)
-    for threads, load in itertools.product({min(4, cores), cores} if installed("nvidia.dali") else (), (0.65, 0.9)):
-        yield f"DALI, {threads} threads, hw_decoder_load={load}", dali(task, paths, size, threads, load), len(paths)
-    if with_torch:
-        yield "torchvision", torchvision(task, paths[: 2 * size], size), 2 * size
+def _contestants(
+    task: str, paths: list[str], size: int, peers: Collection[str]
+) -> Iterator[tuple[str, Callable[[], Work], int]]:
+    """Each one's name, what builds its epoch, and the images in that."""
+    cores, count = gv.get_num_threads(), len(paths)
+    for decoder, threads in itertools.product(usable_decoders(), sorted({min(3, cores), min(8, cores)})):
+        yield f"gpuvision, {decoder}, {threads} readers", partial(ours, task, paths, size, decoder, threads), count
+    for threads, load in itertools.product({min(4, cores), cores} if "DALI" in peers else (), (0.65, 0.9)):
+        yield f"DALI, {threads} threads, hw_decoder_load={load}", partial(dali, task, paths, size, threads, load), count
+    if "torchvision" in peers:
+        yield "torchvision", partial(torchvision, task, paths[: 2 * size], size), min(2 * size, count)
 
 
-def end_to_end(task: str, paths: list[str], size: int, with_torch: bool, rounds: int, gpu: Gpu) -> None:
-    contestants, busy = list(_contestants(task, paths, size, with_torch)), defaultdict(list)
+def end_to_end(task: str, paths: list[str], size: int, peers: Collection[str], rounds: int, gpu: Gpu) -> None:
+    contestants, busy = [], defaultdict(list)
+    for name, build, count in _contestants(task, paths, size, peers):
+        with going_on(f"{task}, {name}"):
+            (work := build())()
+            contestants.append((name, work, count))
 
     def watched(name: str, work: Work) -> Work:
         def run() -> None:
@@ -111,20 +115,19 @@ def each_kernel(work: Work, count: int, rounds: int, gpu: Gpu) -> None:
     """Between events on the stream. The GPU may wait for the host before a launch, but not once it has begun."""
     marks: list[tuple[str, Any, Any]] = []
 
-    def timed(name_of: Callable[[Any], str], queue_of: Callable[..., Queue], function: Callable[..., Any]) -> Any:
-        def call(*arguments: Any) -> Any:
-            stream, before, after = queue_of(*arguments).stream, gpu.cupy.cuda.Event(), gpu.cupy.cuda.Event()
-            stream.record(before)
-            result = function(*arguments)
-            marks.append((name_of(arguments[0]), before, stream.record(after)))
+    def timed(method: Callable[..., Any], name_of: Callable[[Any], str]) -> Any:
+        def call(queue: Queue, first: Any, *others: Any) -> Any:
+            before = queue.stream.record(gpu.cupy.cuda.Event())
+            result = method(queue, first, *others)
+            marks.append((name_of(first), before, queue.stream.record(gpu.cupy.cuda.Event())))
             return result
 
         return call
 
     work()
     with (
-        mock.patch.object(Kernel, "launch", timed(lambda k: k.name, lambda _, queue, *__: queue, Kernel.launch)),
-        mock.patch.object(Queue, "upload", timed(lambda _: "uploads", lambda queue, *_: queue, Queue.upload)),
+        mock.patch.object(Queue, "launch", timed(Queue.launch, lambda kernel: kernel.name)),
+        mock.patch.object(Queue, "upload", timed(Queue.upload, lambda _: "uploads")),
     ):
         for _ in range(rounds):
             work()
@@ -135,18 +138,22 @@ def each_kernel(work: Work, count: int, rounds: int, gpu: Gpu) -> None:
     print_table(f"the builtin decoder and ImageNet train, for {count} images", ["", "us"], totals.items())
 
 
-def run(files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu, batches: int = BATCHES) -> None:
+@contextlib.contextmanager
+def on_disk(files: list[bytes]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [os.path.join(folder, f"{k}.jpg") for k in range(len(files))]
         for path, data in zip(paths, files, strict=True):
             Path(path).write_bytes(data)
-        try:
-            for task in ("train", "eval"):
-                end_to_end(task, paths * batches, len(files), with_torch, min(rounds, 3), gpu)
-            io.configure_decoder(decoder="builtin")
-            chain = _imagenet.our_chain("train")
-            each_kernel(
-                lambda: chain.batch(io.EncodedBatch(paths), layout="CHW", device="gpu"), len(paths), rounds, gpu
-            )
-        finally:
-            io.configure_decoder(decoder="auto")
+        yield paths
+
+
+def from_files(files: list[bytes], peers: Collection[str], rounds: int, gpu: Gpu, batches: int) -> None:
+    with on_disk(files) as paths:
+        for task in ("train", "eval"):
+            end_to_end(task, paths * batches, len(files), peers, min(rounds, 3), gpu)
+
+
+def kernel_times(files: list[bytes], rounds: int, gpu: Gpu) -> None:
+    batch = partial(_imagenet.our_chain("train").batch, layout="CHW", device="gpu", decoder="builtin")
+    with on_disk(files) as paths:
+        each_kernel(lambda: batch(io.EncodedBatch(paths)), len(paths), rounds, gpu)

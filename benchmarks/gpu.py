@@ -1,8 +1,10 @@
 """On a GPU: our kernels against the card's copy bandwidth and torchvision, and files to batches against DALI."""
 
+import argparse
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,10 @@ from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F
 
 from . import _augmentations, _gpu_files, _imagenet
-from ._harness import MEAN, STD, Work, arguments, installed, interleave, load_jpegs, print_table, print_versions
+from ._failures import failed, going_on, working
+from ._harness import MEAN, STD, Work, installed, interleave, load_jpegs, print_table, print_versions
+
+SECTIONS = ("files", "kernels", "peers", "transforms", "ops", "engines")  # the most valuable first
 
 
 def kernels_of(work: Work) -> Work:
@@ -43,6 +48,7 @@ def kernels_of(work: Work) -> Work:
 
 
 def report(title: str, contestants: Mapping[str, Work], count: int, rounds: int, gpu: Gpu) -> None:
+    contestants = working(contestants, title)
     timings = interleave(contestants, rounds, repeat=5, wait=gpu.synchronize)
     rows = [[name, timings.median(name) * 1e3, f"{count / timings.median(name):,.0f}"] for name in contestants]
     print_table(title, ["", "ms per batch", "images per second"], rows)
@@ -61,14 +67,14 @@ def bandwidth(gpu: Gpu, count: int, rounds: int) -> None:
     print_table("bytes read and written", ["", "GB/s", "of the copy"], rows)
 
 
-def from_pixels(task: str, files: list[bytes], with_torch: bool) -> dict[str, Work]:
+def from_pixels(task: str, files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu) -> None:
     images = [convert(image, "cupy") for image in io.decode(files)]
     call = partial(_imagenet.our_chain(task).batch, images, layout="CHW")
     contestants: dict[str, Work] = {"gpuvision": call, "gpuvision, the kernels alone": kernels_of(call)}
     if with_torch:
         tensors = [convert(image, "torch").permute(2, 0, 1).contiguous() for image in images]
         contestants["torchvision"] = partial(_imagenet.torchvision_on_cuda(task), tensors)
-    return contestants
+    report(f"{task}, from decoded pixels", contestants, len(files), rounds, gpu)
 
 
 def augmenters(ours: Any, name: str, is_chain: bool, images: list[Any], with_torch: bool) -> dict[str, Work]:
@@ -104,7 +110,8 @@ def augmentations(files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu) -
     for name in (*_augmentations.VIEWS, *_augmentations.OPS):
         is_chain = name in _augmentations.VIEWS
         ours = _augmentations.our_chain(name) if is_chain else _augmentations.build_op(gv.transforms.v2, name)
-        timings = interleave(augmenters(ours, name, is_chain, images, with_torch), min(rounds, 3), wait=gpu.synchronize)
+        contestants = working(augmenters(ours, name, is_chain, images, with_torch), name)
+        timings = interleave(contestants, min(rounds, 3), wait=gpu.synchronize)
         rows.append([name, *(timings.median(side) * 1e6 / len(images) if side in timings else "" for side in sides)])
     print_table(f"us per 224x224 image, at batch {len(images)}", ["", *sides], rows)
 
@@ -130,14 +137,11 @@ def engines(files: list[bytes], rounds: int, gpu: Gpu) -> None:
         both = {
             e: partial(v2.Compose([step], engine=e).batch, images, seed=0, collate=collate) for e in ("fused", "cvcuda")
         }
-        timings, results = (
-            interleave(both, min(rounds, 3), wait=gpu.synchronize),
-            [flatten(run())[0] for run in both.values()],
-        )
-        distance = max(
-            abs(convert(a, "numpy").astype(float) - convert(b, "numpy")).max() for a, b in zip(*results, strict=True)
-        )
-        rows.append([name, *(timings.median(engine) * 1e6 / len(images) for engine in both), f"{distance:.3g}"])
+        with going_on(f"engines, {name}"):
+            timings = interleave(both, min(rounds, 3), wait=gpu.synchronize)
+            pairs = zip(*(flatten(run())[0] for run in both.values()), strict=True)
+            distance = max(abs(convert(a, "numpy").astype(float) - convert(b, "numpy")).max() for a, b in pairs)
+            rows.append([name, *(timings.median(engine) * 1e6 / len(images) for engine in both), f"{distance:.3g}"])
     print_table("engines, us per image", ["", "fused kernels", "CV-CUDA", "largest difference"], rows)
 
 
@@ -150,32 +154,59 @@ def decoder_distance(files: list[bytes]) -> None:
     print_table("GPU decode against CPU decode, in levels", ["", "mean", "largest"], rows)
 
 
-def run(files: list[bytes], rounds: int, batches: int = _gpu_files.BATCHES) -> None:
+def detection_ops(rounds: int, gpu: Gpu) -> None:
+    ops = importlib.import_module("benchmarks.ops")
+    ops.compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
+    ops.compare_fixed_costs("the fixed cost of an op, us", "cuda", min(rounds, 3), gpu.synchronize)
+
+
+def _tables(section: str, files: list[bytes], rounds: int, batches: int, gpu: Gpu) -> Iterator[Work]:
+    count, needs_torch = len(files), section not in ("files", "kernels", "engines")
+    with_torch = needs_torch and installed("torchvision") and importlib.import_module("torch").cuda.is_available()
+    if section == "files":  # No peer is even imported, so none can bring these figures down with it.
+        yield partial(_gpu_files.from_files, files, (), rounds, gpu, batches)
+        yield partial(decoder_distance, files)
+    elif section == "kernels":
+        yield partial(_gpu_files.kernel_times, files, rounds, gpu)
+        yield partial(bandwidth, gpu, count, rounds)
+    elif section == "peers":
+        if peers := ["DALI"] * installed("nvidia.dali") + ["torchvision"] * with_torch:
+            yield partial(_gpu_files.from_files, files, peers, rounds, gpu, batches)
+    elif section == "transforms":
+        for task in ("train", "eval"):
+            yield partial(from_pixels, task, files, with_torch, rounds, gpu)
+        yield partial(augmentations, files, with_torch, rounds, gpu)
+        chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}
+        yield partial(report, "gpuvision, from JPEG bytes", chains, count, rounds, gpu)
+    elif section == "ops" and with_torch:
+        yield partial(detection_ops, rounds, gpu)
+    elif section == "engines" and cvcuda_problem() is None:
+        yield partial(engines, files[:64], rounds, gpu)
+
+
+def run(files: list[bytes], rounds: int, batches: int = _gpu_files.BATCHES, sections: Iterable[str] = SECTIONS) -> None:
     gpu = Gpu.get(current_gpu())
     print(f"{gpu.name}; batches of {len(files)}; {gv.get_num_threads()} CPU threads")
-    with_torch = installed("torchvision") and importlib.import_module("torch").cuda.is_available()
-    decoder_distance(files)
-    _gpu_files.run(files, with_torch, rounds, gpu, batches)
-    bandwidth(gpu, len(files), rounds)
-    for task in ("train", "eval"):
-        report(f"{task}, from decoded pixels", from_pixels(task, files, with_torch), len(files), rounds, gpu)
-    augmentations(files, with_torch, rounds, gpu)
-    if with_torch:
-        ops = importlib.import_module("benchmarks.ops")
-        ops.compare("detection ops, ms", "cuda", min(rounds, 3), gpu.synchronize)
-        ops.compare_fixed_costs("the fixed cost of an op, us", "cuda", min(rounds, 3), gpu.synchronize)
-    if cvcuda_problem() is None:
-        engines(files[:64], rounds, gpu)
-    chains = {task: _augmentations.ours(task, files, "gpu") for task in _augmentations.VIEWS}
-    report("gpuvision, from JPEG bytes", chains, len(files), rounds, gpu)
+    for section in sections:
+        with going_on(section):
+            for table in _tables(section, files, rounds, batches, gpu):
+                with going_on(f"a table of {section}"):
+                    table()
 
 
-def main() -> None:
-    options = arguments(__doc__, rounds=9)
-    files = load_jpegs(options.folder)
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="of JPEG photos; without it, they are generated")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--batches", type=int, default=_gpu_files.BATCHES, help="in an epoch from files")
+    parser.add_argument("--only", action="append", choices=SECTIONS, help="a section to run (default: all)")
+    options = parser.parse_args()
+    files, size = load_jpegs(options.folder), options.batch_size
     print_versions("cupy", "nvidia-dali", "nvidia-nvimgcodec", "nvidia-nvjpeg", "torch")
-    run((files * 256)[:256], options.rounds)
+    run((files * size)[:size], options.rounds, options.batches, options.only or SECTIONS)
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())
