@@ -13,30 +13,24 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from .._internal import (
-    DECODERS,
-    HOST,
-    Call,
-    EncodedBatch,
-    EncodedImage,
-    Failures,
-    Given,
-    Gpu,
-    Pending,
-    call_for,
-    decoder_name,
-    files_of,
-    flatten,
-    lift,
-    record,
-    start_batch,
-)
+from .._decode._choice import decoder_name
+from .._decode._encoded import EncodedBatch, EncodedImage
+from .._decode._options import DECODERS
+from .._internal import call_for, files_of
 from .._random import sample_keys
+from .._record._given import Given
+from .._record._pending import Pending, lift
+from .._record._sample import flatten
+from .._run._batch import start_batch
+from .._run._call import Call
+from .._run._failures import Failures
 from .._threads import get_num_threads
 from ..data import Loader
+from ..interop._gpu import HOST, Gpu
 from ..io import configure_decoder
 from ..recipes import IMAGENET_MEAN, IMAGENET_STD
 from ..transforms import v2
+from ..transforms.v2._transform import record
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 
 

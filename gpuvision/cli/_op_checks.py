@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._internal import NMS_CHUNK, PRIMITIVES, Options, Pool, convert, framework_named, place, run_eagerly
+from ..interop._convert import convert, place
+from ..interop._framework import framework_named
+from ..ops._primitive import PRIMITIVES, Options, run_eagerly
+from ..raw_kernels._op_arguments import NMS_CHUNK, Pool
 
 
 def _placed(array: np.ndarray, gpu: int) -> Any:

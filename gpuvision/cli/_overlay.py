@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .._internal import flatten, host_array, lower, to_corners
+from .._record._host_targets import host_array, lower
+from .._record._sample import flatten
+from ..transforms.v2.functional._box_formats import to_corners
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 

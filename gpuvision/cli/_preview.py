@@ -15,23 +15,15 @@ import numpy as np
 from PIL import Image
 
 from .. import io
-from .._internal import (
-    Call,
-    Form,
-    Kind,
-    device_of,
-    engine_of,
-    finish,
-    flatten,
-    is_pil,
-    kind_of,
-    lift,
-    settings_of,
-    takes_four,
-)
+from .._internal import device_of, engine_of, settings_of
+from .._record._pending import Form, Kind, is_pil, kind_of, lift
+from .._record._sample import flatten
+from .._run._call import Call
+from .._run._force import finish
 from ..data import Coco
 from ..transforms import v2
 from ..transforms.v2 import functional as F
+from ..transforms.v2._mosaic import takes_four
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 from ._overlay import with_targets
 from ._sheet import Cell, draw_sheet

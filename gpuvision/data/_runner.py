@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from .._backends._started import Started, done
+from .._decode._buffer import Reader
 from .._devices import CURRENT_GPU, may_choose_gpu, resolve_device
 from .._errors import extend_message
-from .._internal import HOST, Driver, Given, Gpu, Reader, Started, done
+from .._record._given import Given
 from .._threads import get_num_threads
+from ..interop._gpu import HOST, Driver, Gpu
 from ._ahead import Background
 from ._batches import Made, Maker, Spread
 from ._order import Step

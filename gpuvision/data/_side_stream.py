@@ -10,17 +10,11 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._internal import (
-    HOST,
-    Framework,
-    Gpu,
-    flatten,
-    framework_named,
-    framework_of,
-    plain_array,
-    unflatten,
-    with_metadata,
-)
+from .._record._pending import plain_array
+from .._record._sample import flatten, unflatten
+from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._gpu import HOST, Gpu
+from ..tv_tensors._wrappers import with_metadata
 
 
 class SideStream:
