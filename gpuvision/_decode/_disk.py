@@ -1,6 +1,7 @@
 """Reading one file, with an error that says why it cannot be read."""
 
 import os
+import re
 import stat
 
 from .._errors import DecodeError
@@ -16,6 +17,8 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 
 def read_bytes(path: str) -> bytes:
+    if re.match(r"data:[\w/+.;=-]*base64,", path):
+        raise DecodeError("it is a data: URL; pass its bytes, from urllib.request.urlopen(url).read()", path)
     try:
         with open(path, "rb", buffering=0, opener=_open_without_waiting) as file:
             status = os.fstat(file.fileno())

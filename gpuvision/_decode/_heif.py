@@ -9,11 +9,18 @@ import numpy as np
 from .._errors import DecodeError
 
 
+def _has_brand(data: bytes, pattern: bytes) -> bool:
+    """HEIC, AVIF and MP4 video share a container. Its first box lists the brands that the file is fit for."""
+    end = min(int.from_bytes(data[:4]), 256) if data[4:8] == b"ftyp" else 0
+    return any(re.fullmatch(pattern, data[at : at + 4]) for at in range(8, end, 4))
+
+
+def is_avif(data: bytes) -> bool:
+    return _has_brand(data, rb"avi[fs]")
+
+
 def is_heif(data: bytes) -> bool:
-    """AVIF has the same container, and may have the same first brand."""
-    if not re.match(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", data[:12], re.DOTALL):
-        return False
-    return re.search(rb"avi[fs]", data[: min(int.from_bytes(data[:4]), 256)]) is None
+    return _has_brand(data, rb"hei[cxms]|hev[cx]|m[is]f1") and not is_avif(data)
 
 
 def open_image(data: bytes) -> Any:

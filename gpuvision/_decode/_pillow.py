@@ -10,14 +10,14 @@ from functools import cache, wraps
 from typing import Any
 
 import numpy as np
-from PIL import Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin, features
 
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ..interop._host_memory import address_of_bytes
 from . import _deep, _heif, _tiff
 from ._header import Header
-from ._impostors import what_it_is
+from ._not_images import what_it_is
 from ._parse import read_orientation
 from ._pil_images import DEEP_MODES, MASK_MODES, describe_mode, pixels_of
 from ._png import without_metadata
@@ -39,6 +39,11 @@ def _open(data: bytes) -> Any:
     if _heif.is_heif(data):
         with _as_damage():
             return _heif.open_image(data)
+    if _heif.is_avif(data):  # Pillow would look only at the first brand.
+        if "AVIF" not in formats() or not features.check("avif"):
+            raise DecodeError("it is an AVIF file, which this Pillow cannot decode; install Pillow 11.3 or later")
+        with _as_damage():
+            return Image.OPEN["AVIF"][0](io.BytesIO(data), "")
     for name in ["JPEG"] if data.startswith(b"\xff\xd8") else formats():
         factory, accepts = (JpegImagePlugin.JpegImageFile, None) if name == "JPEG" else Image.OPEN[name]
         if accepts(data[:16]) is True if accepts else data.startswith(b"\xff\xd8"):

@@ -6,6 +6,8 @@ _AGAIN = "download the image again"
 _KINDS = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the image; run `git lfs pull`"),
     (rb"/annex/objects/", "a git-annex pointer, not the image; run `git annex get`"),
+    (rb".{128}DICM", "a DICOM file, which gpuvision cannot decode; read it with pydicom, and pass the array"),
+    (rb"....ftypcrx ", "a camera's raw file; develop it into a JPEG or TIFF"),
     (rb"....ftyp|\x1aE\xdf\xa3", "a video; extract its frames"),
     (rb"\xff\x0a|....JXL ", "a JPEG XL file, which gpuvision cannot decode; convert it to JPEG or PNG"),
     (rb"(?i:(<\?xml.*?)?(<!doctype )?<?svg\b)", "an SVG drawing; render it to PNG"),
@@ -19,5 +21,6 @@ _KINDS = [
 
 
 def what_it_is(data: bytes) -> str | None:
-    start = data[:1024].removeprefix(b"\xef\xbb\xbf").lstrip()
-    return next((f"it is {kind}" for pattern, kind in _KINDS if re.match(pattern, start, re.DOTALL)), None)
+    starts = data[:1024], data[:1024].removeprefix(b"\xef\xbb\xbf").lstrip()  # Text may have a mark or spaces first.
+    kinds = (kind for pattern, kind in _KINDS for start in starts if re.match(pattern, start, re.DOTALL))
+    return next((f"it is {kind}" for kind in kinds), None)
