@@ -15,10 +15,9 @@ import PIL.Image
 
 import gpuvision as gv
 from gpuvision._decode._files import read_file
-from gpuvision._decode._parse import read_orientation
+from gpuvision._decode._orientation import read_orientation
 from gpuvision.data._tf_example import parse_example
 from gpuvision.data._tfrecord_checksum import checksum
-from gpuvision.interop._host_memory import address_of_bytes
 
 from .support import encode, picture
 
@@ -38,7 +37,7 @@ def headers(data):
 
 
 def exif(data):
-    assert 1 <= read_orientation(address_of_bytes(data), len(data)) <= 8
+    assert 1 <= read_orientation(data, data) <= 8
 
 
 def framed(record):

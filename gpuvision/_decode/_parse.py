@@ -1,13 +1,14 @@
-"""The compiled parser of JPEG headers and EXIF. It trusts nothing: each length is checked before it is used."""
+"""The compiled parser of JPEG headers. It trusts nothing: each length is checked before it is used."""
 
 from typing import Any
 
 import numpy as np
 
-from .._native._intrinsics import byte_at, pointer, record_reader
+from .._native._intrinsics import address_of, byte_at, pointer, record_reader
 from .._native._jit import helper, kernel
-from .._native._libc import memchr
+from .._native._libc import memchr, memcmp
 from ._header import FILE, Coding, Status
+from ._orientation import find_orientation
 
 file_at = record_reader(FILE)
 FILE_BYTES = FILE.itemsize
@@ -30,15 +31,8 @@ _BASELINE_FRAME, _PROGRESSIVE_FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS =
 _JFIF, _EXIF, _PROFILE, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
 _AC_TABLES, _QUANTIZATION_TABLES = 4, 8  # where they start in `defined`
 _LONGEST_SIDE, _MOST_BLOCKS_IN_MCU = 65500, 10  # libjpeg's limits
+_EXIF_NAME, _XMP_NAME = (np.frombuffer(name, np.uint8) for name in (b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"))
 _MOST_BYTES = 2**31 - 1  # Positions of tables have 32 bits.
-
-
-@helper
-def _number(address: int, size: int, little_endian: bool) -> int:
-    value = 0
-    for k in range(size):
-        value = value << 8 | byte_at(address + (size - 1 - k if little_endian else k))
-    return value
 
 
 @helper
@@ -47,29 +41,8 @@ def _word(address: int) -> int:
 
 
 @helper
-def _orientation(tiff: int, size: int) -> int:
-    if size < 8:
-        return 1
-    little = _word(tiff) == 0x4949
-    directory = _number(tiff + 4, 4, little)
-    if directory + 2 > size:
-        return 1
-    for entry in range(_number(tiff + directory, 2, little)):
-        at = directory + 2 + 12 * entry
-        if at + 10 > size:
-            break
-        if _word(tiff + at) == (0x1201 if little else 0x0112):
-            kind = _number(tiff + at + 2, 2, little)
-            width = 4 if kind == 4 or kind == 9 else 2
-            value = _number(tiff + at + 8, width, little) if at + 8 + width <= size else 1
-            return value if 1 <= value <= 8 else 1
-    return 1
-
-
-@kernel
-def read_orientation(tiff: int, size: int) -> int:
-    """The orientation, 1 to 8, in an EXIF block. A missing or broken one is 1, as viewers take it."""
-    return _orientation(tiff, size)
+def _starts_with(start: int, end: int, name: np.ndarray) -> bool:
+    return start + len(name) <= end and not memcmp(start, address_of(name), len(name))
 
 
 @helper
@@ -228,7 +201,8 @@ def _parse(file: Any, most_pixels: int) -> int:
     if size < 3 or _word(data) != 0xFFD8 or byte_at(data + 2) != 0xFF:
         return _OTHER_FORMAT
     at: Any = np.int64(2)  # With a literal, Numba would compile what it is passed to twice.
-    frame, orientation, is_tidy, has_tables, is_understood = 0, 0, True, False, size <= _MOST_BYTES
+    frame, is_tidy, has_tables, is_understood = 0, True, False, size <= _MOST_BYTES
+    xmp = xmp_end = exif = exif_end = 0
     while True:
         if at + 4 > size:
             return _HEADER_CUT
@@ -249,9 +223,11 @@ def _parse(file: Any, most_pixels: int) -> int:
         if end > size:
             return _HEADER_CUT
         has_tables = has_tables or marker == _QUANTIZATION
-        if marker == _EXIF and not orientation and at + 10 <= size:
-            if _word(data + at + 4) == 0x4578 and _word(data + at + 6) == 0x6966 and not _word(data + at + 8):
-                orientation = _orientation(data + at + 10, end - at - 10)
+        if marker == _EXIF:
+            if not exif and _starts_with(data + at + 4, data + end, _EXIF_NAME):
+                exif, exif_end = at + 4 + len(_EXIF_NAME), end
+            elif _starts_with(data + at + 4, data + end, _XMP_NAME):
+                xmp, xmp_end = at + 4 + len(_XMP_NAME), end
         elif marker == _ADOBE and at + 15 < size and not byte_at(data + at + 15):
             is_tidy = False  # stored as RGB
         is_understood = is_understood and end >= at + 4 and _is_understood(file, marker, at + 4, end)
@@ -262,7 +238,8 @@ def _parse(file: Any, most_pixels: int) -> int:
         return _SCAN_CUT
     if frame + 11 > size:
         return _HEADER_CUT if frame else _NO_SIZE
-    file.frame, file.orientation, file.bits = frame, max(orientation, 1), byte_at(data + frame + 4)
+    file.frame, file.bits = frame, byte_at(data + frame + 4)
+    file.orientation = find_orientation(data + exif, exif_end - exif, data + xmp, xmp_end - xmp)
     file.height, file.width, count = _word(data + frame + 5), _word(data + frame + 7), byte_at(data + frame + 9)
     if not (frame and file.height and file.width and (count == 1 or count == 3 or count == 4)):
         return _NO_SIZE

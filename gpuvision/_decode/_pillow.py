@@ -14,13 +14,12 @@ from PIL import Image, JpegImagePlugin, features
 
 from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
-from ..interop._host_memory import address_of_bytes
 from . import _deep, _heif, _tiff
 from ._header import Header
 from ._not_images import what_it_is
-from ._parse import read_orientation
+from ._orientation import read_orientation
 from ._pil_images import DEEP_MODES, MASK_MODES, describe_mode, pixels_of
-from ._png import without_metadata
+from ._png import with_metadata_first, without_metadata
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -101,14 +100,20 @@ def _is_pillows(data: bytes, layout: _tiff.Layout) -> bool:
 
 
 def _read_other_header(data: bytes) -> Header:
-    image = _open(data)
-    exif = image.info.get("exif")
-    tiff = bytes(exif).removeprefix(b"Exif\0\0") if isinstance(exif, bytes) else b""
-    orientation = read_orientation(address_of_bytes(tiff), len(tiff)) if tiff else 1
+    image = _open(with_metadata_first(data))
+    orientation = _orientation_in(image.info)
     mode = _deep.stored_mode(image, data) or image.mode
     if image.format == "PNG" and image.tile:
         mode = DEEP_MODES.get(image.tile[0][3], mode)
     return Header(str(image.format), image.height, image.width, mode, orientation, False)
+
+
+def _orientation_in(info: dict[str, Any]) -> int:
+    exif, xmp = info.get("exif"), info.get("XML:com.adobe.xmp") or info.get("xmp") or b""
+    if exif is None and "Raw profile type exif" in info:  # ImageMagick's: three lines of heading, then hexadecimal
+        exif = bytes.fromhex(info["Raw profile type exif"].split("\n", 3)[-1])
+    exif = exif.removeprefix(b"Exif\0\0") if isinstance(exif, bytes) else b""
+    return read_orientation(exif, xmp.encode() if isinstance(xmp, str) else bytes(xmp))
 
 
 def _loaded(image: Any, allow_truncated: bool, raw_mode: str | None = None) -> Image.Image:

@@ -12,6 +12,7 @@ from .._errors import DecodeError
 from .._limits import LIMITS, past_limit
 from ._deep import optional_reader
 from ._header import Header
+from ._orientation import read_orientation
 from ._pil_images import mode_for
 
 _WHITE_IS_ZERO, _GRAY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
@@ -88,6 +89,14 @@ def _tags(data: bytes) -> Any:
     return tags
 
 
+def _orientation_in(tags: Any) -> int:
+    if 274 in tags:
+        return int(tags[274]) if tags[274] in range(1, 9) else 1
+    xmp = tags.get(700, b"")
+    xmp = xmp[0] if isinstance(xmp, tuple) and xmp else xmp
+    return read_orientation(b"", xmp) if isinstance(xmp, bytes) else 1
+
+
 def layout_of(data: bytes) -> Layout:
     tags = _tags(data)
 
@@ -108,12 +117,11 @@ def layout_of(data: bytes) -> Layout:
         raise DecodeError(
             f"its {height}x{width} pixels in {bands} bands take {size:,} bytes, {past_limit('image_pixels')}"
         )
-    photometric, orientation = numbers(262, _WHITE_IS_ZERO if bits == (1,) else _GRAY)[0], tags.get(274, 1)
+    photometric = numbers(262, _WHITE_IS_ZERO if bits == (1,) else _GRAY)[0]
     # Pillow and libtiff take a fourth band of RGB that nothing describes for alpha.
     extras = numbers(338) or ((_ALPHA,) if (photometric, bands) == (_RGB, 4) else ())
-    orientation = int(orientation) if orientation in range(1, 9) else 1
     storage = numbers(259, _RAW)[0], numbers(284, 1) == (2,), data[0] == ord("I")
-    return Layout(height, width, orientation, bits, dtype, photometric, extras, *storage)
+    return Layout(height, width, _orientation_in(tags), bits, dtype, photometric, extras, *storage)
 
 
 def header_of(layout: Layout) -> Header:
