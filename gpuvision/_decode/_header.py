@@ -39,6 +39,7 @@ class Coding(IntEnum):
     PROGRESSIVE = 1
     SEQUENTIAL = 2
     CHECKED = 3  # sequential, in one scan, and with every field and table checked
+    UNFINISHED = 4  # progressive, but it lacks scans; libjpeg smooths its blocks, and other decoders do not
 
 
 # The fields that Python reads for one file come first.
@@ -61,6 +62,7 @@ FILE = np.dtype(
         *((name, np.int64) for name in LEADING_FIELDS),
         ("channels", np.int64),  # of the result, or 0 if that is not uint8
         ("bits", np.int64),
+        ("finished", np.int64),  # how many coefficients of a progressive file's components get their last bit
         # The rest is set for CHECKED files. Positions count from the file's first byte.
         ("scan", np.int64),  # where the entropy-coded data starts
         ("end", np.int64),  # past an end-of-image marker

@@ -25,7 +25,7 @@ FILE_BYTES = FILE.itemsize
     _TOO_LARGE,
     _TOO_SHORT,
 ) = map(int, Status)
-_UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED = map(int, Coding)
+_UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED, _UNFINISHED = map(int, Coding)
 
 _BASELINE_FRAME, _PROGRESSIVE_FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS = 0xC0, 0xC2, 0xC4, 0xDA, 0xDB, 0xDD
 _JFIF, _EXIF, _PROFILE, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
@@ -154,9 +154,18 @@ def _has_markers(start: int, end: int) -> bool:
 
 
 @helper
+def _note_scan(file: Any, at: int, end: int) -> None:
+    """For the scan header whose body is [at, end). It ends with its range of coefficients, and their bits."""
+    if end - at >= 4 and end <= file.size and not byte_at(file.address + end - 1) & 15:
+        first, last = byte_at(file.address + end - 3), byte_at(file.address + end - 2)
+        file.finished += byte_at(file.address + at) * (last - first + 1)
+
+
+@helper
 def _has_stray_marker(file: Any, at: int, is_progressive: bool) -> bool:
     """After the scan header at `at`. A decoder that stops at its window, or only warns, would not refuse it."""
     data, end = file.address, file.end
+    _note_scan(file, at + 4, at + 2 + _word(data + at + 2))
     at += 2 + _word(data + at + 2)
     if not is_progressive and not _has_markers(data + at, data + end - 1):
         return False
@@ -175,7 +184,9 @@ def _has_stray_marker(file: Any, at: int, is_progressive: bool) -> bool:
         after = at + 1 + _word(data + at + 1)
         if not at + 3 <= after <= end or (marker == _SCAN and after - at != 7 + 2 * byte_at(data + at + 3)):
             break
-        if marker != _SCAN and not _is_understood(file, marker, at + 3, after):
+        if marker == _SCAN:
+            _note_scan(file, at + 3, after)
+        elif not _is_understood(file, marker, at + 3, after):
             break
         at = after
     return True
@@ -253,8 +264,10 @@ def _parse(file: Any, most_pixels: int) -> int:
     if is_tidy and has_tables and file.end and count < 4 and kind <= 0xC2 and byte_at(data + frame + 10) != 0x52:  # "R"
         if _has_stray_marker(file, at, kind == _PROGRESSIVE_FRAME):
             return _JPEG
-        is_checked = is_understood and _check_scan(file, at)
-        file.coding = _PROGRESSIVE if kind == _PROGRESSIVE_FRAME else _CHECKED if is_checked else _SEQUENTIAL
+        if kind == _PROGRESSIVE_FRAME:
+            file.coding = _PROGRESSIVE if file.finished == 64 * count else _UNFINISHED
+        else:
+            file.coding = _CHECKED if is_understood and _check_scan(file, at) else _SEQUENTIAL
     return _JPEG
 
 
