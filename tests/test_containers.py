@@ -87,6 +87,15 @@ def test_xmp_outlives_a_profile_that_pillow_refuses():
     assert_close(io.decode(large), io.decode(data))
 
 
+@pytest.mark.parametrize("decoder", ["builtin", "nvimgcodec"])
+def test_a_progressive_jpeg_that_lacks_scans_is_the_same_in_any_window(backend, decoder):
+    data = jpeg(90, 120, progressive=True)
+    scans = [at for at in range(len(data)) if data.startswith(b"\xff\xda", at)]
+    for end in scans[1:]:
+        cut = data[:end] + b"\xff\xd9"
+        assert_close(backend.decode(cut, roi=(30, 40, 20, 30), decoder=decoder), pillow_pixels(cut)[30:50, 40:70])
+
+
 def with_brands(data, first, *others):
     """Of the same length, so that the offsets in the file still hold."""
     size = int.from_bytes(data[:4])
@@ -118,3 +127,10 @@ def test_what_is_no_picture_is_named(data, words):
 def test_a_data_url_is_named():
     with pytest.raises(gv.DecodeError, match="it is a data: URL; pass its bytes"):
         io.decode("data:image/jpeg;base64," + base64.b64encode(jpeg(300, 300)).decode())
+
+
+def test_a_mask_that_is_only_in_alpha_is_not_empty_in_silence():
+    pixels = np.zeros((8, 8, 4), np.uint8)
+    pixels[2:5, 2:5, 3] = 255
+    with pytest.warns(UserWarning, match="only in its alpha channel"):
+        gv.transforms.v2.CenterCrop(6)(gv.tv_tensors.Mask(io.EncodedImage(encode(PIL.Image.fromarray(pixels), "PNG"))))

@@ -5,6 +5,7 @@ Where it would change a file's stored samples, another reader gives them.
 
 import contextlib
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from typing import Any
@@ -197,6 +198,9 @@ def _classes(data: bytes, header: Header, allow_truncated: bool) -> np.ndarray:
     pixels = decode(data, header, "L" if is_bilevel else header.mode, whole, allow_truncated)
     if pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
         raise DecodeError("this mask is in colour, so its classes are unknown; save it as gray or with a palette")
+    if pixels.shape[2] in (2, 4) and not pixels[..., 0].any() and pixels[..., -1].min() < pixels[..., -1].max():
+        cause = "this mask is drawn only in its alpha channel, so it reads as empty; save that channel as a gray PNG"
+        warnings.warn(cause, stacklevel=1)
     factor = 255 if is_bilevel else _widening(_open(data)) if header.mode == "L" else 1
     return pixels[..., :1] // factor if factor > 1 else pixels[..., :1]
 
