@@ -11,13 +11,7 @@ import numpy as np
 from PIL import Image
 
 from gpuvision import io
-from gpuvision._plan._planner import window_of
-from gpuvision._plan._sources import Window
-from gpuvision._random import sample_streams
-from gpuvision._record._group import Group
-from gpuvision._run._call import Call
 from gpuvision.transforms import v2
-from gpuvision.transforms.v2._transform import record
 
 from ._harness import MEAN, STD, Work
 
@@ -37,21 +31,6 @@ def our_chain(task: str) -> v2.Compose:
 def ours(task: str, files: Sequence[bytes], device: str = "cpu") -> Work:
     chain = our_chain(task)
     return lambda: chain.batch([io.EncodedImage(data) for data in files], layout="CHW", device=device)
-
-
-def window_decode(chain: v2.Transform, files: Sequence[bytes]) -> Work:
-    """Only the decoder, on windows such as the chain asks for."""
-    wanted: dict[Any, Window] = {}
-    for data, stream in zip(files, sample_streams(len(files), 0, 0, None), strict=True):
-        (sample,) = record(chain, [Group([io.EncodedImage(data)], None, stream)], Call())
-        windows = np.array([window_of(image.source, image.steps) for image in sample.leaves])
-        wanted[sample.leaves[0].source] = (*windows[:, :2].min(0).tolist(), *windows[:, 2:].max(0).tolist())
-
-    def work() -> None:
-        for source, window in wanted.items():
-            source.read(window)
-
-    return work
 
 
 def per_sample(

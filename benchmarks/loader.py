@@ -20,6 +20,7 @@ from gpuvision import io
 
 from . import _imagenet, _storage
 from ._harness import MEAN, STD, arguments, installed, interleave, load_jpegs, print_table, print_versions
+from ._photos import large_photos
 
 BATCH, EPOCH = 64, 768
 CORES = gv.get_num_threads()
@@ -164,15 +165,11 @@ def speed(paths: list[str], rounds: int) -> None:
     )
 
 
-def large_photos(files: list[bytes], folder: Path, rounds: int) -> None:
-    """Mosaics of the photos at their own scale, so that they hold as much detail as a camera's."""
-    tiles, paths = itertools.cycle(io.decode(files)), []
-    for number in range(8):
-        canvas = Image.new("RGB", (4000, 3000))
-        for corner in itertools.product(range(0, 4000, 333), range(0, 3000, 333)):
-            canvas.paste(Image.fromarray(next(tiles)), corner)
-        canvas.save(path := str(folder / f"large-{number}.jpg"), quality=90)
-        paths += [path] * 3
+def fast_decode(files: list[bytes], folder: Path, rounds: int) -> None:
+    paths = []
+    for number, data in enumerate(large_photos(files, 8)):
+        (path := folder / f"large-{number}.jpg").write_bytes(data)
+        paths += [str(path)] * 3
     rows = []
     for task in ("train", "eval"):
         timings = timed({name: ours(paths, task, fast_decode=name == "fast") for name in ("exact", "fast")}, rounds)
@@ -230,7 +227,7 @@ def main() -> None:
             Path(path).write_bytes(data)
         print_table("over 50 epochs", ["epoch", "MB", "threads"], over_epochs(paths))
         print_table("to the first batch of a list", ["files", "seconds", "MB, beyond the list"], starting(paths))
-        large_photos(files, Path(name), options.rounds)
+        fast_decode(files, Path(name), options.rounds)
         speed(paths, options.rounds)
         storage(files, Path(name), options.rounds)
 
