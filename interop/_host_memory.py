@@ -13,10 +13,10 @@ from ._dtypes import SUPPORTED, as_dtype
 ALIGNMENT = 64
 
 # The C library gives large blocks straight back to the system, which must zero them again before the next batch can
-# be written. That costs about as much as resizing, so the last such block is kept for the next result of its size.
+# be written. That costs about as much as resizing, so the last few such blocks are kept for results of their sizes.
 LARGE_BYTES = 1 << 22
 _MOST_KEPT_BYTES = 1 << 29
-_spare: deque[np.ndarray] = deque(maxlen=1)
+_spare: deque[np.ndarray] = deque(maxlen=16)  # A batch has a block for each view of its samples.
 
 BYTES_HEADER = bytes.__basicsize__ - 1  # before the content of a bytes object
 
@@ -27,10 +27,12 @@ class _Loan:
     """The base of a large result. Its block becomes spare only when no array of any framework uses it any more."""
 
     def __init__(self, block: np.ndarray) -> None:
-        self.block, self.spare = block, _spare
+        self.block, self.spare, self.most_bytes = block, _spare, _MOST_KEPT_BYTES
         self.__array_interface__: dict[str, Any] = block.__array_interface__
 
     def __del__(self) -> None:
+        if self.block.size + sum(block.size for block in self.spare.copy()) > self.most_bytes:
+            self.spare.clear()
         self.spare.append(self.block)
 
 
@@ -44,11 +46,16 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, 
 
 
 def _large_block(size: int) -> np.ndarray:
+    """If no spare block has this size, the sizes have changed, and the spare ones are given back."""
+    others = []
     try:
-        block = _spare.pop()
+        while (block := _spare.pop()).size != size:
+            others.append(block)
+        _spare.extend(others)
     except IndexError:
-        block = None
-    return np.asarray(_Loan(block if block is not None and block.size == size else np.empty(size, np.uint8)))
+        others.clear()
+        block = np.empty(size, np.uint8)
+    return np.asarray(_Loan(block))
 
 
 def drop_spare() -> None:

@@ -10,6 +10,7 @@ import pytest
 import gpuvision as gv
 from gpuvision import io, recipes
 from gpuvision._backends.cpu import _run
+from gpuvision.interop import _host_memory
 from gpuvision.transforms import v2
 
 from .support import assert_close, assert_same_bits, encode, jpeg, noise, picture, train_chain
@@ -85,3 +86,13 @@ def test_an_interrupt_stops_every_thread_soon(monkeypatch, is_video):
     with pytest.raises(KeyboardInterrupt):
         chain(gv.tv_tensors.Video(images)) if is_video else chain.batch(images)
     assert 0 < schedules[0]["next_task"] < len(images) / 2
+
+
+def test_the_next_batch_gets_the_memory_of_every_view_but_never_one_in_use():
+    chain, images = v2.MultiView([v2.Resize(size) for size in (700, 700, 800)]), noise(4, 8, 8, 3)
+    gv.empty_cache()
+    kept = chain.batch(images)
+    addresses = {view.ctypes.data for view in chain.batch(images)}
+    assert {block.ctypes.data + 63 & -64 for block in _host_memory._spare} == addresses
+    assert {view.ctypes.data for view in chain.batch(images)} == addresses
+    assert not addresses & {view.ctypes.data for view in kept}
