@@ -137,3 +137,11 @@ def test_the_cpu_never_imports_nvimagecodec():
 def test_explain_names_the_decoder():
     for data, name in ((jpeg(9, 9), "the builtin decoder"), (jpeg(9, 9, progressive=True), "Pillow")):
         assert f"with {name}" in v2.Identity().explain(io.EncodedImage(data))
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_resizing_a_turned_file_gives_the_bits_of_turning_it_first(orientation):
+    tags, resize = PIL.Image.Exif(), v2.Resize((23, 31))
+    tags[0x0112] = orientation
+    data = jpeg(70, 85, exif=tags)
+    assert_close(resize(io.EncodedImage(data)), resize(io.decode(data)))

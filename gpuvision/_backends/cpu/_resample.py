@@ -23,6 +23,7 @@ from ..._native._intrinsics import (
 )
 from ..._native._jit import helper
 from ..._native._scalars import float32, int32, int64, uint8
+from ..._native._vectors import Vector, vector_code
 from ._codes import Element
 from ._elements import load_float
 from ._filters import most_taps, weigh, weights_bytes
@@ -37,6 +38,16 @@ def _transpose_run(like: Any, source: int, y_stride: int, last_line: int, n: int
         i = i if i + LANES <= n else n - LANES  # The last block overlaps the one before; nothing is over-read.
         transpose(like, source + i * size, y_stride, last_line, band + i * size * LANES, size * LANES)
         i += LANES
+
+
+@vector_code
+def _copy_lanes(source: Vector, target: Vector) -> None:
+    source.load(8, LANES).store(target)
+
+
+@vector_code
+def _reverse_lanes(source: Vector, target: Vector) -> None:
+    source.load(8, LANES).pick(reversed(range(LANES))).store(target)
 
 
 @helper
@@ -58,6 +69,15 @@ def _load_band(like: Any, row: Any, corner: int, last_line: int, width: int, ban
             before += (channels - 1) * size if channel_stride < 0 else 0
             _transpose_run(like, corner - before, y_stride, last_line, (width - 1) * step // size + channels, band)
             return band + before * LANES, x_stride * LANES, channel_stride * LANES
+    if size == 1 and last_line >= LANES - 1 and (y_stride == 1 or y_stride == -1):  # as in a photo that EXIF turns
+        for c in range(channels):
+            for x in range(width):
+                source, target = corner + c * channel_stride + x * x_stride, band + (c * width + x) * LANES
+                if y_stride > 0:
+                    _copy_lanes(source, target)
+                else:
+                    _reverse_lanes(source - (LANES - 1), target)
+        return band, vector, width * vector
     for c in range(channels):
         for line in range(last_line + 1 if last_line < LANES else LANES):
             source = corner + c * channel_stride + line * y_stride
