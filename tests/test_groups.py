@@ -237,6 +237,24 @@ def test_a_getter_is_asked_about_each_sample(both):
     assert digest(targets) == digest(separately[1])
 
 
+@pytest.mark.parametrize("kind", ["stack", "stack on the device", "list", "gray", "planar"])
+def test_a_column_of_arrays_gives_what_each_array_does(backend, both, kind):
+    stack = noise(9, 20, 24, 3)[::-1, 1:, ::-2]
+    ragged = [image[k:].swapaxes(0, k % 2) for k, image in enumerate(stack)]
+    samples = {
+        "stack": stack,
+        "stack on the device": backend.put(stack),
+        "list": ragged,
+        "gray": [image[..., 1] for image in ragged],
+        "planar": [image.transpose(2, 0, 1) for image in ragged],
+    }[kind]
+    first = [v2.CropMirrorNormalize(input_layout="CHW")] * (kind == "planar")
+    # The cast leaves two groups for good, so that parts of the column are planned too.
+    chain = v2.Compose([*first, v2.RandomCrop(8, 2), v2.RandomApply([v2.ToDtype("int16")]), v2.ToDtype("float32")])
+    together, separately, _ = both(lambda: chain.batch(samples, seed=0, device=backend.device))
+    assert digest(together) == digest(separately)
+
+
 def test_an_array_is_not_taken_for_a_column():
     with pytest.raises(TypeError, match="must be an integer"):
         v2.functional.crop(np.zeros((9, 9, 3), np.uint8), np.array([1, 2]), 0, 3, 3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,10 +220,51 @@ class Sources(Source):
         return Sources.of_files(self.files.take(rows), self.channels)
 
 
+class Arrays(Source):
+    """An array for each row of a group. The origins are a column, and the strides and sizes may be.
+
+    `source_of` makes one row's own source, which is like `first`. `stack` is the one array that holds them all, if any.
+    """
+
+    is_in_place = True
+
+    def __init__(
+        self, first: Source, pixels: Pixels, size: Any, source_of: Callable[[int], Source], stack: Any = None
+    ) -> None:
+        self.channels, self.dtype, self.device = first.channels, first.dtype, first.device
+        self.pixels, (self.height, self.width), self.stack = pixels, size, stack
+        self._source_of, self._each = source_of, dict[int, Source]()
+
+    @staticmethod
+    def of_stack(stack: ArraySource) -> Arrays:
+        """The entries of an array that has one leading dimension."""
+        pixels = stack.pixels._replace(origin=stack.pixels.origin + np.array(stack.pixels.frames), frames=(0,))
+        return Arrays(stack, pixels, (stack.height, stack.width), stack.pick, stack)
+
+    def of_row(self, row: int) -> Source:
+        return self._each.get(row) or self._each.setdefault(row, self._source_of(row))
+
+    def take(self, rows: np.ndarray) -> Source:
+        return Subset(self, rows)
+
+    def only(self, rows: np.ndarray) -> Arrays:
+        """A copy that has just these rows."""
+        *memory, height, width = (
+            field[rows] if type(field) is np.ndarray else field for field in (*self.pixels, self.height, self.width)
+        )
+        return Arrays(self, Pixels(*memory), (height, width), lambda row: self._source_of(rows.item(row)), self.stack)
+
+    def numbered(self, first: int) -> dict[Source, int]:
+        """The arrays that a GPU must upload or wait for, with their rows on the tape if this has row `first`."""
+        if self.stack is not None and self.device != HOST:
+            return {self.stack: first}
+        return {self._source_of(row): first + row for row in range(np.size(self.pixels.origin))}
+
+
 class Subset(Source):
     """Some rows of `whole`. Most go back to their group before they are planned, so nothing is copied until then."""
 
-    def __init__(self, whole: Sources, rows: np.ndarray) -> None:
+    def __init__(self, whole: Sources | Arrays, rows: np.ndarray) -> None:
         self.whole, self.rows = whole, rows
         self.channels, self.dtype, self.device, self.lead = whole.channels, whole.dtype, whole.device, whole.lead
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
 from ._layouts import ELEMENTS, ENTRY, IMAGE, JOB, NOTHING_WANTED
-from ._sources import Pixels, Source, Sources, Subset
+from ._sources import Arrays, Pixels, Source, Sources, Subset
 from ._words import Packed, Words, joined, packer
 
 END = bytes(8)  # of a run of steps
@@ -22,6 +22,7 @@ _pack_images, _pack_jobs = (packer("q" * (record.itemsize // 8)) for record in (
 _pack_image = struct.Struct(f"=7q{8 * len(NOTHING_WANTED)}s6q16x").pack
 _pack_job, _pack_entry = struct.Struct(f"=8q{JOB.itemsize - 64}x").pack, struct.Struct(f"={ENTRY.itemsize // 8}q").pack
 _NOTHING_WANTED = struct.pack("=4q", *NOTHING_WANTED)
+_OF_GROUPS = (Sources, Arrays, Subset)
 _routines: dict[str, Any] = {}
 
 
@@ -124,7 +125,7 @@ class Tape:
 
     def number_of(self, source: Source) -> Any:
         """Its row among the sources, or for a group's a column of them."""
-        if type(source) is Sources or type(source) is Subset:
+        if type(source) in _OF_GROUPS:
             return self._numbers_of(source, self.count)
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + 1
@@ -148,7 +149,8 @@ class Tape:
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + count
             sizes = source.height, source.width, source.channels, ELEMENTS[source.dtype]
-            image = _pack_images(*[0] * 6, 1, *NOTHING_WANTED, *sizes, 0, -1, 0, 0)
+            memory = source.pixels[:4] if type(source) is Arrays else (0, 0, 0, 0)
+            image = _pack_images(*memory, 0, 0, 1, *NOTHING_WANTED, *sizes, 0, -1, 0, 0)
             self.images.append(image * count if type(image) is bytes else image.for_rows(count))
         return np.arange(self.sources[source], self.sources[source] + count)
 

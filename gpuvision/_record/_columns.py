@@ -7,19 +7,19 @@ one row has plain leaves, and the functions here take those too.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
-from operator import attrgetter, getitem
+from itertools import chain, repeat
+from operator import attrgetter, getitem, itemgetter
 from typing import Any
 
 import numpy as np
 
 from .._plan._rows import Branches, Selection
-from .._plan._sources import Sources
+from .._plan._sources import Arrays, Pixels, Sources
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._extents import MAX_SIDE
 from ._host_targets import ON_HOST, host_array, lower, take
 from ._pending import Kind, Pending, kind_of, lift
-from ._rules import Split, always, check_alike, collapsed
+from ._rules import Split, always, check_alike, collapsed, holds, shared
 
 _FIRST = np.zeros(1, np.int64)
 _image_traits = attrgetter("form", "channels", "dtype", "device", "source.device")
@@ -114,9 +114,33 @@ def lift_column(column: Values, layout: str | None = None) -> Any:
             if signature(first := lower(first)) and first.given is not None:
                 return _target_column(first, each)
             raise Split
+    if type(first) is np.ndarray and (arrays_column := _numpy_column(each, layout)) is not None:
+        return arrays_column
     if type(first) is not Pending and isinstance(first, BoundingBoxes | KeyPoints):
         return column_of(_alike(list(map(lower, each))))
     return column_of(_alike(list(map(lift, each, repeat(None if isinstance(first, Mask) else layout)))))
+
+
+def _numpy_column(arrays: Sequence[np.ndarray], layout: str | None) -> Pending | None:
+    """With no call for each row. None for arrays that are not read as they are, or that have leading dimensions."""
+    check_alike(list(map(attrgetter("ndim", "dtype", "flags.aligned"), arrays)))
+    first = lift(arrays[0], layout)
+    if not signature(first) or first.source.pixels.owner is not arrays[0]:  # type: ignore[attr-defined]
+        return None
+    shapes, strides = (
+        np.fromiter(chain.from_iterable(map(attrgetter(name), arrays)), np.int64).reshape(len(arrays), -1).T
+        for name in ("shape", "strides")
+    )
+    y, x, *channel = (0, 1) if len(shapes) == 2 else (1, 2, 0) if first.form.layout == "CHW" else (0, 1, 2)
+    holds(shapes.min(0) > 0)  # Empty arrays go their own way.
+    for axis in channel:
+        shared(shapes[axis])
+    origins = map(itemgetter(0), map(itemgetter("data"), map(attrgetter("__array_interface__"), arrays)))
+    channel_stride = strides[channel[0]] if channel else first.dtype.itemsize
+    pixels = Pixels(np.fromiter(origins, np.int64), strides[y], strides[x], channel_stride, (0,), arrays)  # type: ignore[arg-type]
+    height, width = size = collapsed(shapes[y]), collapsed(shapes[x])
+    source = Arrays(first.source, pixels, size, lambda row: lift(arrays[row], layout).source)
+    return first.but(source=source, height=height, width=width)
 
 
 def take_rows(column: Any, places: np.ndarray, count: int) -> Any:

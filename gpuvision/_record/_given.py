@@ -10,12 +10,12 @@ import numpy as np
 
 from .._decode._encoded import EncodedBatch, EncodedImage, read_images
 from .._decode._files import Files
-from .._plan._sources import Sources
-from ._columns import Values
+from .._plan._sources import Arrays, Sources
+from ._columns import Values, signature
 from ._group import Group
 from ._pending import Kind, Pending, kind_of
 from ._rules import collapsed
-from ._sample import columns_of, flatten, unflatten
+from ._sample import Stack, columns_of, flatten, samples_of, unflatten
 from ._streams import streams_of
 
 _PLAIN = (int, float, str, bytes, type(None), np.generic, np.ndarray)
@@ -48,6 +48,12 @@ class Given:
                 self.errors = column.errors | self.errors
 
     @staticmethod
+    def of(samples: Any, layout: str | None) -> Given:
+        """From a list of samples, or one array whose first axis is N. `layout` is for such an array."""
+        column = samples_of(samples, layout)
+        return Given([column], is_split=type(column) is Stack)
+
+    @staticmethod
     def from_columns(tree: Any) -> Given:
         """From a tree that is nested as one sample is, with a sequence for each leaf."""
         columns, structure = flatten(tree, is_leaf=lambda node: type(node) is list)
@@ -73,7 +79,7 @@ class Given:
     @property
     def is_read(self) -> bool:
         """Whether it is known to hold no `EncodedImage`."""
-        return self.is_split and all(type(c) is Files or EncodedImage not in map(type, c) for c in self.columns)
+        return self.is_split and all(type(c) is not list or EncodedImage not in map(type, c) for c in self.columns)
 
     def with_files_read(self) -> Given:
         """With each column of encoded images read into one buffer."""
@@ -129,7 +135,13 @@ class Given:
 
 
 def _as_column(column: Any) -> Any:
-    """None for files that do not all decode to the same channels of uint8."""
+    """None if its rows cannot share a group, such as files that do not all decode to the same channels of uint8."""
+    if type(column) is Stack:
+        stack = column.image
+        if stack.steps or len(stack.source.lead) > 1:
+            return None
+        image = stack.but(source=Arrays.of_stack(stack.source))  # type: ignore[arg-type]
+        return image if signature(image) and not image.form.is_mask else None
     if type(column) is not Files:
         return Values(column)
     channels = collapsed(column.table["channels"])  # It is 0 for other types.

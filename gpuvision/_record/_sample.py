@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 from .._limits import LIMITS, past_limit
@@ -99,8 +99,26 @@ def rank_of(array: Any) -> int:
     return len(array.shape if hasattr(array, "shape") else framework_of(array).view(array).shape)  # type: ignore[union-attr]
 
 
-def samples_of(samples: Any, layout: str | None) -> list[Any]:
+class Stack(Sequence[Pending]):
+    """The images along the first axis of one array."""
+
+    def __init__(self, image: Pending) -> None:
+        self.image = image
+
+    def __len__(self) -> int:
+        return self.image.source.lead[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.entries[index]
+
+    @cached_property
+    def entries(self) -> list[Pending]:
+        return self.image.entries()
+
+
+def samples_of(samples: Any, layout: str | None) -> Sequence[Any]:
     """A batch's samples, from a list of them or from one array whose first axis is N."""
+    trees: Sequence[Any]
     if kind_of(samples) is Kind.OTHER:
         if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
             raise TypeError(f"expected a list of samples or one stacked array, got {type(samples).__name__}")
@@ -112,7 +130,7 @@ def samples_of(samples: Any, layout: str | None) -> list[Any]:
                 f"expected a list of samples or a stack of images, got one image of shape {image.shape}; "
                 "pass [image], or call the transform itself"
             )
-        trees = image.entries()
+        trees = Stack(image)
     if not trees:
         raise ValueError("the batch has no samples")
     return trees

@@ -1,5 +1,6 @@
 """Reading a step's samples from a source: in one call if it can give columns, and else item by item."""
 
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -66,6 +67,8 @@ def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
     rows: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
     if _are_files(rows):
         return images_at(rows, items.remote)
+    if (arrays := _arrays_as_columns(rows)) is not None:
+        return arrays
     if not set(map(type, rows)) <= {tuple, list} or len(set(map(len, rows))) > 1 or not rows[0]:
         return None
     files, *others = zip(*rows, strict=True)
@@ -78,6 +81,16 @@ def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
         return None
     _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
     return Given([files_of(images_at(files, items.remote)), *found[0]], structure, True)
+
+
+def _arrays_as_columns(rows: Sequence[Any]) -> Given | None:
+    """Samples of nothing but NumPy arrays and numbers, in which there is no file to look for."""
+    first = rows[0][0] if type(rows[0]) in (tuple, list) and rows[0] else rows[0]
+    given = Given([list(rows)]).split() if type(first) is np.ndarray else None
+    if given is None or not given.is_split:
+        return None
+    kinds = set(map(type, itertools.chain(*given.columns)))
+    return given if all(issubclass(kind, np.ndarray | np.number | int | float) for kind in kinds) else None
 
 
 def _are_files(rows: Sequence[Any]) -> bool:

@@ -11,7 +11,7 @@ from ..._decode._on_gpu import Decoding
 from ..._decode._options import DecoderOptions
 from ..._plan._layouts import IMAGE
 from ..._plan._planner import Plan
-from ..._plan._sources import ArraySource, Blank, FileSource, Source, Sources
+from ..._plan._sources import Arrays, ArraySource, Blank, FileSource, Source, Sources
 from ...interop._gpu import Queue
 from ._upload import upload_windows
 
@@ -26,7 +26,7 @@ class Inputs:
     def __init__(self, plan: Plan, queue: Queue, options: DecoderOptions) -> None:
         self._plan, self._queue, self._decoding = plan, queue, None
         sources = plan.tape.sources
-        self._arrays: list[Source] = []  # the sources that have pixels already, on the host or on the GPU
+        self._arrays: dict[Source, int] = {}  # the numbers of the sources that have pixels already, anywhere
         parts, lone = [], []
         for source, number in sources.items():
             if isinstance(source, Sources):
@@ -35,7 +35,7 @@ class Inputs:
             elif isinstance(source, FileSource):
                 lone.append(source)
             elif not isinstance(source, Blank):
-                self._arrays.append(source)
+                self._arrays |= source.numbered(number) if isinstance(source, Arrays) else {source: number}
         if lone:
             parts.append((Files.of([source.file for source in lone]), np.array([sources[source] for source in lone])))
         if parts:
@@ -47,7 +47,7 @@ class Inputs:
     @contextlib.contextmanager
     def on_gpu(self) -> Iterator[dict[int, Exception]]:
         """Tells the plan where they lie, and yields the errors by source. Read them on the queue, inside the block."""
-        plan, queue, sources = self._plan, self._queue, self._plan.tape.sources
+        plan, queue, sources = self._plan, self._queue, self._arrays
         decoded: Any = self._decoding.finished() if self._decoding else contextlib.nullcontext((None, {}))
         with decoded as (layouts, errors):
             if layouts is not None:

@@ -21,7 +21,7 @@ from ..._record._group import Group
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import one_by_one, regroup
 from ..._record._rules import plain_number
-from ..._record._sample import find_images, flatten, samples_of
+from ..._record._sample import find_images, flatten
 from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
@@ -310,7 +310,7 @@ class Transform:
             with call.reading():
                 given = Given.from_columns(samples)
         else:
-            given = Given([samples_of(samples, self._input_layout)])
+            given = Given.of(samples, self._input_layout)
         call.failures, keys = Failures(np.arange(len(given)), skips), sample_keys(len(given), seed, epoch, indices)
 
         def record_traced(groups: list[Group], call: Call) -> list[Group]:
