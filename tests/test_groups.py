@@ -151,7 +151,7 @@ def test_a_bug_that_only_groups_meet_is_raised(monkeypatch, error):
         v2.RandomCrop(9).batch(list(map(io.EncodedImage, FILES)), on_error="skip")
 
 
-ROW_BY_ROW = ("user's", "AugMix", "CropMirrorNormalize", "windows", "loader")
+ROW_BY_ROW = ("user's", "AugMix", "windows", "loader")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not any(part in name for part in ROW_BY_ROW)])

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._columns import can_put_back, column_of, put_back, signature
+from ._columns import can_put_back, column_of, put_back, signature, take_rows
 from ._group import Group
+from ._rules import Split
 from ._streams import Streams
 
 LEAVE = -1  # the key of rows that take no branch
@@ -88,6 +89,27 @@ def _rejoin(group: Group, parts: list[tuple[np.ndarray, Group, list[Any]]], left
         group.leaves[i] = put_back(group.leaves[i], own, group.count)
     if len(rest := (~is_gone).nonzero()[0]):
         left[group.take(rest)] = None
+
+
+def for_each_value(keys: Any, change: Callable[..., Any], leaf: Any, *numbers: Any) -> Any:
+    """A branch within one leaf: `change(key, leaf, *numbers)`, once for the rows of each key.
+
+    `change` must not draw, and must keep the leaf's signature. Each of the keys and the numbers may be a column.
+    """
+    if type(keys) is not np.ndarray:
+        return change(keys, leaf, *numbers)
+    parts = []
+    for key, places in places_by_key(keys).items():
+        old = take_rows(leaf, places, len(keys))
+        own = [number[places] if type(number) is np.ndarray else number for number in numbers]
+        try:
+            new = change(key, old, *own)
+        except Split as split:
+            if split.keys is None:
+                raise
+            new = for_each_value(split.keys, lambda _, *rest, key=key: change(key, *rest), old, *own)
+        parts.append((places, new))
+    return put_back(leaf, parts, len(keys))
 
 
 def one_by_one(groups: list[Group], work: Callable[[list[Group]], list[Group]]) -> list[Group]:

@@ -26,6 +26,11 @@ def streams_of(counters: np.ndarray, rows: np.ndarray) -> Any:
     return Streams(counters, rows) if len(rows) > 1 else RowStream(counters.data, int(rows[0]))
 
 
+def stream_from(key: Any) -> Any:
+    """A new stream, from one key or from a column of them."""
+    return Streams(key.copy(), np.arange(len(key))) if type(key) is np.ndarray else Stream(key)
+
+
 class Streams:
     """Some rows of a batch's `counters`. Its methods are `Stream`'s, and give a column where those give a number."""
 

@@ -1,12 +1,14 @@
 """DALI's operator, as a transform."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..._random import Stream
 from ..._record._group import Group
 from ..._record._host_targets import is_target
-from ..._record._pending import Pending
+from ..._record._rules import is_column, plain_number
+from ..._record._streams import stream_from
 from ..._run._call import Call
 from ..._run._force import stack_now
 from ..._run._splitting import for_each_group
@@ -43,7 +45,6 @@ class CropMirrorNormalize(Transform):
     """
 
     fusable = True
-    _takes_groups = False
 
     def __init__(
         self,
@@ -81,44 +82,39 @@ class CropMirrorNormalize(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         return CropMirrorNormalize(**self._arguments())(inpt)
 
-    def _record(self, groups: list[Group], call: Call) -> list[Group]:
-        def record(sample: Group) -> None:
-            key = sample.stream.bits() if self._draws() else 0  # One key, so that a sample's images agree.
-            images = sample.images or sample.lift(layout=self._input_layout)
-            for i in sample.targets:
-                if is_target(sample.leaves[i]):
-                    if not call.is_batch and any(
-                        sample.leaves[k].source.lead and not isinstance(sample.leaves[k], Video) for k in images
-                    ):
-                        raise ValueError("targets cannot follow a stack of images here; give batch() a list of samples")
-                    sample.leaves[i] = self._settings.move(
-                        sample.leaves[i], *self._draw(Stream(key), call.failures.name_of(sample) or 0, call.count)
-                    )
-            for i in images:
-                sample.leaves[i] = self._record_image(
-                    sample.leaves[i], Stream(key), call.failures.name_of(sample) or 0, call
-                )
+    def _lifts_first(self) -> bool:
+        return self.fusable and not self._overrides_call and self._input_layout is None
 
-        return for_each_group(record, groups, call)
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return for_each_group(partial(self._record_group, call=call), groups, call)
+
+    def _record_group(self, group: Group, call: Call) -> None:
+        key = group.stream.bits() if self._draws() else 0  # Each leaf draws anew from this key, so that they agree.
+        leaves, images = group.leaves, group.images or group.lift(layout=self._input_layout)
+        index = call.failures.names[group.rows] if group.count > 1 else call.failures.name_of(group) or 0
+        stacks = [i for i in images if not call.is_batch and leaves[i].source.lead and not isinstance(leaves[i], Video)]
+        for i in group.targets:
+            if is_target(leaves[i]):
+                if stacks:
+                    raise ValueError("targets cannot follow a stack of images here; give batch() a list of samples")
+                leaves[i] = self._settings.move(leaves[i], *self._draw(stream_from(key), index, call.count))
+        for i in images:
+            image, stream = leaves[i], stream_from(key)
+            if i in stacks and (count := image.source.lead[0]) and (self._each.varies or self._draws()):
+                draws = [self._draw(stream, k, count) for k in range(count)]
+                entries = zip(image.entries(), draws, strict=True)
+                leaves[i] = stack_now([self._settings.record(entry, *drawn) for entry, drawn in entries], call)
+            else:
+                leaves[i] = self._settings.record(image, *self._draw(stream, index, call.count))
 
     def _draws(self) -> bool:
         mirror, *position = self._each.values.values()
         return "random" in position or (not isinstance(mirror, tuple) and 0 < mirror < 1)
 
-    def _draw(self, stream: Stream, index: int, count: int) -> tuple[bool, float, float]:
+    def _draw(self, stream: Stream, index: Any, count: int) -> tuple[bool, float, float]:
         mirror, *position = self._each.of(index, count)
-        y, x = (stream.chance() if value == "random" else value for value in position)
-        return stream.chance() < mirror, y, x
-
-    def _record_image(self, image: Pending, stream: Stream, index: int, call: Call) -> Pending:
-        def record(entry: Pending, index: int, count: int) -> Pending:
-            return self._settings.record(entry, *self._draw(stream, index, count))
-
-        is_stack = image.source.lead and image.source.lead[0] and not call.is_batch and not isinstance(image, Video)
-        if not (is_stack and (self._each.varies or self._draws())):
-            return record(image, index, call.count)
-        entries = image.entries()
-        return stack_now([record(entry, i, len(entries)) for i, entry in enumerate(entries)], call)
+        y, x = (stream.chance() if isinstance(value, str) else value for value in position)
+        return stream.chance() < (mirror if is_column(mirror) else plain_number(mirror)), y, x
 
     def _stated_arguments(self) -> dict[str, Any]:
         return super()._stated_arguments() | self._arguments()

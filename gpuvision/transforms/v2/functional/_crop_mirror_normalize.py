@@ -15,6 +15,8 @@ from ...._random import rng
 from ...._record._group import Group
 from ...._record._host_targets import size_of
 from ...._record._pending import Pending, lift
+from ...._record._regroup import for_each_value
+from ...._record._rules import always, as_float, ever, pick, rule, smaller
 from ...._run._call import Call
 from ...._run._collate import start_collating
 from ...._run._failures import Failures
@@ -64,7 +66,7 @@ class Settings:
         self._program += quantize(self.dtype, Op.ROUND)
 
     def record(self, image: Pending, mirror: Any, position_y: float, position_x: float) -> Pending:
-        if image.form.rank < 2 or not (image.height and image.width):
+        if image.form.rank < 2 or ever(image.height * image.width == 0):
             raise ValueError(f"expected an image, got shape {image.shape}")
         channels, program = image.channels, self._program
         check_per_channel(self.mean, channels, "mean")
@@ -85,7 +87,7 @@ class Settings:
             top, height = self._extent(size_of(image), image.height, self.crop[0], position_y)
             left, width = self._extent(size_of(image), image.width, self.crop[1], position_x)
             image = record_crop(image, top, left, height, width, fill)
-        image = horizontal_flip(image) if mirror else image
+        image = for_each_value(mirror, _mirrored, image)
         form = image.form
         keeps_wrapper = form.framework.name != "torch" or self.output_layout == "CHW"
         changes = {"layout": self.output_layout, "rank": 3, "channels_last": False, "layout_is_chosen": True}
@@ -97,20 +99,29 @@ class Settings:
             size = size_of(target)
             (top, height), (left, width) = map(self._extent, [size] * 2, size, self.crop, (position_y, position_x))
             target = crop_to(target, top, left, height, width)
-        return horizontal_flip(target) if mirror else target
+        return for_each_value(mirror, _mirrored, target)
 
     def _extent(self, image_size: tuple[int, int], size: int, wanted: int, position: float) -> tuple[int, int]:
-        if not 0 <= position <= 1:
+        if not always((position >= 0) & (position <= 1)):
             raise ValueError(f"crop_pos_x and crop_pos_y must be between 0 and 1, got {position}")
-        if wanted > size and self.out_of_bounds_policy == "error":
+        if self.out_of_bounds_policy == "error" and ever(wanted > size):
             raise ValueError(
                 f"crop {self.crop} is larger than the {image_size[0]}x{image_size[1]} image; "
                 "resize first, or pass out_of_bounds_policy='pad' or 'trim_to_shape'"
             )
-        if wanted > size and self.out_of_bounds_policy == "trim_to_shape":
-            return 0, size
-        anchor = float(np.float32(position)) * (size - wanted)  # DALI holds positions as float32.
-        return int(anchor + math.copysign(0.5, anchor) if self.rounding == "round" else anchor), wanted
+        if self.out_of_bounds_policy == "trim_to_shape":
+            wanted = smaller(wanted, size)
+        return _anchor(as_float(position), size - wanted, self.rounding == "round"), wanted
+
+
+@rule
+def _anchor(position: float, margin: int, rounds: bool) -> int:
+    anchor = np.float64(np.float32(position)) * margin  # DALI holds positions as float32.
+    return int(anchor + math.copysign(0.5, anchor) if rounds else anchor)
+
+
+def _mirrored(mirror: Any, leaf: Any) -> Any:
+    return horizontal_flip(leaf) if mirror else leaf
 
 
 class PerSample:
@@ -121,11 +132,11 @@ class PerSample:
         self.values = {name: numbers_in(value, name) if _is_list(value) else value for name, value in given.items()}
         self.varies = any(isinstance(value, tuple) for value in self.values.values())
 
-    def of(self, index: int, count: int) -> list[Any]:
+    def of(self, index: Any, count: int) -> list[Any]:
         for name, value in self.values.items():
             if isinstance(value, tuple) and len(value) != count:
                 raise ValueError(f"{name} has {len(value)} values for {count} samples; give one, or one for each")
-        return [value[index] if isinstance(value, tuple) else value for value in self.values.values()]
+        return [pick(value, index) if isinstance(value, tuple) else value for value in self.values.values()]
 
 
 def _is_list(value: Any) -> bool:
