@@ -111,6 +111,13 @@ def pick(options: Sequence[Any], index: Any) -> Any:
     return np.array(options)[index]
 
 
+def map_numbers(function: Callable[..., float], *numbers: Any) -> Any:
+    """`function` of each row's numbers. It is for built-in and cached functions, which run no Python."""
+    if _ARRAY not in map(type, numbers):
+        return function(*numbers)
+    return np.array(list(map(function, *[n.tolist() if type(n) is _ARRAY else itertools.repeat(n) for n in numbers])))
+
+
 def rule(function: Function) -> Function:
     """For scalar code in Numba's subset. It runs as Python for one row, and compiled over several.
 

@@ -14,7 +14,8 @@ from ..._plan._rows import Chosen, Menu
 from ..._plan._steps import Pointwise
 from ..._random import Stream, rng
 from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._rules import is_column, pick, rule, shared
+from ..._record._regroup import for_each_value
+from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, shared
 from ..._record._sample import find_images
 from ..._run._call import Call
 from ..._run._force import finish, stack_now
@@ -111,38 +112,48 @@ class _Policy(_Warp):
     def _any_op(self, stream: Stream) -> int:
         return stream.integers(len(self._space))
 
+    def _magnitude(self, op: int, setting: Any, bins: int, size: tuple[int, int]) -> Any:
+        """Of settings that all have this op."""
+        weakest, strongest, _, side = list(self._space.values())[op] or _Magnitudes(0, 0)
+        last, index = strongest if side is None else strongest * size[side], (setting // 2 - 1) % bins
+        return map_numbers(_level, weakest, last, index, bins) * (1 - 2 * (setting % 2))
+
     def _ops(self, settings: list[int], bins: int, size: tuple[int, int]) -> list[tuple[str, float]]:
-        ops, names = [], tuple(self._space)
-        for setting in filter(None, settings):
-            op, index = divmod(setting // 2 - 1, bins)
-            weakest, strongest, _, side = self._space[names[op]] or _Magnitudes(0, 0)
-            magnitude = _level(weakest, strongest if side is None else strongest * size[side], index, bins)
-            ops.append((names[op], -magnitude if setting % 2 else magnitude))
-        return ops
+        ops = [((setting // 2 - 1) // bins, setting) for setting in settings if setting]
+        return [(list(self._space)[op], self._magnitude(op, setting, bins, size)) for op, setting in ops]
 
     def _params(self, settings: list[int], bins: int, flat_inputs: list[Any]) -> dict[str, Any]:
-        if not settings:
-            return {"ops": []}
-        if is_column(settings[0]):
+        """Rows that differ in their ops cannot have them by name, so a group keeps the numbers."""
+        if settings and is_column(settings[0]):
             return {"settings": settings, "bins": bins}
         return {"ops": self._ops(settings, bins, query_size(flat_inputs))}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if "settings" in params:
-            return self._from_menu(inpt, **params)
+            return self._apply_settings(inpt, **params)
         for name, magnitude in params["ops"]:
             inpt = self._apply_op(inpt, name, magnitude)
         return inpt
 
-    def _from_menu(self, image: Pending, settings: list[Any], bins: int) -> Pending:
-        """For a batch. There are few settings, so each one's steps are worked out once for images of its kind."""
-        like = image.but(steps=(), height=shared(image.height), width=shared(image.width))
+    def _apply_settings(self, image: Pending, settings: list[Any], bins: int) -> Pending:
+        def apply(op: int, part: Pending, setting: Any) -> Pending:
+            if op < 0:
+                return part
+            magnitude = self._magnitude(op, setting, bins, (part.height, part.width))
+            return self._apply_op(part, list(self._space)[op], magnitude)
+
+        like = image.but(steps=(), height=collapsed(image.height), width=collapsed(image.width))
+        if is_column(like.height) or is_column(like.width):
+            for column in settings:
+                image = for_each_value((column // 2 - 1) // bins, apply, image, column)
+            return image
+        # At one size there are only so many settings, and each one's steps are worked out once for all batches.
         sampling = repr(self.interpolation), repr(for_type_of(image, self.fill, "fill", None))
         kind = like.height, like.width, like.channels, like.dtype
         menu = _menu_for((*self._space.items(), bins, *sampling, *kind), 2 + 2 * len(self._space) * bins)
         for column in settings:
             for setting in set(column[menu.addresses[column] == 0].tolist()):
-                menu.add(setting, self.transform(like, {"ops": self._ops([setting], bins, kind[:2])}).steps)
+                menu.add(setting, apply((setting // 2 - 1) // bins, like, setting).steps)
             image = image.mapped(Chosen(menu, column), image.channels, image.dtype)
         return image
 
@@ -152,18 +163,18 @@ class _Policy(_Warp):
         if name in _PLAIN:
             return self._call_kernel(_PLAIN[name], inpt)
         if name == "posterize":
-            return self._call_kernel(F.posterize, inpt, round(magnitude))
+            return self._call_kernel(F.posterize, inpt, round(shared(magnitude)))
         if name == "solarize":
             white = brightest(as_dtype(inpt.dtype)) if hasattr(inpt, "dtype") else 255
-            return self._call_kernel(F.solarize, inpt, white * magnitude)
+            return self._call_kernel(F.solarize, inpt, white * shared(magnitude))
         if name == "rotate":
             return self._warp(F.rotate, inpt, magnitude)
         if name == "identity":
             return inpt
         x, y = (magnitude, 0.0) if name[-1] == "x" else (0.0, magnitude)
         if name.startswith("translate"):
-            return self._warp(F.affine, inpt, 0.0, [int(x), int(y)], 1.0, [0.0, 0.0])
-        shear = [math.degrees(math.atan(x)), math.degrees(math.atan(y))]
+            return self._warp(F.affine, inpt, 0.0, [as_int(x), as_int(y)], 1.0, [0.0, 0.0])
+        shear = [map_numbers(math.degrees, map_numbers(math.atan, slope)) for slope in (x, y)]
         return self._warp(F.affine, inpt, 0.0, [0, 0], 1.0, shear, center=[0, 0])
 
 
