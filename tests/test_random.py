@@ -94,6 +94,27 @@ def test_unseeded_calls_follow_manual_seed(seeder):
     assert first == run() and len(set(first)) == 4
 
 
+@pytest.mark.parametrize("seeder", ["gpuvision", "torch"])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v2.RandomAffine(30, (0.2, 0.2), (0.5, 1.5), 9),
+        v2.RandomErasing(1, value="random"),
+        v2.RandomPerspective(p=1),
+        v2.RandomZoomOut(p=1),
+        v2.RandomPhotometricDistort(),
+        v2.RandomResizedCrop(9),
+    ],
+    ids=lambda transform: type(transform).__name__,
+)
+def test_make_params_by_itself_draws_what_the_call_would(seeder, transform):
+    image, seed = noise(40, 40, 3, dtype="float32"), require(seeder).manual_seed
+    seed(3)
+    params = transform.make_params([image])
+    seed(3)
+    np.testing.assert_array_equal(transform(image), transform.transform(image, params))
+
+
 @pytest.mark.parametrize("seeding", ["gv.manual_seed(0)", "import torch; torch.manual_seed(0)", ""])
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_plain_worker_processes_never_repeat(seeding, method, tmp_path):

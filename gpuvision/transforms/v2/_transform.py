@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, wraps
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -57,6 +58,22 @@ class PartialBatch(NamedTuple):
     errors: list[Exception]
 
 
+def _drawing_as_in_a_call(make_params: Callable[..., Any]) -> Any:
+    """Called by itself, `make_params` takes one stream, so that a seed gives it what it would give a whole call."""
+
+    @wraps(make_params)
+    def draw(self: Transform, *args: Any, **kwargs: Any) -> Any:
+        if current.stream is not None:
+            return make_params(self, *args, **kwargs)
+        stream = Stream()
+        if getattr(self, "_probability", None) is not None:
+            stream.chance()  # A call first draws whether the transform happens.
+        with drawing_from(stream):
+            return make_params(self, *args, **kwargs)
+
+    return draw
+
+
 class Transform:
     """The base class of all transforms.
 
@@ -72,6 +89,7 @@ class Transform:
     fusable = False
     _device: Any = None
     _engine: str | None = None
+    _probability: float | None = None  # that it is applied
     _input_layout: str | None = None  # of bare arrays, if the transform states it
     _batch_padding: Padded | None = None  # how its batches are stacked, if its images differ in size
     _is_container = False
@@ -85,6 +103,8 @@ class Transform:
 
     def __init_subclass__(cls, saved_as: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if inspect.isfunction(vars(cls).get("make_params")):
+            cls.make_params = _drawing_as_in_a_call(cls.make_params)  # type: ignore[method-assign]
         if is_ours(cls):
             if saved_as or not cls.__name__.startswith("_"):
                 BUILT_IN[saved_as or cls.__name__] = cls
@@ -332,10 +352,9 @@ class Transform:
         if not group.images:
             group.lift()
         self.check_inputs(group.leaves)
-        return self._happens(group.stream)
-
-    def _happens(self, stream: Any) -> Any:
-        return True
+        if (p := self._probability) is None:
+            return True
+        return group.stream.chance() < (p if type(p) in (float, int) else plain_number(p))
 
     def _apply(self, group: Group) -> None:
         chosen, leaves = group.images or [], group.leaves
@@ -361,7 +380,7 @@ class Transform:
     def _apply_to_arrays(self, single: Group, call: Call) -> None:
         leaves = single.leaves
         self.check_inputs(leaves)
-        if not self._happens(single.stream):
+        if self._probability is not None and single.stream.chance() >= self._probability:
             return
         if type(self)._needs_transform_list is Transform._needs_transform_list:
             needs = self._choose(leaves, single.computed, single.has_views)
@@ -419,8 +438,7 @@ class _RandomApplyTransform(Transform):
         super().__init__(device=device)
         self.p = probability(p)
 
-    def _happens(self, stream: Any) -> Any:
-        return stream.chance() < (self.p if type(self.p) is float else plain_number(self.p))
+    _probability = property(attrgetter("p"))  # type: ignore[assignment]
 
 
 def record(step: Any, groups: list[Group], call: Call) -> list[Group]:
