@@ -13,6 +13,7 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io
+from gpuvision._backends.cpu import _run as cpu_run
 from gpuvision._decode import _builtin, _host, _nvjpeg
 from gpuvision.data import ImageFolder, Loader, Padded, TFRecord, WebDataset
 from gpuvision.raw_kernels import _jpeg
@@ -197,7 +198,7 @@ def test_a_subclass_that_changes_its_items_is_not_gone_around(tmp_path):
 @pytest.fixture
 def decodes(monkeypatch):
     """How often each file has been given to a decoder."""
-    counts, on_host = collections.Counter(), _host._decode_stored
+    counts, on_host = collections.Counter(), cpu_run.files_on
 
     def watch(cls):
         def decode(self, files, *arguments, original=cls.decode):
@@ -206,8 +207,13 @@ def decodes(monkeypatch):
 
         monkeypatch.setattr(cls, "decode", decode)
 
-    watch(_builtin.BuiltinDecoder), watch(_nvjpeg.NvjpegDecoder)
-    monkeypatch.setattr(_host, "_decode_stored", lambda f, w: counts.update([bytes(f.data)]) or on_host(f, w))
+    def files_on(tape):
+        if found := on_host(tape):
+            counts.update(bytes(found[0].file_of(row).data) for row in range(len(found[0])))
+        return found
+
+    watch(_builtin.BuiltinDecoder), watch(_nvjpeg.NvjpegDecoder), watch(_host.HostThenUpload)
+    monkeypatch.setattr(cpu_run, "files_on", files_on)
     return counts
 
 
