@@ -219,6 +219,7 @@ def test_ranks_share_a_stream(folder, kind, world):
 
 def test_ranks_with_unequal_shards_end_on_the_same_step(folder, tmp_path):
     require("torch")
+    empty = write_tar(tmp_path / "empty.tar", {})
     run_python(
         f"""
         import json, os, torch, torch.distributed as dist
@@ -230,6 +231,9 @@ def test_ranks_with_unequal_shards_end_on_the_same_step(folder, tmp_path):
         loader = Loader(source, None, 2, shuffle=True, seed=None, shuffle_buffer=3)
         dist.init_process_group("gloo", "file://{tmp_path}/group", rank=rank, world_size=2)
         epochs = [[labels.tolist() for _, labels in loader] for _ in range(3)]
+        lopsided = WebDataset(["{folder}/s-0.tar", "{empty}"], stream=True)
+        lopsided = Loader(lopsided, None, 2, shuffle=True)
+        assert [len(list(lopsided)) for _ in range(4)] == [4] * 4
         json.dump([loader.seed, epochs], open(f"{tmp_path}/{{rank}}.json", "w"))
         dist.barrier()
         rank or os.wait()
