@@ -23,34 +23,39 @@ DEVICE void inverse_dct(int (&v)[8]) {
 // A thread's 64 values are a column of this. The last line takes what an end of block would write.
 using Values = short[65][THREADS];
 
-// For a place in the zigzag.
+// For a place in the zigzag: the step of quantization, and how far down a column of Values the coefficient lies.
 struct alignas(8) Coefficient {
-    int step, index;  // of quantization, and in row-major order
+    int step, offset;
+};
+
+struct Component {
+    Table ac;
+    Coefficient coefficients[65];
 };
 
 DEVICE int to_short(int value) { return min(max(value, -32768), 32767); }
 
-// `words` are the unstuffed scan. The values start as zeros.
-DEVICE void read_block(const Jpeg& jpeg, int component, const Table& table, const Coefficient* coefficients,
-                       const u32* words, Start start, Values& values) {
-    const int t = threadIdx.x;
-    values[0][t] = to_short((short)start.dc * coefficients[0].step);
-    u32 at = start.bit, high = __ldg(words + at / 32), low = __ldg(words + at / 32 + 1);
+// `words` are the unstuffed scan. The thread's `column` of values starts as zeros.
+DEVICE void read_block(const Jpeg& jpeg, int number, const Component& component, const u32* words, Start start,
+                       short* column) {
+    column[0] = to_short((short)start.dc * component.coefficients[0].step);
+    words += start.bit / 32;
+    u32 at = start.bit % 32, high = __ldg(words), low = __ldg(words + 1);
     for (int k = 0; k < 63;) {
-        const u32 next = __ldg(words + at / 32 + 2), bits = __funnelshift_l(low, high, at), before = at;
-        u32 entry = look_up(table, bits);
-        if (entry == 0) entry = search_file(jpeg, 2 * component + 1, bits >> 16);
+        const u32 next = __ldg(words + 2), bits = __funnelshift_l(low, high, at);
+        u32 entry = look_up(component.ac, bits);
+        if (entry == 0) entry = search_file(jpeg, 2 * number + 1, bits >> 16);
         k = min(k + step_in(entry), 64), at += length_in(entry);
         // With no value this writes a zero, which is cheaper than a branch.
-        const Coefficient coefficient = coefficients[k];
-        values[coefficient.index][t] = to_short(value_of(bits, entry) * coefficient.step);
-        if ((before ^ at) & 32) high = low, low = next;
+        const Coefficient coefficient = component.coefficients[k];
+        column[coefficient.offset] = to_short(value_of(bits, entry) * coefficient.step);
+        if (at >= 32) at -= 32, ++words, high = low, low = next;
     }
 }
 
 // False if a result needs more than 16 bits.
 DEVICE bool transform_columns(Values& values) {
-    u32 seen = 0;
+    int lowest = 0, highest = 0;
 #pragma unroll 2
     for (int x = 0; x < 8; ++x) {
         int v[8];
@@ -58,9 +63,12 @@ DEVICE bool transform_columns(Values& values) {
         for (int y = 0; y < 8; ++y) v[y] = values[8 * y + x][threadIdx.x];
         inverse_dct<IDCT_COLUMN_SHIFT>(v);
 #pragma unroll
-        for (int y = 0; y < 8; ++y) seen |= v[y] + 32768, values[8 * y + x][threadIdx.x] = v[y];
+        for (int y = 0; y < 8; ++y) {
+            values[8 * y + x][threadIdx.x] = v[y];
+            lowest = min(lowest, v[y]), highest = max(highest, v[y]);
+        }
     }
-    return seen < 65536;
+    return lowest == to_short(lowest) && highest == to_short(highest);
 }
 
 // False if a sample is more than 512 from mid-gray, as in no real picture. Within that, nothing was clipped to 16 bits
@@ -85,19 +93,18 @@ KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ gr
                       const Tables* __restrict__ tables, const u8* clean, const Start* __restrict__ starts,
                       u8* planes) {
     __shared__ Jpeg jpeg;
-    __shared__ Table ac_tables[3];
-    __shared__ Coefficient coefficients[3][65];
+    __shared__ Component components[3];
     __shared__ struct alignas(16) { Values values; } block;
     const int t = threadIdx.x, which = group_owners[blockIdx.x];
     if (!begin_file(jpeg, jpegs, statuses, which)) return;
-    for (int c = 0; c < jpeg.components; ++c) copy_to_shared(ac_tables[c], tables[3ll * which + c].table[1]);
+    for (int c = 0; c < jpeg.components; ++c) copy_to_shared(components[c].ac, tables[3ll * which + c].table[1]);
     if (t < 64 * jpeg.components) {
         const int at = jpeg.quantization[t / 64], k = t % 64;
         const int step = byte_of(jpeg, at) >> 4 ? byte_of(jpeg, at + 1 + 2 * k) << 8 | byte_of(jpeg, at + 2 + 2 * k)
                                                 : byte_of(jpeg, at + 1 + k);
-        coefficients[t / 64][k] = {step, ZIGZAG[k]};
+        components[t / 64].coefficients[k] = {step, ZIGZAG[k] * THREADS};
     }
-    if (t < 3) coefficients[t][64] = {0, 64};
+    if (t < 3) components[t].coefficients[64] = {0, 64 * THREADS};
 #pragma unroll
     for (int k = 0; k < 64 * sizeof(short) / 16; ++k) reinterpret_cast<Words*>(&block)[k * THREADS + t] = {};
     __syncthreads();
@@ -106,7 +113,7 @@ KERNEL jpeg_transform(const Jpeg* __restrict__ jpegs, const int* __restrict__ gr
     const int component = (slot >= first_block_of(jpeg, 1) * mcus) + (slot >= first_block_of(jpeg, 2) * mcus);
     const u32* words = reinterpret_cast<const u32*>(clean + jpeg.first_byte);
     const Start start = starts[jpeg.first_block + slot];
-    read_block(jpeg, component, ac_tables[component], coefficients[component], words, start, block.values);
+    read_block(jpeg, component, components[component], words, start, reinterpret_cast<short*>(&block) + t);
     const bool columns_fit = transform_columns(block.values);
     const int across = jpeg.mcu_width * (component ? jpeg.chroma_across : jpeg.across);
     const int column = (slot - first_block_of(jpeg, component) * mcus) % across;
