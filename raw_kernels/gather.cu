@@ -9,8 +9,7 @@ gather(const Row* __restrict__ rows, const int* __restrict__ programs, int block
     __syncthreads();
     const Row& row = walk.row;
     for_each_quad(walk, [&](Quad& quad) {
-        // With all the instructions, no registers are left for the shorter way.
-        if (ALL_OPS || !gather_neighbours(row, quad)) gather_quad(row, quad);
+        if (!gather_neighbours(row, quad)) gather_quad(row, quad);
         finish(row, programs, quad);
     });
 }
