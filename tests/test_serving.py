@@ -92,7 +92,7 @@ def test_every_recipe_survives_json(name):
     sample = {"yolo": [sample] * 4, "modern_mixing": (noise(2, 8, 8, 3, dtype="float32"), np.array([0, 2]))}.get(
         name, sample
     )
-    found, expected = (gv._internal.flatten(seeded(each, sample))[0] for each in (through_json(chain), chain))
+    found, expected = (gv._record._sample.flatten(seeded(each, sample))[0] for each in (through_json(chain), chain))
     for ours, original in zip(found, expected, strict=True):
         assert_close(np.asarray(ours), np.asarray(original))
 

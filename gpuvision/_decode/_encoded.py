@@ -65,10 +65,13 @@ class EncodedImage:
         """The width as displayed, from the header."""
         return self._size()[1]
 
-    def _size(self) -> tuple[int, int]:
+    def _read_header(self) -> Header:
         if self._header is None:
             self._header = read_file(self._read(), self.path, allow_truncated=self.allow_truncated).header
-        _, height, width, _, orientation = self._header[:5]
+        return self._header
+
+    def _size(self) -> tuple[int, int]:
+        _, height, width, _, orientation = self._read_header()[:5]
         return (width, height) if self.apply_exif_orientation and orientation >= 5 else (height, width)
 
     def _read(self) -> bytes:

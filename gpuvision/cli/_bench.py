@@ -16,7 +16,6 @@ from tqdm import tqdm
 from .._decode._choice import decoder_name
 from .._decode._encoded import EncodedBatch, EncodedImage
 from .._decode._options import DECODERS
-from .._internal import call_for, files_of
 from .._random import sample_keys
 from .._record._given import Given
 from .._record._pending import Pending, lift
@@ -78,7 +77,7 @@ def _breakdown(
     keys = sample_keys(len(paths), 0, 0, None)
 
     def new_call() -> Call:
-        call = call_for(chain, None, options.device)
+        call = chain._batch_call(None, options.device)
         call.collate = "stack"
         call.fast_decode, call.failures = options.fast_decode, Failures(range(len(paths)))
         return call
@@ -162,7 +161,7 @@ def _run(options: argparse.Namespace) -> int:
     if not (good := [path for index, path in enumerate(found) if index not in bad]):
         raise ValueError(f"no picture in {str(options.folder)!r} can be read")
     paths = (good * -(-total // len(good)))[:total]
-    call, first = call_for(chain, None, options.device), EncodedImage(good[0])
+    call, first = chain._batch_call(None, options.device), EncodedImage(good[0])
     device = call.device_for([lift(first)])
     wait = (lambda: None) if device == HOST else Gpu.get(device).synchronize
 
@@ -173,7 +172,7 @@ def _run(options: argparse.Namespace) -> int:
         f"{options.recipe} on {where}, {get_num_threads()} threads, {len(good):,} files, which the system has cached "
         f"by now"
     )
-    decoder = decoder_name(files_of(EncodedBatch(good[:1])).file_of(0), call.decoder_options(), device != HOST)
+    decoder = decoder_name(EncodedBatch(good[:1])._files().file_of(0), call.decoder_options(), device != HOST)
     print(f"the first file is decoded with {decoder}")
     print(f"gpuvision    {ours:9,.0f} images per second")
     if options.recipe.replace("-", "_") in ALL_RECIPES[:2] and importlib.util.find_spec("torchvision"):

@@ -12,9 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from .._decode import _pillow
+from .._decode._encoded import EncodedImage
+from .._decode._files import read_file
+from .._decode._header import Header
+from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._folders import find_files, has_image_name
-from .._internal import EncodedImage, Header, ImageReadMode, bytes_of, decode_with_pillow, flatten, read_file
+from .._record._sample import flatten
 from .._threads import for_each
 from ..data import TFRecord
 from ..data._image_folder import class_folders
@@ -77,8 +82,8 @@ def _oddities(path: str, header: Header) -> list[str]:
 
 
 def _examine_file(image: EncodedImage) -> Finding | None:
-    file = read_file(data := bytes_of(image), image.path, image.mode)
-    decode_with_pillow(data, file.header, file.mode, (0, 0, 1, 1))  # It decodes all.
+    file = read_file(data := image._read(), image.path, image.mode)
+    _pillow.decode(data, file.header, file.mode, (0, 0, 1, 1))  # It decodes all.
     reasons = _oddities(image.path or "", file.header) if image.mode is ImageReadMode.RGB else []
     return Finding(image.path or "", "odd", "; ".join(reasons)) if reasons else None
 

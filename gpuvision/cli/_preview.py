@@ -15,7 +15,6 @@ import numpy as np
 from PIL import Image
 
 from .. import io
-from .._internal import device_of, engine_of, settings_of
 from .._record._pending import Form, Kind, is_pil, kind_of, lift
 from .._record._sample import flatten
 from .._run._call import Call
@@ -95,7 +94,7 @@ def _annotated(options: argparse.Namespace) -> Coco:
 def _in_pixels(chain: Any) -> Any:
     """Without a last step that makes boxes bare shares of the image."""
     if isinstance(chain, v2.Compose) and isinstance(chain.transforms[-1], v2.NormalizeBoundingBoxes):
-        return v2.Compose([*chain.transforms[:-1], v2.Identity()], device=device_of(chain), engine=engine_of(chain))
+        return v2.Compose([*chain.transforms[:-1], v2.Identity()], device=chain._device, engine=chain._engine)
     return chain
 
 
@@ -144,7 +143,7 @@ def _last_normalization(step: Any) -> tuple[Any, Any] | None:
     if type(step).__name__ == "Normalize":
         return step.mean, step.std
     if isinstance(step, v2.CropMirrorNormalize):
-        settings = settings_of(step)
+        settings = step._settings
         std = np.divide(settings.std, 255 * settings.scale)
         return np.divide(settings.mean, 255) - settings.shift * std, std
     return next(filter(None, map(_last_normalization, getattr(step, "transforms", ())[::-1])), None)

@@ -1,6 +1,7 @@
 """Data sets, the loader, and collating ragged samples."""
 
-from .._internal import Geometry, Padded, PaddedImages, PaddedRows
+from .._run._padded import Padded, PaddedImages, PaddedRows
+from .._run._source_map import Geometry
 from . import ray
 from ._coco import Coco
 from ._image_folder import ImageFolder

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._internal import Collate, check_collate
+from .._run._collate import Collate, check_collate
 from ._remote import RETRIES
 
 

@@ -6,31 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backends._started import Started
+from .._decode._encoded import EncodedImage
 from .._errors import SourceError, is_data_error, name_sample
-from .._internal import (
-    Call,
-    Collate,
-    EncodedImage,
-    Failures,
-    Given,
-    Home,
-    Started,
-    call_for,
-    flatten,
-    framework_of,
-    is_pil,
-    plain_array,
-    record,
-    start_batch,
-    takes_four,
-    takes_several,
-    unflatten,
-    unread_file,
-    with_bytes,
-)
 from .._random import Stream, derive, drawing_from, sample_keys
+from .._record._given import Given
+from .._record._host_targets import Home
+from .._record._pending import is_pil, plain_array
+from .._record._sample import flatten, unflatten
+from .._run._batch import start_batch
+from .._run._call import Call
+from .._run._collate import Collate
+from .._run._failures import Failures
+from ..interop._framework import framework_of
 from ..transforms.v2 import Transform
+from ..transforms.v2._mosaic import takes_four
+from ..transforms.v2._transform import record
+from ..transforms.v2._user_code import takes_several
 from ..tv_tensors import Mask
+from ..tv_tensors._targets import unread_file
 from ._cache import Cache
 from ._items import Items
 from ._order import Order, Step
@@ -73,7 +67,7 @@ class Maker(NamedTuple):
     decoder: str | None = None
 
     def new_call(self, device: Any) -> Call:
-        return call_for(self.transform, self.to, device, self.decoder)
+        return self.transform._batch_call(self.to, device, self.decoder)
 
     def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
         is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
@@ -110,11 +104,11 @@ class Maker(NamedTuple):
         leaves, structure = flatten(item)
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, EncodedImage):
-                leaves[k] = with_bytes(leaf) if self.cache is None else self.cache.find(leaf)
+                leaves[k] = leaf._with_bytes() if self.cache is None else self.cache.find(leaf)
             elif is_pil(leaf):
                 leaf.load()
             elif type(leaf) is Mask and (file := unread_file(leaf)) is not None:
-                leaves[k] = Mask(with_bytes(file))
+                leaves[k] = Mask(file._with_bytes())
         return unflatten(leaves, structure)
 
     def _try_loading(self, item: Any) -> tuple[Any, Exception | None]:

@@ -5,12 +5,15 @@ import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from .._decode._encoded import EncodedImage
 from .._errors import DecodeError
-from .._internal import Call, EncodedImage, Form, Output, Pending, bytes_of, execute, lift, with_bytes
+from .._record._pending import Form, Pending, lift
+from .._run._call import Call
+from .._run._execute import Output, execute
 
 
 def _key(image: EncodedImage) -> Hashable:
-    content = image.path or hashlib.sha1(bytes_of(image), usedforsecurity=False).digest()
+    content = image.path or hashlib.sha1(image._read(), usedforsecurity=False).digest()
     return content, image.mode, image.apply_exif_orientation, image.allow_truncated
 
 
@@ -25,7 +28,7 @@ class Cache:
     def find(self, image: EncodedImage) -> Any:
         """The decoded image, or else the file, read."""
         found = self._images.get(_key(image))
-        return with_bytes(image) if found is None else Pending.decoded(found, image.path)
+        return image._with_bytes() if found is None else Pending.decoded(found, image.path)
 
     def admit(self, files: Sequence[EncodedImage], call: Call) -> None:
         """Decode those that fit, whole and where the chain would, so that the pixels are the same."""

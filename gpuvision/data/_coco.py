@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .._decode._disk import read_bytes
+from .._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
 from .._errors import DecodeError
-from .._internal import EncodedBatch, EncodedImage, ReadBatch, files_of, header_of, named_bytes, read_bytes
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
 
@@ -194,7 +195,7 @@ class Coco:
         Args:
             indices: the indices of a batch's items.
         """
-        files = files_of(EncodedBatch(self._paths(list(map(self._names.__getitem__, indices)))))
+        files = EncodedBatch(self._paths(list(map(self._names.__getitem__, indices))))._files()
         sizes = list(zip(*files.displayed_sizes().tolist(), strict=True))
         stated = [(entry.get("height"), entry.get("width")) for entry in map(self._images.__getitem__, indices)]
         is_sized = stated == sizes or set(stated) == {(None, None)}
@@ -229,7 +230,7 @@ class Coco:
         return _wrap_boxes(list(map(corners.__getitem__, spans)), sizes)
 
     def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
-        displayed, header = (image.height, image.width), header_of(image)
+        displayed, header = (image.height, image.width), image._read_header()
         stored, choice = (header.height, header.width), self.apply_exif_orientation
         stated = (
             (int(entry["height"]), int(entry["width"]))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+from .._decode._encoded import EncodedBatch, EncodedImage
 from .._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
-from .._internal import EncodedBatch, EncodedImage
 from ._ahead import map_ahead
 from ._items import image_at, images_at
 from ._remote import RETRIES, Remote

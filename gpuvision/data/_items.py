@@ -7,20 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._decode._encoded import EncodedBatch, EncodedImage, FetchedImage, ReadBatch
+from .._decode._files import read_files
+from .._decode._modes import ImageReadMode
 from .._errors import DecodeError
 from .._folders import has_image_name
-from .._internal import (
-    EncodedBatch,
-    EncodedImage,
-    FetchedImage,
-    ImageReadMode,
-    Kind,
-    ReadBatch,
-    flatten,
-    is_pil,
-    kind_of,
-    read_files,
-)
+from .._record._pending import Kind, is_pil, kind_of
+from .._record._sample import flatten
 from ..tv_tensors import Mask
 from ._remote import Remote
 from ._urls import as_local, is_url

@@ -7,17 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from .._devices import merge_devices, parse_device
-from .._internal import (
-    HOST,
-    Collate,
-    collate_for,
-    device_of,
-    parse_layout,
-    starts_with_user_code,
-    takes_four,
-)
 from .._random import global_seed
+from .._run._collate import Collate
+from ..interop._gpu import HOST
 from ..transforms import v2
+from ..transforms.v2._container import starts_with_user_code
+from ..transforms.v2._mosaic import takes_four
+from ..tv_tensors._wrappers import parse_layout
 from ._arguments import Arguments
 from ._batches import Maker
 from ._cache import Cache
@@ -170,7 +166,7 @@ class Loader:
             seed,
             "jax" if is_sharded else given.to,
             None if given.layout is None else parse_layout(given.layout),
-            collate_for(chain, given.collate),
+            chain._collate_for(given.collate),
             skips=given.on_error == "skip",
             keeps_size=is_full or is_sharded,
             keeps_steps=schedule.equal_steps,
@@ -182,7 +178,7 @@ class Loader:
         )
         device = merge_devices(given.device, None if caches_on_host else given.cache_device)
         sharded = _sharded(given.sharding, schedule, epochs)
-        self._runner = Runner(merge_devices(device_of(chain), device), sharded, given.prefetch, given.read_threads)
+        self._runner = Runner(merge_devices(chain._device, device), sharded, given.prefetch, given.read_threads)
         vars(self).update(source=given.source, transform=given.transform, batch_size=schedule.batch_size or None)
         self._arguments, self._epochs, self._schedule, self._maker = given, epochs, schedule, maker
         self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._decode._encoded import ReadBatch, named_bytes
+from .._decode._files import read_views
 from .._errors import DecodeError, SourceError
-from .._internal import ReadBatch, are_plain, named_bytes, read_views
+from .._record._given import are_plain
 from ._ahead import map_ahead
 from ._items import image_at, is_image_key, warn_of_masks
 from ._remote import RETRIES, Remote

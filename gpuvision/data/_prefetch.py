@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from .._internal import Started
+from .._backends._started import Started
 from .._threads import Pool, for_each
 from ._ahead import Background, pass_closed
 from ._batches import Spread

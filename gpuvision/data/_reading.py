@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._errors import SourceError
-from .._internal import Given, are_plain, columns_of, files_of, flatten, unflatten
+from .._record._given import Given, are_plain
+from .._record._sample import columns_of, flatten, unflatten
 from ._items import FILE, Items, images_at
 
 _LIST = list | tuple | np.ndarray
@@ -80,7 +81,7 @@ def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
     if found is None or not all(map(are_plain, found[0])):
         return None
     _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
-    return Given([files_of(images_at(files, items.remote)), *found[0]], structure, True)
+    return Given([images_at(files, items.remote)._files(), *found[0]], structure, True)
 
 
 def _arrays_as_columns(rows: Sequence[Any]) -> Given | None:

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from .._decode._encoded import EncodedImage
 from .._errors import DecodeError
-from .._internal import EncodedImage, header_of, with_bytes
 from ..tv_tensors import Mask
 from ._image_folder import files_under, root_of
 from ._items import image_at
@@ -71,7 +71,7 @@ class SegmentationFolder:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[EncodedImage, Mask]:
-        image, mask = (with_bytes(image_at(path, self._remote)) for path in self.samples[index])
+        image, mask = (image_at(path, self._remote)._with_bytes() for path in self.samples[index])
         _orient(image, mask)
         return image, Mask(mask)
 
@@ -81,13 +81,13 @@ class SegmentationFolder:
 
 def _orient(image: EncodedImage, mask: EncodedImage) -> None:
     """A mask seldom has its photo's EXIF tag, so the sizes tell which way up it was drawn."""
-    size, header = (mask.height, mask.width), header_of(image)
+    size, header = (mask.height, mask.width), image._read_header()
     stored, displayed = (header.height, header.width), (image.height, image.width)
     if size not in (stored, displayed):
         cause = f"its (height, width) is {size}, and that of {shown(image.path)} is {displayed}; resize the mask to fit"
         raise DecodeError(cause, mask.path)
     image.apply_exif_orientation = size == displayed
-    if stored == displayed and header.orientation not in (1, header_of(mask).orientation):
+    if stored == displayed and header.orientation not in (1, mask._read_header().orientation):
         warnings.warn(
             f"EXIF turns {shown(image.path)}, and its size does not tell whether the mask is turned too. The "
             "mask is taken to be on the image as displayed; if it is not, remove the tag",

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .._decode._buffer import current_reader, requests_for
+from .._decode._request import FAILED
 from .._errors import DecodeError, SourceError
-from .._internal import FAILED, current_reader, requests_for
 from .._limits import LIMITS, past_limit
 from ._remote import Remote
 from ._shard_reader import needs_streaming, stamp_of

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from .._internal import Gpu, framework_of
+from ..interop._framework import framework_of
+from ..interop._gpu import Gpu
 
 
 class Part(NamedTuple):

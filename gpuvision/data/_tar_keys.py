@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._decode._encoded import EncodedImage, named_bytes
 from .._errors import DecodeError
 from .._folders import has_image_name
-from .._internal import EncodedImage, header_of, named_bytes
 from .._limits import LIMITS, past_limit
 from ..tv_tensors import Mask
 from ._items import is_mask_name
@@ -141,7 +141,7 @@ def full_name(path: str, member: str, repeat: int) -> str:
 
 
 def _as_it_is_stored(image: EncodedImage, extension: str) -> Any:
-    mode = header_of(image).mode
+    mode = image._read_header().mode
     if mode in ("P", "1") or (is_mask_name(extension) and not mode.startswith("RGB")):
         return Mask(image)
     is_data = ";" in mode or "int" in mode or "float" in mode or mode in ("I", "F") or "depth" in extension

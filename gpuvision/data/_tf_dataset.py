@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._internal import Padded, flatten, framework_of, host_array, plain_array, unflatten
+from .._record._host_targets import host_array
+from .._record._pending import plain_array
+from .._record._sample import flatten, unflatten
+from .._run._padded import Padded
+from ..interop._framework import framework_of
 from ._batches import Maker
 
 

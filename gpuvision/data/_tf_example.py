@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._internal import address_of_bytes
 from .._native import byte_at, helper, kernel
+from ..interop._host_memory import address_of_bytes
 
 # The walk lists each feature, and after it its values, as rows of three numbers. A feature's row is its kind and the
 # addresses where its name starts and ends. A value's row is PART and such addresses, or INTEGER and the number.

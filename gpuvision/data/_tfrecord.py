@@ -10,19 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .._decode._buffer import current_reader, requests_for
+from .._decode._encoded import ReadBatch
+from .._decode._files import new_table, parse_files
+from .._decode._modes import ImageReadMode
+from .._decode._request import DONE, FAILED
 from .._errors import DecodeError
-from .._internal import (
-    DONE,
-    FAILED,
-    ImageReadMode,
-    ReadBatch,
-    address_of,
-    current_reader,
-    new_table,
-    parse_files,
-    requests_for,
-)
 from .._threads import for_each
+from ..interop._host_memory import address_of
 from ._remote import RETRIES, Remote
 from ._shard_files import Files, ShardedSet, expand, read_entries, read_entry, too_large
 from ._shard_reader import open_each

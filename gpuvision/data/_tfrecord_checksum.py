@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._internal import address_of_bytes
 from .._native import byte_at, helper, kernel, wide_at
+from ..interop._host_memory import address_of_bytes
 
 
 def _tables() -> np.ndarray:

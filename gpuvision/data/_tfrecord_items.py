@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._decode._encoded import EncodedImage, named_bytes
 from .._errors import DecodeError
-from .._internal import EncodedImage, named_bytes
 from ..tv_tensors import BoundingBoxes
 from ._urls import shown
 

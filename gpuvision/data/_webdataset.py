@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .._internal import DONE, ImageReadMode, ReadBatch, Reader, current_reader, new_table, parse_files, read_files
+from .._decode._buffer import Reader, current_reader
+from .._decode._encoded import ReadBatch
+from .._decode._files import new_table, parse_files, read_files
+from .._decode._modes import ImageReadMode
+from .._decode._request import DONE
 from ._remote import RETRIES, Remote
 from ._shard_files import Files, ShardedSet, expand, read_entries, read_entry
 from ._shard_reader import open_each

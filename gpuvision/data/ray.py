@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._decode._encoded import EncodedImage
 from .._errors import DecodeError
-from .._internal import EncodedImage, host_array
+from .._record._host_targets import host_array
 from ..transforms import v2
 
 __all__ = ["Preprocess"]

@@ -273,3 +273,10 @@ def _join_views(group: Group, views: Sequence[Group]) -> None:
         group.leaves[i] = list(map(operator.itemgetter(i), all_leaves))
     group.replace(group.tree)
     group.has_views = True
+
+
+def starts_with_user_code(chain: Any) -> bool:
+    """Whether the first step is not ours, and so may be what opens a sample's files."""
+    while isinstance(chain, Transform) and chain._is_container and type(chain).__name__ != "OnImages":
+        chain = chain.transforms[0]  # type: ignore[attr-defined]
+    return not type(chain).__module__.startswith(("gpuvision.", "torchvision.")) or type(chain).__name__ == "Lambda"
