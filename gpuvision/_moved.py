@@ -12,7 +12,29 @@ _MOVED = {
     "_codecs._encoded": ("_decode._encoded", "_decode._disk"),
     "_codecs._header": ("_decode._header",),
     "_codecs._modes": ("_decode._modes",),
-    **{f"data._{name}": ("data._old_pickles",) for name in ("indexed", "record_items", "streamed")},
+    **{
+        f"data._{name}": ("data._loader._old_pickles",)
+        for name in (
+            "batches",
+            "cache",
+            "checkpoint",
+            "indexed",
+            "items",
+            "order",
+            "record_items",
+            "runner",
+            "samplers",
+            "sharded",
+            "stream_source",
+            "streamed",
+        )
+    },
+    **{
+        f"data._{name}": (f"data._sources._{name}",)
+        for name in ("coco", "parquet", "tar_keys", "tfrecord", "webdataset")
+    },
+    "data._folders": ("data._sources._image_folder", "data._sources._segmentation_folder"),
+    "data._remote": ("data._storage._remote",),
     "_engine": (),
     "_engine._padded": ("_run._padded",),
     "_record._padded": ("_run._padded",),

@@ -16,8 +16,8 @@ import PIL.Image
 import gpuvision as gv
 from gpuvision._decode._files import read_file
 from gpuvision._decode._orientation import read_orientation
-from gpuvision.data._tf_example import parse_example
-from gpuvision.data._tfrecord_checksum import checksum
+from gpuvision.data._sources._tf_example import parse_example
+from gpuvision.data._sources._tfrecord_checksum import checksum
 
 from .support import encode, picture
 

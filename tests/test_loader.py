@@ -23,7 +23,8 @@ import pytest
 import gpuvision as gv
 from gpuvision import cli, io, recipes
 from gpuvision._plan._sources import FileSource
-from gpuvision.data import Loader, Padded, _order, _side_stream
+from gpuvision.data import Loader, Padded
+from gpuvision.data._loader import _order, _side_stream
 from gpuvision.interop._gpu import Gpu
 from gpuvision.transforms import v2
 

@@ -11,7 +11,7 @@ import pytest
 import gpuvision as gv
 from gpuvision import io
 from gpuvision.data import Coco, ImageFolder, Loader, TFRecord, WebDataset
-from gpuvision.data._tf_example import parse_example
+from gpuvision.data._sources._tf_example import parse_example
 from gpuvision.transforms import v2
 
 from .support import assert_close, encode, jpeg, photos, picture, pillow_pixels, require

@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 from benchmarks._server import serving
-from gpuvision.data import ImageFolder, Loader, Parquet, SegmentationFolder, TFRecord, WebDataset, _remote
+from gpuvision.data import ImageFolder, Loader, Parquet, SegmentationFolder, TFRecord, WebDataset
+from gpuvision.data._storage import _remote
 
 from .support import encode, jpeg, picture, require, run_python
 from .writers import cell, write, write_parquet, write_tar

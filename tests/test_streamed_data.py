@@ -19,7 +19,8 @@ import pytest
 import gpuvision as gv
 from benchmarks._server import serving
 from gpuvision import io, tv_tensors
-from gpuvision.data import ImageFolder, Loader, Parquet, TFRecord, WebDataset, _remote
+from gpuvision.data import ImageFolder, Loader, Parquet, TFRecord, WebDataset
+from gpuvision.data._storage import _remote
 from gpuvision.transforms import v2
 
 from .support import assert_close, encode, jpeg, picture, pillow_pixels, require, run_python

@@ -22,8 +22,8 @@ from .._folders import find_files, has_image_name
 from .._record._sample import flatten
 from .._threads import for_each
 from ..data import TFRecord
-from ..data._image_folder import class_folders
-from ..data._remote import Remote
+from ..data._sources._image_folder import class_folders
+from ..data._storage._remote import Remote
 from ..tv_tensors import Mask
 from ._arguments import printable
 from ._data_checks import open_coco, reader_for, readings

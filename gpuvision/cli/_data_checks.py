@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..data import Coco, Parquet, TFRecord, WebDataset
-from ..data._stream_source import stream_of
+from ..data._sources._stream_source import stream_of
 
 _READERS: dict[str, Callable[[str], Any]] = {
     r"\.(tar(\.\w+)?|tgz)$": WebDataset,

@@ -3,13 +3,13 @@
 from .._run._padded import Padded, PaddedImages, PaddedRows
 from .._run._source_map import Geometry
 from . import ray
-from ._coco import Coco
-from ._image_folder import ImageFolder
-from ._loader import Loader
-from ._parquet import Parquet
-from ._segmentation_folder import SegmentationFolder
-from ._tfrecord import TFRecord
-from ._webdataset import WebDataset
+from ._loader._loader import Loader
+from ._sources._coco import Coco
+from ._sources._image_folder import ImageFolder
+from ._sources._parquet import Parquet
+from ._sources._segmentation_folder import SegmentationFolder
+from ._sources._tfrecord import TFRecord
+from ._sources._webdataset import WebDataset
 
 __all__ = [
     "Coco",

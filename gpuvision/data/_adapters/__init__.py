@@ -1,0 +1,1 @@
+"""A loader in the forms that trainers expect."""

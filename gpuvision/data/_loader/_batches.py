@@ -1,0 +1,175 @@
+"""Reading a step's samples and making its batch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backends._started import Started
+from ..._decode._encoded import EncodedImage
+from ..._errors import SourceError, is_data_error, name_sample
+from ..._random import Stream, derive, drawing_from, sample_keys
+from ..._record._given import Given
+from ..._record._host_targets import Home
+from ..._record._pending import is_pil, plain_array
+from ..._record._sample import flatten, unflatten
+from ..._run._batch import start_batch
+from ..._run._call import Call
+from ..._run._collate import Collate
+from ..._run._failures import Failures
+from ...interop._framework import framework_of
+from ...transforms.v2 import Transform
+from ...transforms.v2._mosaic import takes_four
+from ...transforms.v2._transform import record
+from ...transforms.v2._user_code import takes_several
+from ...tv_tensors import Mask
+from ...tv_tensors._targets import unread_file
+from .._sources._items import Items
+from ._cache import Cache
+from ._order import Order, Step
+from ._reading import item_of, read_at_once
+
+_READING, _MIXING = 3, 4
+
+# It calls a function on each of so many rows, perhaps on several threads, and may stop early.
+Spread = Callable[[Callable[[int], object], int], object]
+
+
+class Made(NamedTuple):
+    """`batch` is None if no sample was good."""
+
+    batch: Any
+    skipped: list[Exception]
+
+
+def _in_turn(work: Callable[[int], object], count: int) -> object:
+    return list(map(work, range(count)))
+
+
+class Maker(NamedTuple):
+    """All that is the same for every batch. `keeps_size` and `keeps_steps` say what stand-ins must make up for."""
+
+    source: Any
+    transform: Transform
+    batch_transform: Callable[..., Any] | None
+    seed: int
+    to: str | None
+    layout: str | None
+    collate: Collate
+    skips: bool
+    keeps_size: bool
+    keeps_steps: bool
+    marks_valid: bool
+    cache: Cache | None
+    fast_decode: bool
+    items: Items = Items()
+    decoder: str | None = None
+
+    def new_call(self, device: Any) -> Call:
+        return self.transform._batch_call(self.to, device, self.decoder)
+
+    def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
+        is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
+        source = self.source if order.source is None else order.source
+        if is_mosaic:
+            others = derive(groups.astype(np.uint64), np.arange(3, dtype=np.uint64)[:, None])
+            groups = np.concatenate([groups, order.stand_ins(positions, others)])
+        if self.cache is None:
+            with drawing_from(Stream(derive(0, self.seed, order.epoch, places[0], _READING))):
+                given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
+            if given is not None and (given := given.in_fours() if is_mosaic else given) is not None:
+                return given
+        wanted, samples = groups.T.tolist(), list[Any]([None] * len(places))
+        errors: dict[int, Exception] = {}
+
+        def read_row(row: int) -> None:
+            group, items = wanted[row], []
+            try:
+                with drawing_from(Stream(derive(0, self.seed, order.epoch, places[row], _READING))):
+                    for index in group:
+                        items.append(self._loaded(item_of(source, index, self.items)))
+            except Exception as error:
+                errors[row] = name_sample(error, group[len(items)])
+                if not (self.skips and is_data_error(error)):
+                    raise
+            else:
+                samples[row] = items if is_mosaic else items[0]
+
+        spread(read_row, len(wanted))
+        return Given([samples], errors=errors)
+
+    def _loaded(self, item: Any) -> Any:
+        """With all that it still had to read from a disk."""
+        leaves, structure = flatten(item)
+        for k, leaf in enumerate(leaves):
+            if isinstance(leaf, EncodedImage):
+                leaves[k] = leaf._with_bytes() if self.cache is None else self.cache.find(leaf)
+            elif is_pil(leaf):
+                leaf.load()
+            elif type(leaf) is Mask and (file := unread_file(leaf)) is not None:
+                leaves[k] = Mask(file._with_bytes())
+        return unflatten(leaves, structure)
+
+    def _try_loading(self, item: Any) -> tuple[Any, Exception | None]:
+        try:
+            return self._loaded(item), None
+        except SourceError:
+            raise
+        except OSError as error:
+            return None, error
+
+    def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
+        order, call = step.order, self.new_call(device)
+        call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
+
+        def from_cache(given: Given) -> Given:
+            return given if cache is None else _from_cache(cache, given, self.new_call(device))
+
+        def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, Given]:
+            indices = order.stand_ins(step.positions[rows], attempts)
+            return indices, from_cache(self.read(order, step.positions[rows], indices))
+
+        call.failures = failures = Failures(
+            step.indices,
+            self.skips,
+            stand_ins if self.keeps_size or self.keeps_steps else None,
+            self.keeps_size,
+        )
+        keys = sample_keys(len(given), self.seed, order.epoch, step.positions)
+        started = start_batch(partial(record, self.transform), from_cache(given), keys, call)
+
+        def finish() -> Made:
+            if (batch := started.finish().batch) is not None:
+                valid = (step.valid & (failures.counts == 0))[failures.is_filled]
+                batch = self._finish(batch, order.epoch, int(step.positions[failures.is_filled.argmax()]), valid)
+            return Made(batch, failures.errors)
+
+        # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.
+        has_users_finish = self.batch_transform is not None or callable(self.collate)
+        return Started(finish, started.is_late and not (call.has_users_code and has_users_finish))
+
+    def _finish(self, batch: Any, epoch: int, first_position: int, valid: Any) -> Any:
+        with drawing_from(Stream(derive(0, self.seed, epoch, first_position, _MIXING))):
+            if callable(self.collate):
+                batch = self.collate(batch)
+            if self.batch_transform is not None:
+                is_split = type(batch) is tuple and takes_several(self.batch_transform)
+                batch = self.batch_transform(*batch) if is_split else self.batch_transform(batch)
+        if not self.marks_valid:
+            return batch
+        first = next((leaf for leaf in flatten(batch)[0] if framework_of(plain_array(leaf)) is not None), None)
+        valid = valid if first is None else Home.of(first).array(valid)
+        if isinstance(batch, dict):
+            return {**batch, "valid": valid}
+        is_sequence = type(batch) is tuple or (type(batch) is list and self.collate != "list")
+        return (*batch, valid) if is_sequence else (batch, valid)
+
+
+def _from_cache(cache: Cache, given: Given, call: Call) -> Given:
+    leaves, structure = flatten(given.columns[0])
+    cache.admit([leaf for leaf in leaves if isinstance(leaf, EncodedImage)], call)
+    if cache.is_warm:
+        return given
+    found = [cache.find(leaf) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
+    return Given([unflatten(found, structure)], errors=given.errors)

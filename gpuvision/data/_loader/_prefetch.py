@@ -1,0 +1,165 @@
+"""Keeping batches under way ahead of the consumer.
+
+The consumer's thread submits all the work, and no worker ever waits for it. So a pass that is abandoned just runs dry.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from ..._backends._started import Started
+from ..._threads import Pool, for_each
+from .._storage._ahead import Background, pass_closed
+from ._batches import Spread
+from ._order import Step
+
+
+class Workers:
+    """Threads that read, and one that makes the batches in order. They last as long as their loader."""
+
+    def __init__(self, readers: int, start: Callable[[], None] | None) -> None:
+        self.process = os.getpid()
+        self.readers, self.maker = Pool(readers, "gpuvision-read", start), Pool(1, "gpuvision-batch", start)
+
+    def close(self) -> None:
+        for pool in (self.readers, self.maker):
+            pool.shutdown()  # The tasks of a pass that has stopped return at once.
+
+
+class _Tasks:
+    """What the workers run. It does not refer to its `Prefetcher`, so dropping that ends the pass."""
+
+    def __init__(
+        self,
+        read: Callable[[Step, Spread], Any],
+        start: Callable[[Step, Any], Started[Any]],
+        readers: Pool,
+        is_quick: Callable[[], bool],
+    ) -> None:
+        self._read, self._start, self._readers, self._is_quick = read, start, readers, is_quick
+        self.closed = threading.Event()
+        self.results: deque[Future[Any]] = deque()  # of the batches that are submitted and not yet started
+        self._unfinished: tuple[Started[Any], Future[Any]] | None = None
+
+    def read(self, step: Step) -> Any:
+        pass_closed.set(self.closed)
+        try:
+            return None if self.closed.is_set() else self._read(step, self._spread)
+        except StopIteration as error:  # It would end the epoch without a word.
+            raise RuntimeError("the source raised StopIteration") from error
+
+    def _spread(self, work: Callable[[int], object], count: int) -> None:
+        """Of several errors it raises the first row's, so that timing does not choose."""
+        # With no file to wait for, more readers would only fight for the GIL.
+        size, errors = -(-count // (1 if self._is_quick() else self._readers.threads)), {}
+
+        def run_share(first: int) -> None:
+            pass_closed.set(self.closed)
+            try:
+                for row in range(first, min(first + size, count)):
+                    if not self.closed.is_set():
+                        work(row)
+            except Exception as error:
+                errors[first] = error
+
+        for_each(run_share, range(0, count, size), self._readers)
+        if errors:
+            raise errors[min(errors)]
+
+    def make(self, step: Step, reads: list[Future[Any]]) -> None:
+        """If the GPU has yet to check this batch's files, it is finished only once the next is queued behind it."""
+        pass_closed.set(self.closed)
+        if not reads[0].done():
+            self._finish()
+        result = self.results.popleft()
+        try:
+            given = reads.pop().result()
+            started = None if self.closed.is_set() else self._start(step, given)
+        except BaseException as error:
+            started = None
+            self._fail(result, error)
+        self._finish()
+        if started is not None:
+            self._unfinished = started, result
+            if not (started.is_late and self.results):
+                self._finish()
+        elif not result.done():
+            result.cancel()
+
+    def _finish(self) -> None:
+        unfinished, self._unfinished = self._unfinished, None
+        if unfinished is not None:
+            started, result = unfinished
+            try:
+                result.set_result(started.finish())
+            except BaseException as error:
+                self._fail(result, error)
+
+    @staticmethod
+    def _fail(result: Future[Any], error: BaseException) -> None:
+        if isinstance(error, StopIteration):
+            error, cause = RuntimeError("a transform raised StopIteration"), error
+            error.__cause__ = cause
+        result.set_exception(error)
+
+
+class Prefetcher:
+    """Yields each step, and what finishing it gives."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        steps: Iterator[Step],
+        read: Callable[[Step, Spread], Any],
+        start: Callable[[Step, Any], Started[Any]],
+        depth: int,
+        is_quick: Callable[[], bool],
+    ) -> None:
+        self._workers, self._steps, self._depth = workers, steps, depth
+        self._stream = steps if isinstance(steps, Background) else None
+        self._tasks = _Tasks(read, start, workers.readers, is_quick)
+        self._under_way: deque[tuple[Step, Future[Any]]] = deque()
+        self._top_up(depth)
+
+    def _has_step(self) -> bool:
+        """A stream that is slow or has failed must not hold back the batches before."""
+        return self._stream is None or self._stream.is_ready()
+
+    def _top_up(self, count: int, may_wait: bool = False) -> None:
+        while len(self._under_way) < count and (may_wait or self._has_step()):
+            if (step := next(self._steps, None)) is None:
+                return
+            result, reads = Future[Any](), [self._workers.readers.submit(self._tasks.read, step)]
+            self._tasks.results.append(result)
+            self._workers.maker.submit(self._tasks.make, step, reads)
+            self._under_way.append((step, result))
+
+    def __iter__(self) -> "Prefetcher":
+        return self
+
+    def __next__(self) -> tuple[Step, Any]:
+        try:
+            if self._tasks.closed.is_set():
+                raise StopIteration
+            if self._workers.process != os.getpid():
+                raise RuntimeError("this iterator's threads were lost in a fork; call iter(loader) again in the child")
+            self._top_up(1, may_wait=True)
+            if not self._under_way:
+                raise StopIteration
+            step, future = self._under_way.popleft()
+            self._top_up(self._depth)
+            return step, future.result()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._tasks.closed.set()
+        self._under_way.clear()
+        if self._stream is not None:
+            self._stream.close()
+
+    __del__ = close

@@ -1,0 +1,158 @@
+"""Turning steps into batches: on which device, on which threads, and what was skipped on the way."""
+
+import contextlib
+import copy
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._backends._started import Started, done
+from ..._decode._buffer import Reader
+from ..._devices import CURRENT_GPU, may_choose_gpu, resolve_device
+from ..._errors import extend_message
+from ..._record._given import Given
+from ..._threads import get_num_threads
+from ...interop._gpu import HOST, Driver, Gpu
+from .._storage._ahead import Background
+from ._batches import Made, Maker, Spread
+from ._order import Step
+from ._prefetch import Prefetcher, Workers
+from ._side_stream import SideStream
+
+# Each step and its batch, which is None if no sample was good.
+Run = Generator[tuple[Step, Any], None, None]
+
+_STEPS_AHEAD = 4  # that a stream is read, beyond those that are prefetched
+_MOST_REFUSALS = 100
+
+
+class Runner:
+    """`asked` is the device that the user named, if any."""
+
+    def __init__(self, asked: Any, sharded: Any, prefetch: int, read_threads: int | None) -> None:
+        self.asked, self.sharded, self._prefetch, self._read_threads = asked, sharded, prefetch, read_threads
+        self.device = asked
+        self.gpu: int | None = None
+        self.skipped: dict[Any, Exception] = {}
+        self._workers: Workers | None = None
+        self._running: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
+
+    def choose_gpu(self, maker: Maker) -> None:
+        """The one that is current now. A wrong `to`, device or decoder raises."""
+        call, before = maker.new_call(self.asked), self.gpu
+        named, self.gpu = call.requested_device(), None
+        if named not in (None, HOST):
+            self.device, self.gpu = f"cuda:{named}", named if self.sharded is None else None
+        elif named is None and maker.to != "numpy" and self.sharded is None and may_choose_gpu():
+            self.gpu = resolve_device(CURRENT_GPU, None, call.to)
+        if self.gpu != before:
+            self.close()
+
+    def run(self, maker: Maker, steps: Iterator[Step], is_stream: bool) -> Run:
+        """Work starts at once, and stops when the result is closed or dropped."""
+        side = None if self.gpu is None or not Driver.usable() else SideStream(Gpu.get(self.gpu), maker.to)
+        gpu = side.gpu if side is not None else None if self.sharded is None else self.sharded.first_gpu()
+        if self._workers is None or self._workers.process != os.getpid():
+            threads = self._read_threads or min(get_num_threads(), 8)
+            self._workers = Workers(threads, None if gpu is None else gpu.start_thread)
+        if side is not None:
+            side.catch_up()
+        if is_stream:
+            steps = Background(steps, _STEPS_AHEAD, partial(_thread_for, gpu, side))
+        call = maker.new_call(self.device)
+        reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
+        # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
+        is_ours = type(maker.source).__module__ == "gpuvision.data" and not getattr(maker.source, "transform", None)
+        read = partial(_read, maker, reader, None if is_ours else side)
+        start = partial(_on, side, _start, maker, self.sharded, self.device, side)
+        cache = maker.cache
+        ahead = Prefetcher(self._workers, steps, read, start, self._prefetch, lambda: bool(cache and cache.is_warm))
+        self._running.add(ahead)
+        return self._deliver(ahead, side, is_stream)
+
+    def _deliver(self, ahead: Prefetcher, side: SideStream | None, is_stream: bool) -> Run:
+        guard = _EmptyEpochGuard()
+        with contextlib.closing(ahead):
+            for step, ((batch, skipped), ready) in ahead:
+                guard.note(step, batch is not None, skipped)
+                for error in skipped:
+                    path = getattr(error, "path", None)
+                    # A stream's sample has another index in each epoch.
+                    if (key := (None if is_stream and path else vars(error)["index"], path)) not in self.skipped:
+                        self.skipped[key] = copy.copy(error)  # Its traceback would keep a whole batch alive.
+                        warnings.warn(f"skipping {error}", stacklevel=4)
+                yield step, batch if side is None or batch is None else side.hand_over(batch, ready)
+
+    def close(self) -> None:
+        for ahead in list(self._running):
+            ahead.close()
+        workers, self._workers = self._workers, None
+        if workers is not None and workers.process == os.getpid():
+            workers.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None, "_running": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _running=weakref.WeakSet())
+
+
+class _EmptyEpochGuard:
+    """It raises if skipping leaves nothing: the fault is then the transform's, or the whole data set's."""
+
+    def __init__(self) -> None:
+        self._errors: list[Exception] | None = None  # of this epoch, while it has had no batch
+
+    def note(self, step: Step, has_batch: bool, skipped: list[Exception]) -> None:
+        if not step.number and self._errors:
+            raise RuntimeError("every sample of an epoch was bad, so there is nothing to repeat") from self._errors[0]
+        self._errors = None if has_batch else self._errors if step.number else []
+        if self._errors is not None and skipped:
+            self._errors += [error for error in skipped if not isinstance(error, OSError)] or skipped[
+                : not self._errors
+            ]
+            refusals = [error for error in self._errors if not isinstance(error, OSError)]
+            if refusals and (step.is_last or len(refusals) >= _MOST_REFUSALS):
+                extend_message(refusals[0], "it is not skipped, since no sample at all got through")
+                raise refusals[0]
+
+
+def _thread_for(gpu: Gpu | None, side: SideStream | None) -> contextlib.AbstractContextManager[None]:
+    if gpu is not None:
+        gpu.start_thread()
+    return contextlib.nullcontext() if side is None else side.active()
+
+
+def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:
+    return work(*arguments) if side is None else side.run(work, *arguments)
+
+
+def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> Given:
+    def spread_on_stream(work: Callable[[int], object], count: int) -> object:
+        return spread(partial(_on, side, work), count)
+
+    with reader.active():
+        return _on(side, maker.read, step.order, step.positions, step.indices, spread_on_stream)
+
+
+def _start(
+    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: Given
+) -> Started[tuple[Made, Any]]:
+    """It gives the batch, and the event of its being ready on a GPU."""
+    if sharded is None:
+        started = maker.start(step, given, device)
+
+        def finish() -> tuple[Made, Any]:
+            return started.finish(), None if side is None else side.queue.record()
+
+        return Started(partial(_on, side, finish), started.is_late)
+    rows = np.arange(len(given))
+    shards = [maker.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
+    parts = [shard.finish() for shard in shards]
+    skipped = [error for part in parts for error in part.skipped]
+    return done((Made(sharded.join([part.batch for part in parts]), skipped), None))

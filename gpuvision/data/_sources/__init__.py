@@ -1,0 +1,1 @@
+"""Data sets: a file or a few for each format."""
