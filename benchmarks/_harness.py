@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import gpuvision as gv
-from gpuvision import _made_up
+from gpuvision._base import _synthetic
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
@@ -29,7 +29,7 @@ def arguments(description: str | None, rounds: int) -> argparse.Namespace:
 
 def load_jpegs(folder: Path | None, most: int = 256) -> list[bytes]:
     if folder is None:
-        files = _made_up.jpegs(64)
+        files = _synthetic.jpegs(64)
     else:
         paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
         files = [path.read_bytes() for path in paths[:most]]

@@ -11,7 +11,7 @@ import numpy as np
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._engines import AUTO, cvcuda_problem
+from gpuvision._base._engines import AUTO, cvcuda_problem
 from gpuvision._record._sample import flatten
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu

@@ -3,13 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import _moved
-from ._engines import get_engine, set_engine
-from ._errors import DecodeError, DeviceCopyWarning
-from ._limits import get_limits, set_limits
-from ._memory import empty_cache
-from ._random import manual_seed, rng
-from ._threads import get_num_threads, set_num_threads
+from ._base import _moved
+from ._base._engines import get_engine, set_engine
+from ._base._errors import DecodeError, DeviceCopyWarning
+from ._base._limits import get_limits, set_limits
+from ._base._memory import empty_cache
+from ._base._random import manual_seed, rng
+from ._base._threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
     from . import data, interop, io, ops, recipes, transforms, tv_tensors

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import gpuvision as gv
-from gpuvision import _devices
+from gpuvision._base import _devices
 from gpuvision.interop import _framework
 from gpuvision.interop._gpu import Driver
 

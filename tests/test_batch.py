@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
-from gpuvision import _devices, _threads, io, tv_tensors
+from gpuvision import io, tv_tensors
+from gpuvision._base import _devices, _threads
 from gpuvision.interop._gpu import Driver
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F

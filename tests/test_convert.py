@@ -138,7 +138,7 @@ def test_no_framework_is_imported_unasked():
         from gpuvision import interop, io, tv_tensors
         from gpuvision.transforms import v2
         assert not heavy & set(sys.modules)
-        from gpuvision._made_up import jpeg
+        from gpuvision._base._synthetic import jpeg
         v2.Compose([v2.Resize(4), v2.ToDtype("float16")]).batch([(io.EncodedImage(jpeg(9, 9)), 1)], device="cpu")
         assert heavy & set(sys.modules) == {"numba"}
         assert type(tv_tensors.Image([[1]]).data).__module__ == "numpy"

@@ -8,7 +8,8 @@ import PIL.Image
 import pytest
 
 import gpuvision as gv
-from gpuvision import _engines, cli, io, recipes, tv_tensors
+from gpuvision import cli, io, recipes, tv_tensors
+from gpuvision._base import _engines
 from gpuvision.interop import convert
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F

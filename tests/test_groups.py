@@ -8,7 +8,7 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, recipes, tv_tensors
-from gpuvision._random import drawing_from, sample_keys, sample_streams
+from gpuvision._base._random import drawing_from, sample_keys, sample_streams
 from gpuvision._record._extents import draw_crop
 from gpuvision._record._sample import flatten
 from gpuvision._record._streams import Streams

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
-from gpuvision import _threads, io, ops
+from gpuvision import io, ops
+from gpuvision._base import _threads
 from gpuvision.data import Loader
 from gpuvision.interop._framework import framework_named
 from gpuvision.ops._primitive import PRIMITIVES, run_eagerly

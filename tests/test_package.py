@@ -57,7 +57,7 @@ def test_a_wheel_runs_the_main_job_with_no_extra(tmp_path):
         sys.path[0] = {str(site)!r}
         sys.modules.update(dict.fromkeys("cupy nvidia torch jax tensorflow".split()))
         import gpuvision as gv
-        from gpuvision._made_up import jpegs
+        from gpuvision._base._synthetic import jpegs
         assert gv.__file__.startswith(sys.path[0])
         (batch,) = gv.data.Loader(jpegs(2), gv.recipes.imagenet_train(), 2, layout="CHW")
         assert batch.shape == (2, 3, 224, 224)

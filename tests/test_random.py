@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpuvision as gv
-from gpuvision._random import sample_streams
+from gpuvision._base._random import sample_streams
 from gpuvision.transforms import v2
 
 from .support import noise, require, run_python, train_chain

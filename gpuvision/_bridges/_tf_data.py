@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._base._random import sample_streams
 from .._decode._encoded import EncodedImage
-from .._random import sample_streams
 from .._record._group import Group
 from .._record._pending import NUMPY, Pending
 from .._record._sample import flatten, unflatten

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base._random import Stream, rng
 from .._plan._program import clip, instruction
 from .._plan._steps import Pointwise
-from .._random import Stream, rng
 from .._record._group import Group
 from .._record._pending import Pending
 from .._record._rules import as_int, holds, larger, rule, shared, smaller

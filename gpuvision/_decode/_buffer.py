@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._limits import LIMITS
-from .._threads import Pool, for_each, get_num_threads
+from .._base._limits import LIMITS
+from .._base._threads import Pool, for_each, get_num_threads
 from ..interop._gpu import Gpu
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
 from ._request import ALIGNMENT, FAILED, IN_MEMORY, REQUEST, WAITING, WHOLE_FILE

@@ -4,8 +4,8 @@ import os
 import re
 import stat
 
-from .._errors import DecodeError
-from .._limits import LIMITS, past_limit
+from .._base._errors import DecodeError
+from .._base._limits import LIMITS, past_limit
 
 
 class _MissingFileError(DecodeError, FileNotFoundError):

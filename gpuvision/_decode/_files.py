@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import DecodeError
-from .._limits import LIMITS, past_limit
+from .._base._errors import DecodeError
+from .._base._limits import LIMITS, past_limit
 from ..interop._dtypes import UINT8
 from ..interop._host_memory import address_of, address_of_bytes
 from ._buffer import current_reader, requests_for

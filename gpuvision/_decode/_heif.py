@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import DecodeError
+from .._base._errors import DecodeError
 
 
 def _has_brand(data: bytes, pattern: bytes) -> bool:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import DecodeError
-from .._threads import for_each
+from .._base._errors import DecodeError
+from .._base._threads import for_each
 from ..interop._gpu import Queue
 from ..interop._host_memory import address_of
 from ._cpu_jpeg import BuiltinCpuDecoder

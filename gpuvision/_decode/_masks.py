@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .._errors import DecodeError
+from .._base._errors import DecodeError
 from ._encoded import EncodedImage
 from ._files import File, read_file
 from ._header import FILE, Coding

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._threads import get_num_threads
+from .._base._threads import get_num_threads
 from ..interop._gpu import Gpu, HighWater, Queue
 from . import _nvimgcodec
 from ._decoder import Decoded

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, JpegImagePlugin, features
 
-from .._errors import DecodeError
-from .._limits import LIMITS, past_limit
+from .._base._errors import DecodeError
+from .._base._limits import LIMITS, past_limit
 from . import _deep, _heif, _tiff
 from ._header import Header
 from ._not_images import what_it_is

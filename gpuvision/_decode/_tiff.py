@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import TiffImagePlugin
 
-from .._errors import DecodeError
-from .._limits import LIMITS, past_limit
+from .._base._errors import DecodeError
+from .._base._limits import LIMITS, past_limit
 from ._deep import optional_reader
 from ._header import Header
 from ._orientation import read_orientation

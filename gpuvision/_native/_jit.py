@@ -22,7 +22,7 @@ def _sources_digest(folder: Path) -> str:
     folders = {folder, *(package / name for name in ("_native", "_plan", "raw_kernels"))}
     if folder.parent == package / "_decode":  # A decoder's own folder draws on the header table.
         folders.add(folder.parent)
-    paths = sorted({package / "_random.py", *(path for each in folders for path in each.glob("*.py"))})
+    paths = sorted({package / "_base/_random.py", *(path for each in folders for path in each.glob("*.py"))})
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):08x}"
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, overload_method
 
+from .._base._random import INCREMENT, MULTIPLIERS, Stream
 from .._native._intrinsics import high_product
 from .._native._jit import OPTIONS, helper, kernel
-from .._random import INCREMENT, MULTIPLIERS, Stream
 
 Rules = dict[Callable[..., Any], Callable[..., Any]]
 

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._limits import LIMITS, past_limit
-from .._random import Stream
+from .._base._limits import LIMITS, past_limit
+from .._base._random import Stream
 from ._rules import always, ever, is_column, rule
 
 # Keeps every coordinate on a stage's canvas within 32 bits.

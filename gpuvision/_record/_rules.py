@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._random import current
+from .._base._random import current
 from ._streams import Streams
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
-from .._limits import LIMITS, past_limit
+from .._base._limits import LIMITS, past_limit
 from ..interop._framework import framework_of
 from ..tv_tensors import BoundingBoxes, Image, Video
 from ._pending import Kind, Pending, kind_of, lift, role_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._random import INCREMENT, Stream, scramble, shuffle
+from .._base._random import INCREMENT, Stream, scramble, shuffle
 from ..interop._host_memory import address_of
 
 _MOST_SHUFFLED = 6  # All the orders of so many are kept in a table.

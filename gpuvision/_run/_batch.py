@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends._started import Started
-from .._engines import steps_for_cvcuda
-from .._random import drawing_from
+from .._base._engines import steps_for_cvcuda
+from .._base._random import drawing_from
 from .._record._given import Given
 from .._record._group import Group
 from ._call import Call

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from .._base._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
+from .._base._engines import steps_for_cvcuda
+from .._base._threads import in_dataloader_worker
 from .._decode._buffer import Reader
 from .._decode._choice import uploads_files
 from .._decode._options import DecoderOptions
-from .._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
-from .._engines import steps_for_cvcuda
 from .._record._pending import Pending
-from .._threads import in_dataloader_worker
 from ..interop._dtypes import UINT8
 from ..interop._framework import Framework
 from ..interop._gpu import HOST, Driver, Gpu

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backends._started import Started, done
-from .._devices import warn_copy
+from .._base._devices import warn_copy
 from .._plan._linked import Operand
 from .._plan._rows import one_by_one, spelled_out
 from .._plan._shrinking import with_smaller_decodes

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from .._base._engines import steps_for_cvcuda
+from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
-from .._engines import steps_for_cvcuda
 from .._plan._describe import describe as describe_stages
 from .._plan._planner import window_of
 from .._plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
 from .._plan._tape import Step
 from .._plan._to_operators import note_packing, translate
 from .._record._pending import Pending
-from .._threads import get_num_threads
 from ..interop._gpu import HOST, Gpu
 from ._call import Call
 from ._execute import Output

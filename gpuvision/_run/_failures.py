@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._errors import is_data_error, name_sample
+from .._base._errors import is_data_error, name_sample
 from .._record._given import Given
 from .._record._group import Group
 

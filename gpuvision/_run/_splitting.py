@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import is_data_error
-from .._random import current, drawing_from
+from .._base._errors import is_data_error
+from .._base._random import current, drawing_from
 from .._record._group import Group
 from .._record._regroup import LEAVE, aligned, branch, in_order
 from .._record._rules import Split, always

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .. import recipes
-from .._folders import find_files
+from .._base._folders import find_files
 from ..data import Coco
 from ..transforms import v2
 

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from .._base._random import sample_keys
+from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
 from .._decode._encoded import EncodedBatch, EncodedImage
 from .._decode._options import DECODERS
-from .._random import sample_keys
 from .._record._given import Given
 from .._record._pending import Pending, lift
 from .._record._sample import flatten
 from .._run._batch import start_batch
 from .._run._call import Call
 from .._run._failures import Failures
-from .._threads import get_num_threads
 from ..data import Loader
 from ..interop._gpu import HOST, Gpu
 from ..io import configure_decoder

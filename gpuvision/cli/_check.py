@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from .._base._errors import DecodeError
+from .._base._folders import find_files, has_image_name
+from .._base._threads import for_each
 from .._decode import _pillow
 from .._decode._encoded import EncodedImage
 from .._decode._files import read_file
 from .._decode._header import Header
 from .._decode._modes import ImageReadMode
-from .._errors import DecodeError
-from .._folders import find_files, has_image_name
 from .._record._sample import flatten
-from .._threads import for_each
 from ..data import TFRecord
 from ..data._sources._image_folder import class_folders
 from ..data._storage._remote import Remote

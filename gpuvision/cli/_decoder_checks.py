@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import _made_up, io
+from .. import io
+from .._base import _synthetic
 from .._decode._builtin import BuiltinDecoder
 from .._decode._choice import problem_of
 from .._decode._files import Files, read_file
@@ -61,9 +62,9 @@ def builtin_checks(device: str) -> Iterator[Check]:
         "EXIF orientation": {"exif": turned},
     }
     for name, options in kinds.items():
-        files = [_made_up.jpeg(200 + seed, 300 - seed, seed, **options) for seed in range(3)]
+        files = [_synthetic.jpeg(200 + seed, 300 - seed, seed, **options) for seed in range(3)]
         yield f"builtin decoder, {name}", partial(against_cpu, files), 0
-    large = _made_up.jpeg(600, 700, quality=100)
+    large = _synthetic.jpeg(600, 700, quality=100)
     yield "builtin decoder, a long scan", partial(against_cpu, [large]), 0
     yield "builtin decoder, a damaged scan", partial(against_cpu, [large[:5000] + large[9000:]], False), 0
 
@@ -80,7 +81,7 @@ def nvimgcodec_checks(device: str) -> Iterator[Check]:
     @cache
     def has_engine() -> bool:
         with contextlib.suppress(RuntimeError):  # With no back end left, the library cannot start.
-            return decode_alone(engine, _read([_made_up.jpeg(*_SIZE)]), (0, 0, *_SIZE), gpu)[0] is not None
+            return decode_alone(engine, _read([_synthetic.jpeg(*_SIZE)]), (0, 0, *_SIZE), gpu)[0] is not None
         return False
 
     def alone(decoder: NvjpegDecoder, files: list[bytes], window: Window = (0, 0, *_SIZE)) -> list[Any]:
@@ -114,10 +115,10 @@ def nvimgcodec_checks(device: str) -> Iterator[Check]:
         "progressive": {"progressive": True},
     }
     for name, options in kinds.items():
-        files = [_made_up.jpeg(*_SIZE, seed, **options) for seed in range(4)]
+        files = [_synthetic.jpeg(*_SIZE, seed, **options) for seed in range(4)]
         for place, decoder in {"CUDA cores": cores, "JPEG engine": engine}.items():
             if decoder is cores or name != "progressive":
                 title = f"nvImageCodec on the {place}, {name}"
                 yield f"{title}, mean", partial(against_cpu, decoder, files), _MEAN_DECODE_DISTANCE
                 yield f"{title}, a window against the whole", partial(windows, decoder, files), 0
-    yield "reusing the arena", partial(reuse, [_made_up.jpeg(90 + seed, 120, seed) for seed in range(4)]), 0
+    yield "reusing the arena", partial(reuse, [_synthetic.jpeg(90 + seed, 120, seed) for seed in range(4)]), 0

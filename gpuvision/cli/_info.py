@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .. import __version__, _made_up
+from .. import __version__
+from .._base import _synthetic
+from .._base._engines import cvcuda_problem
+from .._base._threads import get_num_threads
 from .._decode._choice import describe_decoders
 from .._decode._options import DecoderOptions
-from .._engines import cvcuda_problem
-from .._threads import get_num_threads
 from ..interop._gpu import Driver, Gpu
 from ..io import EncodedImage
 from ..transforms import v2
@@ -32,7 +33,7 @@ def add_to(commands: Any) -> None:
 def _try_kernels(gpu: Gpu) -> str:
     """A first batch of files is checked against Pillow, and raises if the kernels are wrong."""
     with warnings.catch_warnings(action="ignore"):  # The decoders' lines have said it all.
-        v2.Resize(8).batch([EncodedImage(_made_up.jpeg(16, 16))], seed=0, device=f"cuda:{gpu.index}")
+        v2.Resize(8).batch([EncodedImage(_synthetic.jpeg(16, 16))], seed=0, device=f"cuda:{gpu.index}")
     return f"CPU and GPU; they resized a test JPEG on cuda:{gpu.index}"
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _made_up
-from .._devices import parse_device, resolve_device
-from .._engines import cvcuda_problem
-from .._errors import DeviceCopyWarning
+from .._base import _synthetic
+from .._base._devices import parse_device, resolve_device
+from .._base._engines import cvcuda_problem
+from .._base._errors import DeviceCopyWarning
 from ..interop._gpu import HOST, Gpu
 from ..io import EncodedImage
 from ..transforms import v2
@@ -76,8 +76,8 @@ def _report(name: str, measure: Callable[[], np.ndarray], allowed: float) -> str
 def _imagenet_checks(device: str) -> Iterator[Check]:
     sizes = [(200, 301), (97, 33), (40, 1100)]
     inputs: dict[str, list[Any]] = {
-        "files": [EncodedImage(_made_up.jpeg(*size, seed)) for seed, size in enumerate(sizes)],
-        "pixels": [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate(sizes)],
+        "files": [EncodedImage(_synthetic.jpeg(*size, seed)) for seed, size in enumerate(sizes)],
+        "pixels": [np.asarray(_synthetic.picture(*size, seed)) for seed, size in enumerate(sizes)],
     }
 
     def measure(steps: list[Any], images: list[Any]) -> np.ndarray:
@@ -132,7 +132,9 @@ def _augmentations() -> Iterator[tuple[str, list[Any]]]:
 
 
 def _kernel_checks(device: str) -> Iterator[Check]:
-    images = [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 1100)])]
+    images = [
+        np.asarray(_synthetic.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 1100)])
+    ]
 
     def measure(steps: list[Any], layout: str = "HWC") -> np.ndarray:
         run = partial(v2.Compose(steps, engine="fused").batch, images, seed=0, layout=layout, collate="list")
@@ -144,7 +146,7 @@ def _kernel_checks(device: str) -> Iterator[Check]:
         yield f"{type(step).__name__}, channels first", partial(measure, [step, v2.ToDtype("float32")], "CHW"), 0
 
     # Batches of this size are recorded as columns.
-    many = [np.asarray(_made_up.picture(40 + seed, 70 - seed, seed)) for seed in range(32)]
+    many = [np.asarray(_synthetic.picture(40 + seed, 70 - seed, seed)) for seed in range(32)]
     steps = [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ColorJitter(0.5, 0.5), v2.GaussianBlur(5)]
     stacked = partial(v2.Compose(steps, engine="fused").batch, many, seed=0)
     yield "a batch planned at once", lambda: distances([stacked(device=device)], [stacked(device="cpu")]), 0
@@ -155,7 +157,9 @@ def _cvcuda_checks(device: str) -> Iterator[Check]:
     if (problem := cvcuda_problem()) is not None:
         print(f"CV-CUDA is not checked: {problem}")
         return
-    images = [np.asarray(_made_up.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 110)])]
+    images = [
+        np.asarray(_synthetic.picture(*size, seed)) for seed, size in enumerate([(200, 301), (97, 33), (40, 110)])
+    ]
 
     def measure(step: Any) -> np.ndarray:
         results = v2.Compose([step], engine="cvcuda").batch(images, seed=0, collate="list", device=device)

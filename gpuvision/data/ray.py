@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .._base._errors import DecodeError
 from .._decode._encoded import EncodedImage
-from .._errors import DecodeError
 from .._record._host_targets import host_array
 from ..transforms import v2
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from .._base._devices import parse_device
+from .._base._random import rng, sample_streams
 from .._decode._choice import check_installed
 from .._decode._encoded import EncodedImage
 from .._decode._modes import ImageReadMode, parse_mode
 from .._decode._options import DecoderOptions
-from .._devices import parse_device
 from .._plan._steps import Crop
-from .._random import rng, sample_streams
 from .._record._extents import draw_crop, whole_number
 from .._record._given import Given
 from .._record._group import Group

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._base._threads import for_each
 from .._decode._encoded import as_bytes
 from .._record._host_targets import Home
 from .._record._pending import Form, lift
 from .._run._call import Call
 from .._run._force import finish
-from .._threads import for_each
 from ..interop._gpu import HOST
 
 Path = str | os.PathLike[str]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .._base._errors import DecodeError
+from .._base._random import Stream
 from .._decode._disk import read_bytes
 from .._decode._encoded import EncodedImage
 from .._decode._modes import ImageReadMode
-from .._errors import DecodeError
 from .._plan._sources import FileSource
-from .._random import Stream
 from .._record._group import Group
 from .._record._pending import Pending
 from .._run._call import Call

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._finite import check_finite
+from .._base._finite import check_finite
 from ._arrays import library_of, on_its_gpu
 from ._boxes import columns_of, from_ends, to_ends
 from ._iou import box_iou

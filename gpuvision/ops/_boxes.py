@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._finite import check_finite
+from .._base._finite import check_finite
 from ._arrays import library_of, on_its_gpu
 from ._primitive import expect_shape
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._finite import check_finite
+from .._base._finite import check_finite
 from ._arrays import library_of, on_its_gpu
 from ._boxes import ROTATED, box_convert, columns_of, parse_fmt, to_ends
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._finite import check_finite
+from .._base._finite import check_finite
 from ._arrays import library_of, on_its_gpu
 from ._boxes import columns_of
 from ._iou import Pairs, pairs_of

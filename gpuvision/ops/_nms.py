@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._finite import check_finite
-from .._limits import LIMITS, past_limit
+from .._base._finite import check_finite
+from .._base._limits import LIMITS, past_limit
 from ._arrays import library_of, on_its_gpu
 from ._boxes import box_convert
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape

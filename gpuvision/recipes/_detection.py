@@ -6,7 +6,7 @@
 from typing import Any
 
 from .. import tv_tensors
-from .._random import Stream, rng
+from .._base._random import Stream, rng
 from .._record._extents import Box
 from .._record._rules import rule
 from ..transforms import v2

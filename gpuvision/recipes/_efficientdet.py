@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import name_sample
-from .._random import Stream, derive, rng, sample_streams
+from .._base._errors import name_sample
+from .._base._random import Stream, derive, rng, sample_streams
 from .._record._group import Group
 from .._record._host_targets import host_array, lower, take
 from .._record._pending import Pending, lift

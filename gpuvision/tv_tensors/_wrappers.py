@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._devices import parse_device, resolve_device
+from .._base._devices import parse_device, resolve_device
 from ..interop._convert import place
 from ..interop._dtypes import as_dtype
 from ..interop._framework import framework_named, framework_of

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._base._errors import DecodeError
+from ..._base._threads import for_each, get_num_threads
 from ..._decode import _cpu_jpeg
 from ..._decode._files import Files
 from ..._decode._host import decode_with_pillow
-from ..._errors import DecodeError
 from ..._plan._layouts import IMAGE, SHARED
 from ..._plan._planner import Plan
 from ..._plan._rows import one_by_one, tape_of
 from ..._plan._sources import Pixels, Source
 from ..._plan._tape import Job, Step, Tape
-from ..._threads import for_each, get_num_threads
 from ...interop._dtypes import UINT8
 from ...interop._host_memory import address_of
 from .._files import files_on

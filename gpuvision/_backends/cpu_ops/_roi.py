@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._threads import for_each
 from ..._native._intrinsics import LANES, bytes_in, pointer, transpose
 from ..._native._jit import helper, kernel
 from ..._native._libc import memset
-from ..._threads import for_each
 from ...interop._dtypes import UINT8
 from ...interop._host_memory import address_of, aligned_empty
 from ...raw_kernels._op_arguments import Pool, Pooling

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._threads import for_each, get_num_threads
+from ..._base._threads import for_each, get_num_threads
 from ...raw_kernels._op_arguments import Convolution, Pooling
 from . import _deform, _nms, _overlap, _roi
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._engines import steps_for_cvcuda
 from ..._decode._options import DecoderOptions
-from ..._engines import steps_for_cvcuda
 from ..._plan._layouts import Kernel as Kind
 from ..._plan._planner import Plan
 from ..._plan._rows import tape_of

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from ..._base._threads import for_each
 from ..._plan._sources import Pixels, Source, Window
-from ..._threads import for_each
 from ...interop._gpu import Queue
 
 

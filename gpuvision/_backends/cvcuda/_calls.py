@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engines import cvcuda
+from ..._base._engines import cvcuda
 from ..._plan._layouts import FRAGMENT, IMAGE, Kernel, dtype_of
 from ..._plan._operators import CALL_FIELD, Operator
 from ..._plan._planner import Plan, Shape, passes

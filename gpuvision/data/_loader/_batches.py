@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._backends._started import Started
+from ..._base._errors import SourceError, is_data_error, name_sample
+from ..._base._random import Stream, derive, drawing_from, sample_keys
 from ..._decode._encoded import EncodedImage
-from ..._errors import SourceError, is_data_error, name_sample
-from ..._random import Stream, derive, drawing_from, sample_keys
 from ..._record._given import Given
 from ..._record._host_targets import Home
 from ..._record._pending import is_pil, plain_array

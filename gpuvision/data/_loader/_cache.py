@@ -5,8 +5,8 @@ import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ..._base._errors import DecodeError
 from ..._decode._encoded import EncodedImage
-from ..._errors import DecodeError
 from ..._record._pending import Form, Pending, lift
 from ..._run._call import Call
 from ..._run._execute import Output, execute

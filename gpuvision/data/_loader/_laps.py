@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..._errors import SourceError
-from ..._random import derive
+from ..._base._errors import SourceError
+from ..._base._random import derive
 from .._sources._stream_source import StreamSource
 from ._order import permutation
 from ._shuffle_buffer import oldest_held, shuffled

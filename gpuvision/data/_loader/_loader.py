@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from ..._devices import merge_devices, parse_device
-from ..._random import global_seed
+from ..._base._devices import merge_devices, parse_device
+from ..._base._random import global_seed
 from ..._run._collate import Collate
 from ...interop._gpu import HOST
 from ...transforms import v2

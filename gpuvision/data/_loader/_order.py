@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..._random import derive
+from ..._base._random import derive
 
 _SHUFFLE, _STAND_IN = 1, 2
 _BLOCK = 1 << 16  # A permutation up to this long is made by sorting, and a longer one in blocks of this size.

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..._backends._started import Started
-from ..._threads import Pool, for_each
+from ..._base._threads import Pool, for_each
 from .._storage._ahead import Background, pass_closed
 from ._batches import Spread
 from ._order import Step

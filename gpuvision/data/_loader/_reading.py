@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import SourceError
+from ..._base._errors import SourceError
 from ..._record._given import Given, are_plain
 from ..._record._sample import columns_of, flatten, unflatten
 from .._sources._items import FILE, Items, images_at

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..._backends._started import Started, done
+from ..._base._devices import CURRENT_GPU, may_choose_gpu, resolve_device
+from ..._base._errors import extend_message
+from ..._base._threads import get_num_threads
 from ..._decode._buffer import Reader
-from ..._devices import CURRENT_GPU, may_choose_gpu, resolve_device
-from ..._errors import extend_message
 from ..._record._given import Given
-from ..._threads import get_num_threads
 from ...interop._gpu import HOST, Driver, Gpu
 from .._storage._ahead import Background
 from ._batches import Made, Maker, Spread

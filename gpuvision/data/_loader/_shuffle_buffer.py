@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._random import derive
+from ..._base._random import derive
 from ._order import mixed, permutation
 
 _CHUNK = 1 << 12

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._random import derive
+from ..._base._random import derive
 from .._sources._stream_source import StreamSource
 from .._storage._ahead import Background
 from ._laps import Lap, splits_by_shard

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._errors import DecodeError
 from ..._decode._disk import read_bytes
 from ..._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
-from ..._errors import DecodeError
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+from ..._base._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
 from ..._decode._encoded import EncodedBatch, EncodedImage
-from ..._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._urls import as_local, base_name, is_url, shown, split_container

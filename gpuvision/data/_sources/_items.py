@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._errors import DecodeError
+from ..._base._folders import has_image_name
 from ..._decode._encoded import EncodedBatch, EncodedImage, FetchedImage, ReadBatch
 from ..._decode._files import read_files
 from ..._decode._modes import ImageReadMode
-from ..._errors import DecodeError
-from ..._folders import has_image_name
 from ..._record._pending import Kind, is_pil, kind_of
 from ..._record._sample import flatten
 from ...tv_tensors import Mask

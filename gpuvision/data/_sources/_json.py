@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..._limits import LIMITS, past_limit
+from ..._base._limits import LIMITS, past_limit
 
 _CONTAINERS = (dict, list)
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._errors import DecodeError, SourceError
 from ..._decode._encoded import ReadBatch, named_bytes
 from ..._decode._files import read_views
-from ..._errors import DecodeError, SourceError
 from ..._record._given import are_plain
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote

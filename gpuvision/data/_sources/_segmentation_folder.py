@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from ..._base._errors import DecodeError
 from ..._decode._encoded import EncodedImage
-from ..._errors import DecodeError
 from ...tv_tensors import Mask
 from .._storage._remote import RETRIES, Remote
 from .._storage._urls import readable, shown

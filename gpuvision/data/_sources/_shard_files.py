@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._errors import DecodeError, SourceError
+from ..._base._limits import LIMITS, past_limit
 from ..._decode._buffer import current_reader, requests_for
 from ..._decode._request import FAILED
-from ..._errors import DecodeError, SourceError
-from ..._limits import LIMITS, past_limit
 from .._storage._remote import Remote
 from .._storage._shard_reader import needs_streaming, stamp_of
 from .._storage._urls import as_local, is_url, shown, wildcards_in

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..._folders import is_litter
-from ..._limits import LIMITS, past_limit
+from ..._base._folders import is_litter
+from ..._base._limits import LIMITS, past_limit
 from .._storage._urls import shown
 
 _LONGEST_PADDING = 1 << 21  # bytes. More zeros are a part of the file that was never written.

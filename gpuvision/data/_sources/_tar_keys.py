@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._errors import DecodeError
+from ..._base._folders import has_image_name
+from ..._base._limits import LIMITS, past_limit
 from ..._decode._encoded import EncodedImage, named_bytes
-from ..._errors import DecodeError
-from ..._folders import has_image_name
-from ..._limits import LIMITS, past_limit
 from ...tv_tensors import Mask
 from .._storage._urls import shown
 from ._items import is_mask_name

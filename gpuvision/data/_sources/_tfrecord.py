@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._errors import DecodeError
+from ..._base._threads import for_each
 from ..._decode._buffer import current_reader, requests_for
 from ..._decode._encoded import ReadBatch
 from ..._decode._files import new_table, parse_files
 from ..._decode._modes import ImageReadMode
 from ..._decode._request import DONE, FAILED
-from ..._errors import DecodeError
-from ..._threads import for_each
 from ...interop._host_memory import address_of
 from .._storage._remote import RETRIES, Remote
 from .._storage._shard_reader import open_each

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._errors import DecodeError
 from ..._decode._encoded import EncodedImage, named_bytes
-from ..._errors import DecodeError
 from ...tv_tensors import BoundingBoxes
 from .._storage._urls import shown
 

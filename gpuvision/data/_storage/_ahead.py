@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from ..._errors import SourceError
+from ..._base._errors import SourceError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

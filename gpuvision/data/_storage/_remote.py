@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..._errors import DecodeError, SourceError, without_secrets
-from ..._folders import is_litter
+from ..._base._errors import DecodeError, SourceError, without_secrets
+from ..._base._folders import is_litter
 from ._ahead import map_ahead, pass_closed, unless_closed
 from ._urls import base_name, is_web, is_well_quoted, protocols_in, readable, shown, sibling
 

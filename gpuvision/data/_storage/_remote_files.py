@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..._errors import SourceError
+from ..._base._errors import SourceError
 from . import _remote
 from ._ahead import map_ahead
 from ._remote import Remote, cat_file, fresh_info

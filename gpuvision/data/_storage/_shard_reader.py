@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from ..._errors import SourceError
+from ..._base._errors import SourceError
 from ._remote import Remote
 from ._remote_files import blocks_of_each
 from ._urls import is_url

@@ -4,7 +4,7 @@ import re
 import urllib.parse
 from typing import Any
 
-from ..._errors import without_secrets
+from ..._base._errors import without_secrets
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
 _CONTAINER = re.compile(r"::(?=(\w+::)*[a-zA-Z][\w+.-]+://).*")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..._random import Stream, rng
+from ..._base._random import Stream, rng
 from ..._record._extents import Box, Pair
 from ..._record._group import Group
 from ..._record._host_targets import is_target

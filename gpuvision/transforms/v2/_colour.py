@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._random import rng
 from ..._plan._rows import InOrder
-from ..._random import rng
 from ..._record._pending import Pending
 from ..._record._rules import ever, is_column, plain_number
 from . import functional as F

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._devices import merge_devices
-from ..._engines import checked_engine
-from ..._random import Stream
+from ..._base._devices import merge_devices
+from ..._base._engines import checked_engine
+from ..._base._random import Stream
 from ..._record._group import Group
 from ..._record._host_targets import is_target
 from ..._record._pending import Pending

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..._random import Stream
+from ..._base._random import Stream
 from ..._record._group import Group
 from ..._record._host_targets import is_target
 from ..._record._rules import is_column, plain_number

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._random import Stream, rng
+from ..._base._random import Stream, rng
 from ..._record._columns import examples
 from ..._record._extents import Box
 from ..._record._host_targets import is_target, lower

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..._random import rng
+from ..._base._random import rng
 from ..._record._columns import map_rows
 from ..._record._extents import draw_crop
 from ..._record._group import Group

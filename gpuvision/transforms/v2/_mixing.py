@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._random import rng
 from ..._plan._linked import Operand, Overlay
 from ..._plan._program import instruction, quantize
 from ..._plan._sources import ArraySource
 from ..._plan._steps import Crop, Pointwise
-from ..._random import rng
 from ..._record._group import Group
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
 from ..._record._sample import find_images

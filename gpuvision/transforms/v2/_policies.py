@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._random import Stream, rng
 from ..._plan._linked import Fork, Operand, Overlay
 from ..._plan._program import brightest, instruction, quantize
 from ..._plan._rows import Chosen, Menu
 from ..._plan._steps import Pointwise
-from ..._random import Stream, rng
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import for_each_value
 from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, shared

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ..._random import Stream, rng
+from ..._base._random import Stream, rng
 from ..._record._extents import Box, Pair
 from ..._record._group import Group
 from ..._record._rules import larger, pick, rule, smaller

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._devices import merge_devices, parse_device
+from ..._base._finite import finite_arguments
+from ..._base._random import Stream, current, derive, drawing_from, sample_keys
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
-from ..._devices import merge_devices, parse_device
-from ..._finite import finite_arguments
-from ..._random import Stream, current, derive, drawing_from, sample_keys
 from ..._record._given import Given
 from ..._record._group import Group
 from ..._record._pending import Kind, Pending, kind_of, lift

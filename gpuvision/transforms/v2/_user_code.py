@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._errors import extend_message
+from ..._base._errors import extend_message
 from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, Home, HostBoxes, is_target, lower
 from ..._record._pending import Form, Pending, lift

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..._base._random import Stream, rng
 from ..._plan._linked import Fork, Operand, Overlay
 from ..._plan._program import instruction
 from ..._plan._steps import Pointwise
-from ..._random import Stream, rng
 from ..._record._pending import Pending
 from ..._record._rules import rule
 from ...interop._dtypes import FLOAT32

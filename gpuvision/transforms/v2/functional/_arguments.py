@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._finite import check_finite
+from ...._base._finite import check_finite
 from ...._record._extents import whole_number
 from ....interop._dtypes import BOOL, FLOATS
 from ....raw_kernels._table import Border

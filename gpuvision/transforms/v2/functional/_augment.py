@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...._errors import UnsuitableInput
+from ...._base._errors import UnsuitableInput
+from ...._base._random import rng
 from ...._plan._linked import Operand, Overlay
 from ...._plan._program import clip as clipping
 from ...._plan._program import instruction, quantize
 from ...._plan._sources import ArraySource, Recompressed
 from ...._plan._steps import Erase, Pattern, Pointwise
-from ...._random import rng
 from ...._record._extents import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
 from ...._record._rules import always, ever, holds, is_column, rule

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ...._limits import LIMITS, past_limit
+from ...._base._limits import LIMITS, past_limit
 from ...._plan._linked import Fork, Operand, Overlay
 from ...._plan._program import clip, quantize
 from ...._plan._spatial import Blur

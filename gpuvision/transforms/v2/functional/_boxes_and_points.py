@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._finite import finite_arguments
+from ...._base._finite import finite_arguments
 from ...._record._columns import as_plain_arrays
 from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ...._record._pending import Kind, kind_of, plain_array

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...._devices import merge_devices
-from ...._finite import finite_arguments
+from ...._base._devices import merge_devices
+from ...._base._finite import finite_arguments
+from ...._base._random import rng
 from ...._plan._program import instruction, quantize
 from ...._plan._steps import Pointwise
-from ...._random import rng
 from ...._record._group import Group
 from ...._record._host_targets import size_of
 from ...._record._pending import Pending, lift

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._finite import finite_arguments
-from ...._random import Stream, derive, rng
+from ...._base._finite import finite_arguments
+from ...._base._random import Stream, derive, rng
 from ...._record._host_targets import Home, host_array, take
 from ....interop._dtypes import FLOAT32
 from ._box_formats import as_floats

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, cast
 
-from ...._devices import merge_devices
-from ...._finite import check_arguments
-from ...._random import rng
+from ...._base._devices import merge_devices
+from ...._base._finite import check_arguments
+from ...._base._random import rng
 from ...._record._group import Group
 from ...._record._host_targets import ON_HOST, is_target, lower, restore
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._errors import UnsuitableInput
+from ...._base._errors import UnsuitableInput
 from ...._record._extents import check_sides
 from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, side_by_side, take
 from ...._record._pending import Form, Pending

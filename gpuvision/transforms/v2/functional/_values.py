@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._errors import UnsuitableInput
+from ...._base._errors import UnsuitableInput
 from ...._plan import _program
 from ...._plan._layouts import WIDE
 from ...._plan._steps import Cast, Pointwise

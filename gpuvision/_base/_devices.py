@@ -6,9 +6,9 @@ import warnings
 from functools import lru_cache
 from pathlib import Path
 
+from ..interop._framework import Framework
+from ..interop._gpu import HOST, Driver, Gpu, current_gpu, device_name
 from ._errors import DeviceCopyWarning
-from .interop._framework import Framework
-from .interop._gpu import HOST, Driver, Gpu, current_gpu, device_name
 
 # A request for whichever GPU is current when the call runs.
 CURRENT_GPU = -2
@@ -73,7 +73,7 @@ def warn_copy(source: int, target: int) -> None:
 def _depth_of_caller() -> int:
     import inspect
 
-    ours, frame, depth = str(Path(__file__).parent), inspect.currentframe(), 0
+    ours, frame, depth = str(Path(__file__).parents[1]), inspect.currentframe(), 0
     while frame is not None and frame.f_code.co_filename.startswith(ours):
         frame, depth = frame.f_back, depth + 1
     return depth

@@ -8,6 +8,7 @@ from typing import Any
 
 # Each old module or package, and the modules that hold its classes now.
 _MOVED = {
+    **{name: (f"_base.{name}",) for name in ("_errors", "_limits", "_random")},
     "_codecs": (),
     "_codecs._encoded": ("_decode._encoded", "_decode._disk"),
     "_codecs._header": ("_decode._header",),
@@ -52,7 +53,7 @@ class _OldNames:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         package, _, rest = name.partition(".")
-        if package != __package__ or rest not in _MOVED:
+        if package != "gpuvision" or rest not in _MOVED:
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -61,7 +62,7 @@ class _OldNames:
 
     def exec_module(self, module: types.ModuleType) -> None:
         for name in _MOVED[module.__name__.partition(".")[2]]:
-            present = vars(importlib.import_module(f".{name}", __package__))
+            present = vars(importlib.import_module(f"gpuvision.{name}"))
             vars(module).update({key: value for key, value in present.items() if not key.startswith("__")})
 
 

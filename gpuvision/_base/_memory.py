@@ -8,13 +8,13 @@ def empty_cache() -> None:
 
     It waits for each GPU that gpuvision has used. Your results and the loaders' caches are not touched.
     """
-    from .interop import _host_memory
-    from .interop._gpu import Gpu
+    from ..interop import _host_memory
+    from ..interop._gpu import Gpu
 
     gpus = list(Gpu.instances.values())
     for gpu in gpus:
         gpu.release()
-    if (codec := sys.modules.get(f"{__package__}._decode._nvimgcodec")) is not None:
+    if (codec := sys.modules.get("gpuvision._decode._nvimgcodec")) is not None:
         codec.idle_decoders.clear()
     _host_memory.drop_spare()
     for gpu in gpus:

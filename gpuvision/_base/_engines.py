@@ -67,7 +67,7 @@ def cvcuda_problem() -> str | None:
 
 def cvcuda() -> Any:
     """The module, once it is known to be usable."""
-    from .interop._gpu import Driver  # `import gpuvision` does not wait for NumPy.
+    from ..interop._gpu import Driver  # `import gpuvision` does not wait for NumPy.
 
     try:
         module = importlib.import_module("cvcuda")
