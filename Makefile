@@ -22,7 +22,7 @@ quick: lint
 test-oldest:
 	test -x $(OLDEST)/bin/pip || $(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/pip install --quiet --editable . pytest "torch==2.4.0" "torchvision==0.19.0" "jax==0.6.1"
-	$(OLDEST)/bin/pytest -q tests/test_versions.py tests/test_jax_devices.py tests/test_released.py tests/test_roi.py -k "not emulated"
+	$(OLDEST)/bin/pytest -q tests/interop/test_versions.py tests/interop/test_jax_devices.py tests/project/test_released.py tests/ops/test_roi.py -k "not emulated"
 
 # Even without a GPU the tests need the GPU extra, to compile the kernels and to check our calls against it.
 lint: .venv/has-dev-$(GPU_EXTRA)

@@ -59,7 +59,7 @@ plugins:
         python:
           options:
             docstring_options:
-              warn_unknown_params: false  # tests/test_docs.py checks them against the real signatures.
+              warn_unknown_params: false  # tests/project/test_docs.py checks them against the real signatures.
               warn_missing_types: false
             docstring_section_style: list
             merge_init_into_class: true

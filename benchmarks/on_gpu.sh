@@ -69,7 +69,7 @@ for step in ${STEPS:-$all_steps}; do
         check-rest) selfcheck --only transforms ops cvcuda ;;
         time-*) run "$python" -m benchmarks.gpu ${photos[@]+"${photos[@]}"} --only "${step#time-}" \
             ${benchmark_args[@]+"${benchmark_args[@]}"} ;;
-        test-frameworks) pytest -m card tests/test_on_card.py ;;
+        test-frameworks) pytest -m card tests/backends/test_on_card.py ;;
         test-rest) pytest --backend gpu -m "not card" --continue-on-collection-errors ;;
         memcheck | racecheck) sanitize "$step" ;;
     esac

@@ -20,10 +20,10 @@ from gpuvision._decode._header import Status as HeaderStatus
 from gpuvision._decode._parse import parse_headers
 from gpuvision.raw_kernels._jpeg import Status
 
+from .backends.test_cpu_bounds import fenced
 from .fuzz_decoder import mutated, seeds
 from .jpeg_writer import SAMPLINGS, write_jpeg
 from .support import pillow_pixels
-from .test_cpu_bounds import fenced
 
 ROOM = 1 << 22
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}

@@ -1,0 +1,59 @@
+"""Pretrained models give the same answers through our chains as through their own preprocessing."""
+
+import PIL.Image
+import pytest
+
+from ..support import photos, require
+
+torch, hub = require("torch"), require("huggingface_hub")
+box_iou = require("torchvision.ops").box_iou
+
+
+def loaded(example):
+    module = require(f"examples.{example}")
+    try:
+        return module, module.load_model()
+    except Exception as error:
+        cause = error
+        while cause is not None and not isinstance(cause, hub.errors.LocalEntryNotFoundError | ConnectionError):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        pytest.skip(f"the Hugging Face hub cannot be reached: {cause}")
+
+
+def opened(paths):
+    return [PIL.Image.open(path).convert("RGB") for path in paths]
+
+
+def test_timm_resnet18():
+    paths, timm = photos("imagenet"), require("timm")
+    example, model = loaded("classify_timm")
+    own = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        expected = torch.cat([model(batch) for batch in torch.stack(list(map(own, opened(paths)))).split(32)])
+    found = example.logits(model, paths)
+    assert torch.equal(found.argmax(1), expected.argmax(1)) and (found - expected).abs().max() < 0.1
+    assert (found.argmax(1) == 8 * torch.arange(len(paths))).float().mean() > 0.7
+
+
+def test_detr():
+    """At a shorter side of 320 and not 800, which takes a sixth of the time."""
+    paths = photos("coco/images")
+    example, model = loaded("detect_detr")
+    own = require("transformers").AutoImageProcessor.from_pretrained(
+        example.NAME, size={"shortest_edge": 320, "longest_edge": 533}
+    )
+    paths, total = sorted(paths, key=lambda path: PIL.Image.open(path).width), 0
+    for group in (paths[:5], paths[5:]):
+        images = opened(group)
+        with torch.no_grad():
+            output = model(**own(images, return_tensors="pt"))
+        expected = own.post_process_object_detection(output, 0.8, [image.size[::-1] for image in images])
+        for found, wanted, image in zip(example.detect(model, group, 320, 0.8), expected, images, strict=True):
+            wanted["boxes"] = wanted["boxes"].clamp(torch.zeros(4), torch.tensor(image.size * 2))
+            same = (found["labels"][:, None] == wanted["labels"]) & (box_iou(found["boxes"], wanted["boxes"]) > 0.95)
+            # The resizes differ by a level, so an object at the very threshold may fall on either side.
+            assert same.any(1)[found["scores"] > 0.9].all() and same.any(0)[wanted["scores"] > 0.9].all()
+            total += (wanted["scores"] > 0.9).sum()
+    assert total > 30
