@@ -22,7 +22,7 @@ from gpuvision.raw_kernels._jpeg import Status
 
 from .backends.test_cpu_bounds import fenced
 from .fuzz_decoder import mutated, seeds
-from .jpeg_writer import SAMPLINGS, write_jpeg
+from .jpeg_writer import CPU_SAMPLINGS, write_jpeg
 from .support import pillow_pixels
 
 ROOM = 1 << 22
@@ -52,7 +52,7 @@ def with_wild_values(draw):
         is_changed = generator.random(blocks.shape) < share
         blocks[is_changed] = generator.integers(-most, most + 1, is_changed.sum())
 
-    size, sampling = (draw.randint(1, 24), draw.randint(1, 24)), draw.choice(list(SAMPLINGS))
+    size, sampling = (draw.randint(1, 24), draw.randint(1, 70)), draw.choice(list(CPU_SAMPLINGS.values()))
     return write_jpeg(*size, sampling, seed, draw.choice([0, 1]), draw.choice([1, 9, 255, 4096, 65535]), edit=edit)
 
 

@@ -21,6 +21,7 @@ SAMPLINGS = {
     "422 tall": [(2, 2), (1, 2), (1, 2)],
     "440 wide": [(2, 2), (2, 1), (2, 1)],
 }
+CPU_SAMPLINGS = {**SAMPLINGS, "411": [(4, 1), (1, 1), (1, 1)], "410": [(4, 2), (1, 1), (1, 1)]}
 
 
 def segment(marker, body):

@@ -40,6 +40,7 @@ class Coding(IntEnum):
     SEQUENTIAL = 2
     CHECKED = 3  # sequential, in one scan, and with every field and table checked
     UNFINISHED = 4  # progressive, but it lacks scans; libjpeg smooths its blocks, and other decoders do not
+    QUARTER_CHROMA = 5  # as CHECKED, with one chroma sample for four pixels across (4:1:1 or 4:1:0)
 
 
 # The fields that Python reads for one file come first.

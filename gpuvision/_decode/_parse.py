@@ -25,7 +25,7 @@ FILE_BYTES = FILE.itemsize
     _TOO_LARGE,
     _TOO_SHORT,
 ) = map(int, Status)
-_UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED, _UNFINISHED = map(int, Coding)
+_UNUSUAL, _PROGRESSIVE, _SEQUENTIAL, _CHECKED, _UNFINISHED, _QUARTER_CHROMA = map(int, Coding)
 
 _BASELINE_FRAME, _PROGRESSIVE_FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS = 0xC0, 0xC2, 0xC4, 0xDA, 0xDB, 0xDD
 _JFIF, _EXIF, _PROFILE, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
@@ -112,7 +112,8 @@ def _check_scan(file: Any, at: int) -> bool:
         most = 2 if count > 1 else 4
         if not (file.quantization[c] and file.huffman[2 * c] and file.huffman[2 * c + 1]):
             return False
-        if not (1 <= factors >> 4 <= most and 1 <= factors & 15 <= most):
+        is_quartered = c == 0 and count > 1 and factors >> 4 == 4 and byte_at(frame + 14) == 0x11
+        if not ((1 <= factors >> 4 <= most or is_quartered) and 1 <= factors & 15 <= most):
             return False
     # A lone component is not interleaved, so its MCU is one block whatever its factors say.
     luma, chroma = (byte_at(frame + 11), byte_at(frame + 14)) if count > 1 else (0x11, 0x11)
@@ -266,8 +267,10 @@ def _parse(file: Any, most_pixels: int) -> int:
             return _JPEG
         if kind == _PROGRESSIVE_FRAME:
             file.coding = _PROGRESSIVE if file.finished == 64 * count else _UNFINISHED
+        elif is_understood and _check_scan(file, at):
+            file.coding = _QUARTER_CHROMA if file.sampling[0] == 4 else _CHECKED
         else:
-            file.coding = _CHECKED if is_understood and _check_scan(file, at) else _SEQUENTIAL
+            file.coding = _SEQUENTIAL
     return _JPEG
 
 

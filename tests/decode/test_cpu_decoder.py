@@ -14,7 +14,7 @@ from gpuvision import io
 from gpuvision._decode import _pillow
 from gpuvision.transforms import v2
 
-from ..jpeg_writer import SAMPLINGS, write_jpeg
+from ..jpeg_writer import CPU_SAMPLINGS, write_jpeg
 from ..support import ROOT, assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, run_python
 from .test_builtin_decoder import DAMAGED, any_window
 
@@ -28,7 +28,7 @@ def left_to_pillow(monkeypatch):
 
 def test_every_sampling_in_every_mode(left_to_pillow):
     draw = random.Random(0)
-    for seed, sampling in enumerate(list(SAMPLINGS) * 4):
+    for seed, sampling in enumerate(list(CPU_SAMPLINGS.values()) * 4):
         size = [draw.choice([1, 2, 4, 5, 16, 33, draw.randint(1, 100)]) for _ in range(2)]
         data = write_jpeg(*size, sampling, seed, draw.choice([0, 0, 1, 3, 999]), draw.choice([3, 60, 700]))
         for mode in ("L", "LA", "RGB", "RGBA"):

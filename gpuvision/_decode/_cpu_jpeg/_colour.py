@@ -52,6 +52,18 @@ def upsample(nearer: int, farther: int, y: int, wide: int, tall: int, is_smooth:
         _upsample_both(nearer + x, farther + x, is_smooth, even_bias, odd_bias, target + 2 * x)
 
 
+@vector_code
+def _store_four_times(source: Vector, target: Vector) -> None:
+    source.load(8, RUN // 4).pick(k // 4 for k in range(RUN)).store(target)
+
+
+@helper
+def repeat_samples(source: int, count: int, target: int) -> None:
+    """A line of a chroma plane that is a quarter as wide, at full size. libjpeg does not smooth those."""
+    for x in range(0, count, RUN):
+        _store_four_times(source + (x >> 2), target + x)
+
+
 def _split(factor: int) -> tuple[int, int]:
     """A fixed-point factor as its nearest whole number, and the rest, which fits 16 bits."""
     whole = round(factor / _ONE)

@@ -10,7 +10,7 @@ from ..._native._jit import OPTIONS, helper
 from .. import _windows
 from .._jpeg_geometry import fill_geometry
 from .._parse import file_at
-from ._colour import RUN, convert, upsample
+from ._colour import RUN, convert, repeat_samples, upsample
 from ._mcus import SOUND, decode_row
 from ._scan import start_scan
 from ._state import BUFFER, RING_LINES, decoder_at, prepare_components
@@ -25,14 +25,15 @@ def _window_in(file: Any, window: int) -> tuple[int, int, int, int, int]:
     edges, orientation = pointer(window, np.int64), file.orientation if file.oriented else 1
     shown = edges[0], edges[1], edges[2], edges[3]
     top, left, bottom, right = _stored_window(shown, orientation, file.height, file.width)
-    return top, left & -2, bottom, right, orientation  # An even column starts a chroma sample.
+    left &= -4 if file.sampling[0] == 4 else -2  # It must start a chroma sample.
+    return top, left, bottom, right, orientation
 
 
 @helper
 def _pitches(width: int) -> tuple[int, int]:
     """Of the planes of a window so wide, and of its rings.
 
-    Its MCUs reach up to 16 pixels further on each side, and runs further still. An odd number of runs keeps lines from
+    Its MCUs reach up to 32 pixels further on each side, and runs further still. An odd number of runs keeps lines from
     all falling on the same few sets of the cache.
     """
     pitch = width + RUN - 1 & -RUN | RUN
@@ -51,6 +52,11 @@ def _convert_line(decoder: Any, y: int, left: int, count: int, channels: int, ta
         nearer = decoder.rings[c] + (y >> tall & 16 * jpeg.chroma_down - 1) * pitch
         farther = decoder.rings[c] + (beside & 16 * jpeg.chroma_down - 1) * pitch
         line = nearer + x
+        if jpeg.across == 4:
+            line = decoder.upsampled + (c - 1) * pitch
+            repeat_samples(nearer + (x >> 2), count, line)
+            blue, red = red, line
+            continue
         if wide:  # The filter repeats the samples at the image's edges.
             for samples in (pointer(nearer, np.uint8), pointer(farther, np.uint8)):
                 samples[-1] = samples[0]
