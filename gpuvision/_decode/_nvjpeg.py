@@ -115,7 +115,7 @@ class NvjpegDecoder:
 
     def accepts(self, files: Files) -> np.ndarray:
         if not self._only_progressive:
-            return files.ordinary
+            return files.ordinary & (files.table["coding"] != Coding.UNFINISHED.value)
         return files.ordinary & (files.table["coding"] == Coding.PROGRESSIVE.value)
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
