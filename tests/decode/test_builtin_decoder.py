@@ -196,7 +196,7 @@ def damaged():
     for factor in (40, 3000):
         yield f"DC times {factor}", write_jpeg(16, 16, "444", edit=scaled(factor, 0))
         yield f"AC times {factor}", write_jpeg(16, 16, "444", most_step=900, edit=scaled(factor, slice(1, 9)))
-    yield "4:1:1", write_jpeg(40, 50, [(4, 1), (1, 1), (1, 1)])
+    yield "3:1:1", write_jpeg(40, 50, [(3, 1), (1, 1), (1, 1)])
     yield "unlike chroma", write_jpeg(40, 50, [(2, 2), (2, 1), (1, 1)])
     yield "too short for its size", jpeg(16, 16).replace(b"\x08\0\x10\0\x10", b"\x08\0\x50\0\x50")
 
