@@ -89,7 +89,7 @@ class _Batch:
         """Run the prelude from its first `action`, or with 0, tasks until none is left. Returns the memory it used."""
         is_prelude, scratch, decoded = action != 0, np.empty(self.scratch_bytes, UINT8), 0
         held: dict[int, list[Pixels]] = {}
-        decoder = _cpu_jpeg.new_decoder() if self.decode_window else None
+        decoder = _cpu_jpeg.thread_decoder() if self.decode_window else None
         calls = self.memory_needed, self.decode_window, 0 if decoder is None else address_of(decoder)
         patience = _PIXELS_BETWEEN_PAUSES if threading.get_ident() == threading.main_thread().ident else _NEVER
         try:

@@ -4,6 +4,7 @@ It gives libjpeg-turbo's exact pixels, and so Pillow's. The header parser has ch
 may hold anything: whatever libjpeg might read in another way gets a status, and is left to Pillow.
 """
 
+import threading
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -35,13 +36,18 @@ def routines() -> Routines:
     return Routines(routine(_window.memory_needed), routine(_window.decode_window))
 
 
-def new_decoder() -> np.ndarray:
-    """The working memory of one thread."""
-    from ._state import DECODER_BYTES
+_of_thread = threading.local()
 
-    decoder, _ = aligned_empty((DECODER_BYTES,), np.dtype(np.uint8))
-    decoder.fill(0)
-    return decoder
+
+def thread_decoder() -> np.ndarray:
+    """This thread's working memory. It holds nothing between files but Huffman tables, which the next may share."""
+    if not hasattr(_of_thread, "decoder"):
+        from ._state import DECODER_BYTES
+
+        decoder, _ = aligned_empty((DECODER_BYTES,), np.dtype(np.uint8))
+        decoder.fill(0)
+        _of_thread.decoder = decoder
+    return _of_thread.decoder
 
 
 class BuiltinCpuDecoder:
@@ -55,7 +61,7 @@ class BuiltinCpuDecoder:
     def decode(self, file: File, window: Window) -> tuple[Any, int, int] | None:
         row = np.frombuffer(bytearray(file.row), FILE)
         row["oriented"] = False
-        edges, layout, decoder = np.array(window, np.int64), np.empty(4, np.int64), new_decoder()
+        edges, layout, decoder = np.array(window, np.int64), np.empty(4, np.int64), thread_decoder()
         given = address_of(row), address_of(edges)
         memory, start = aligned_empty((routines().memory_needed.ctypes(*given),), np.dtype(np.uint8))
         if routines().decode_window.ctypes(*given, address_of(layout), address_of(decoder), start):
