@@ -1,8 +1,8 @@
 """Host buffers that every framework can share."""
 
+import contextlib
 import ctypes
 import math
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from ._dtypes import SUPPORTED, as_dtype
 ALIGNMENT = 64
 
 # The C library gives large blocks straight back to the system, which must zero them again before the next batch can
-# be written. That costs about as much as resizing, so the last few such blocks are kept for results of their sizes.
-LARGE_BYTES = 1 << 22
+# be written. That costs about as much as resizing, so such blocks are kept for later results of about their sizes.
+LARGE_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 1 << 29
-_spare: deque[np.ndarray] = deque(maxlen=16)  # A batch has a block for each view of its samples.
+_spare: dict[int, list[np.ndarray]] = {}  # by size
 
 BYTES_HEADER = bytes.__basicsize__ - 1  # before the content of a bytes object
 
@@ -31,9 +31,10 @@ class _Loan:
         self.__array_interface__: dict[str, Any] = block.__array_interface__
 
     def __del__(self) -> None:
-        if self.block.size + sum(block.size for block in self.spare.copy()) > self.most_bytes:
+        kept = sum(size * len(blocks) for size, blocks in self.spare.copy().items())
+        if self.block.size + kept > self.most_bytes:
             self.spare.clear()
-        self.spare.append(self.block)
+        self.spare.setdefault(self.block.size, []).append(self.block)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
@@ -46,16 +47,23 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, 
 
 
 def _large_block(size: int) -> np.ndarray:
-    """If no spare block has this size, the sizes have changed, and the spare ones are given back."""
-    others = []
+    size += -size % (1 << size.bit_length() - 3)  # Four sizes for each doubling. Pages that stay unused cost nothing.
     try:
-        while (block := _spare.pop()).size != size:
-            others.append(block)
-        _spare.extend(others)
-    except IndexError:
-        others.clear()
+        block = _spare[size].pop()
+    except LookupError:
+        _give_back(size)
         block = np.empty(size, np.uint8)
     return np.asarray(_Loan(block))
+
+
+def _give_back(count: int) -> None:
+    """Free this many spare bytes for a new block, so that keeping blocks does not raise the peak of memory."""
+    for size, blocks in _spare.copy().items():
+        with contextlib.suppress(IndexError):
+            while count > 0:
+                count -= blocks.pop().size
+        if not blocks:
+            _spare.pop(size, None)
 
 
 def drop_spare() -> None:

@@ -93,6 +93,14 @@ def test_the_next_batch_gets_the_memory_of_every_view_but_never_one_in_use():
     gv.empty_cache()
     kept = chain.batch(images)
     addresses = {view.ctypes.data for view in chain.batch(images)}
-    assert {block.ctypes.data + 63 & -64 for block in _host_memory._spare} == addresses
+    assert addresses <= {block.ctypes.data + 63 & -64 for blocks in _host_memory._spare.values() for block in blocks}
     assert {view.ctypes.data for view in chain.batch(images)} == addresses
     assert not addresses & {view.ctypes.data for view in kept}
+
+
+def test_spare_memory_makes_way_for_results_of_other_sizes():
+    gv.empty_cache()
+    for size in range(600, 1500, 50):
+        v2.Resize(size).batch(noise(2, 8, 8, 3), collate="list")
+    kept = sum(size * len(blocks) for size, blocks in _host_memory._spare.items())
+    assert 2 * 1450 * 1450 * 3 <= kept < 4 * 1450 * 1450 * 3

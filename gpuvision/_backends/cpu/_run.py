@@ -16,7 +16,7 @@ from ..._plan._rows import one_by_one, tape_of
 from ..._plan._sources import Pixels, Source
 from ..._plan._tape import Job, Step, Tape
 from ...interop._dtypes import UINT8
-from ...interop._host_memory import address_of
+from ...interop._host_memory import address_of, aligned_empty
 from .._files import files_on
 from . import _routines
 from ._schedule import ACTION, BY_PYTHON, SCHEDULE, write_schedule
@@ -87,7 +87,7 @@ class _Batch:
 
     def _work(self, action: int) -> object:
         """Run the prelude from its first `action`, or with 0, tasks until none is left. Returns the memory it used."""
-        is_prelude, scratch, decoded = action != 0, np.empty(self.scratch_bytes, UINT8), 0
+        is_prelude, scratch, decoded = action != 0, aligned_empty((self.scratch_bytes,), UINT8)[0], 0
         held: dict[int, list[Pixels]] = {}
         decoder = _cpu_jpeg.thread_decoder() if self.decode_window else None
         calls = self.memory_needed, self.decode_window, 0 if decoder is None else address_of(decoder)
