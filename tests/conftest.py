@@ -104,3 +104,10 @@ def default_settings(monkeypatch):
     gv.manual_seed(None)
     gv.set_engine("auto")
     gv.io.configure_decoder(decoder="auto")
+
+
+@pytest.fixture
+def limits():
+    before = gv.get_limits()
+    yield
+    gv.set_limits(**before)

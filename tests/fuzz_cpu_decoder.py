@@ -20,7 +20,7 @@ from gpuvision._decode._header import Status as HeaderStatus
 from gpuvision._decode._parse import parse_headers
 from gpuvision.raw_kernels._jpeg import Status
 
-from .backends.test_cpu_bounds import fenced
+from .fenced import fenced
 from .fuzz_decoder import mutated, seeds
 from .jpeg_writer import CPU_SAMPLINGS, write_jpeg
 from .support import pillow_pixels

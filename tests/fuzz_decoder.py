@@ -24,8 +24,8 @@ from gpuvision._decode._parse import parse_headers
 from gpuvision.raw_kernels._jpeg import SCRATCH
 from gpuvision.transforms import v2
 
-from .backends.test_cpu_bounds import fenced
 from .emulator import emulated_gpu
+from .fenced import fenced
 from .jpeg_writer import SAMPLINGS, write_jpeg
 from .support import encode, jpeg, picture
 

@@ -17,6 +17,18 @@ from gpuvision.transforms import v2
 
 ROOT = Path(__file__).parents[1]
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+MODULES = [
+    "data",
+    "data.ray",
+    "interop",
+    "io",
+    "ops",
+    "recipes",
+    "transforms.v2",
+    "transforms.v2.functional",
+    "tv_tensors",
+    "cli",
+]
 
 
 def require(module):

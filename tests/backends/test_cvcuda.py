@@ -16,7 +16,7 @@ from gpuvision.transforms.v2 import functional as F
 
 from ..conftest import BACKENDS
 from ..emulator import cvcuda_double
-from ..run.test_fusion import Steps, random_step
+from ..random_steps import Steps, random_step
 from ..support import MEAN, STD, assert_close, jpeg, noise, picture, require, run_python, train_chain
 
 on_gpus = pytest.mark.parametrize("backend", [name for name in BACKENDS if name in ("emulated", "gpu")], indirect=True)

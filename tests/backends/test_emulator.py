@@ -19,6 +19,7 @@ from gpuvision.raw_kernels._kernel import Kernel
 from gpuvision.transforms.v2 import functional as F
 
 from ..emulator import cupy_double, emulated_gpu
+from ..emulator.build import sanitizer_environment
 from ..emulator.machine import Fault
 from ..support import assert_close, jpeg, noise, pillow_pixels, require, run_python
 
@@ -88,13 +89,6 @@ def test_shuffles_ballots_and_atomics(machine):
     assert_close(run_toy("data[i] = __shfl_xor_sync(~0u, data[i], 1);"), np.arange(256, dtype=np.int32) ^ 1)
     assert (run_toy("data[i] = __ballot_sync(~0u, i % 32 < 3);") == 0b111).all()
     assert run_toy("if (i) atomicAdd(data, i);")[0] == sum(range(256))
-
-
-def sanitizer_environment():
-    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    standard = subprocess.check_output(["g++", "-print-file-name=libstdc++.so"], text=True).strip()
-    options = "detect_leaks=0:detect_stack_use_after_return=0"
-    return {"LD_PRELOAD": f"{library} {standard}", "ASAN_OPTIONS": options, "GPUVISION_EMULATOR_SANITIZE": "1"}
 
 
 def test_kernels_under_the_sanitizers():

@@ -14,7 +14,7 @@ from gpuvision.interop import convert
 from gpuvision.transforms import v2
 
 from ..support import ROOT, assert_close, assert_same_bits, eval_chain, jpeg, noise, require, run_python, train_chain
-from ..transforms.test_api import examples, first, seeded
+from ..transform_examples import examples, first, seeded
 
 torch, theirs = require("torch"), require("torchvision.transforms.v2")
 

@@ -28,11 +28,11 @@ from gpuvision.data._loader import _order, _side_stream
 from gpuvision.interop._gpu import Gpu
 from gpuvision.transforms import v2
 
-from ..decode.test_files import with_orientation
+from ..annotated import ragged
 from ..emulator import cupy_double, framework_doubles
 from ..emulator.machine import Fault
+from ..jpeg_cases import with_orientation
 from ..support import ROOT, assert_close, encode, jpeg, noise, picture, require, run_python, train_chain
-from ..transforms.test_detection import ragged
 
 CHAIN = train_chain(8)
 

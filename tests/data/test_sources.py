@@ -14,7 +14,7 @@ from gpuvision.data import Coco, ImageFolder, Loader, TFRecord, WebDataset
 from gpuvision.data._sources._tf_example import parse_example
 from gpuvision.transforms import v2
 
-from ..decode.test_files import limits, with_orientation  # noqa: F401
+from ..jpeg_cases import with_orientation
 from ..support import assert_close, encode, jpeg, photos, picture, pillow_pixels, require
 from ..writers import write, write_records, write_tar
 
@@ -142,7 +142,7 @@ def test_coco_as_people_have_it(tmp_path):
             Coco(tmp_path, path)
 
 
-def test_webdataset(tmp_path, limits):  # noqa: F811
+def test_webdataset(tmp_path, limits):
     long, png = "é" * 200, encode(picture(9, 9), "PNG")
     write_tar(
         tmp_path / "s-09.tar",
@@ -183,7 +183,7 @@ def test_webdataset(tmp_path, limits):  # noqa: F811
         WebDataset(f"{tmp_path}/s-{{10..11}}.tar")
 
 
-def test_tfrecord(tmp_path, limits):  # noqa: F811
+def test_tfrecord(tmp_path, limits):
     boxes = {
         f"image/object/bbox/{k}": v
         for k, v in {"xmin": [0.1, 0.0], "ymin": [0.5, 0.0], "xmax": [0.3, 1.01], "ymax": [1.0, 0.5]}.items()

@@ -17,9 +17,9 @@ from gpuvision import cli, io, tv_tensors
 from gpuvision.data import Coco, ImageFolder, Loader, TFRecord, WebDataset
 from gpuvision.transforms import v2
 
+from ..annotated import CLASSES, palette_file
 from ..released.cases import digest
 from ..support import assert_close, encode, jpeg, noise, picture, pillow_pixels, require
-from ..transforms.test_labels_and_masks import CLASSES, palette_file
 from ..writers import write, write_records, write_tar
 
 NAN = float("nan")

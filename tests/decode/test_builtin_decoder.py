@@ -18,7 +18,8 @@ from gpuvision.raw_kernels import _jpeg
 from gpuvision.transforms import v2
 
 from .. import fuzz_decoder
-from ..backends.test_emulator import sanitizer_environment
+from ..emulator.build import sanitizer_environment
+from ..jpeg_cases import DAMAGED, any_window
 from ..jpeg_writer import SAMPLINGS, segment, write_jpeg
 from ..support import assert_close, assert_same_bits, encode, jpeg, noise, photos, picture, pillow_pixels, run_python
 
@@ -50,11 +51,6 @@ def left_to_cpu(monkeypatch):
 
 def upright(data):
     return np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(stdio.BytesIO(data))).convert("RGB"))
-
-
-def any_window(draw, height, width):
-    top, left = draw.randrange(height), draw.randrange(width)
-    return top, left, draw.randint(1, height - top), draw.randint(1, width - left)
 
 
 def assert_like_pillow(backend, files, windows=2):
@@ -173,35 +169,6 @@ def test_harmless_untidiness_stays_on_the_gpu(gpu, left_to_cpu):
     ]
     assert_like_pillow(gpu, files)
     assert not left_to_cpu
-
-
-def damaged():
-    def scaled(factor, which):
-        def edit(blocks):
-            blocks[..., which] = (blocks[..., which] * factor + factor).clip(-16000, 16000)
-
-        return edit
-
-    data = write_jpeg(40, 50, interval=2)
-    first, scan = data.index(b"\xff\xd0"), data.index(b"\xff\xda") + 14
-    yield "a lost restart", data.replace(b"\xff\xd1", b"")
-    yield "a wrong restart", data.replace(b"\xff\xd1", b"\xff\xd4")
-    yield "an empty segment", data[: first + 2] + data[data.index(b"\xff\xd1") :]
-    yield "an empty first segment", data[:scan] + data[first:]
-    yield "a short segment", data[: first - 30] + data[first:]
-    yield "a short scan", jpeg(60, 60)[:-200] + b"\xff\xd9"
-    yield "no code", jpeg(60, 60)[:-300] + b"\xff\0" * 4 + jpeg(60, 60)[-300:]
-    yield "a stray marker", jpeg(60, 60)[:-300] + b"\xff\x71" + jpeg(60, 60)[-300:]
-    yield "a second scan", data[:-2] + data[scan - 14 :]
-    for factor in (40, 3000):
-        yield f"DC times {factor}", write_jpeg(16, 16, "444", edit=scaled(factor, 0))
-        yield f"AC times {factor}", write_jpeg(16, 16, "444", most_step=900, edit=scaled(factor, slice(1, 9)))
-    yield "3:1:1", write_jpeg(40, 50, [(3, 1), (1, 1), (1, 1)])
-    yield "unlike chroma", write_jpeg(40, 50, [(2, 2), (2, 1), (1, 1)])
-    yield "too short for its size", jpeg(16, 16).replace(b"\x08\0\x10\0\x10", b"\x08\0\x50\0\x50")
-
-
-DAMAGED = dict(damaged())
 
 
 @pytest.mark.parametrize("name", DAMAGED)

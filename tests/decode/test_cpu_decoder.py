@@ -14,9 +14,9 @@ from gpuvision import io
 from gpuvision._decode import _pillow
 from gpuvision.transforms import v2
 
+from ..jpeg_cases import DAMAGED, any_window
 from ..jpeg_writer import CPU_SAMPLINGS, write_jpeg
 from ..support import ROOT, assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, run_python
-from .test_builtin_decoder import DAMAGED, any_window
 
 
 @pytest.fixture

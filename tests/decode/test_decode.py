@@ -10,9 +10,10 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._decode import _cpu_jpeg, _nvimgcodec
+from gpuvision._decode import _nvimgcodec
 from gpuvision.transforms import v2
 
+from ..jpeg_cases import cut, upright
 from ..support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, run_python
 
 KINDS = {
@@ -25,31 +26,16 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=["builtin", "Pillow"])
-def decoder(request, monkeypatch):
-    if request.param == "Pillow":
-        monkeypatch.setattr(_cpu_jpeg, "accepts", lambda table: np.zeros(len(table), bool))
-
-
 def random_window(draw, height, width):
     top, left = draw.choice([0, draw.randrange(height)]), draw.choice([0, draw.randrange(width)])
     rows, columns = (draw.choice([1, room, draw.randint(1, room)]) for room in (height - top, width - left))
     return top, left, rows, columns
 
 
-def cut(pixels, window):
-    top, left, height, width = window
-    return pixels[top : top + height, left : left + width]
-
-
 def oriented(orientation, format="JPEG"):
     exif = PIL.Image.Exif()
     exif[0x0112] = orientation
     return encode(picture(45, 70), format, exif=exif)
-
-
-def upright(data):
-    return np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(stdio.BytesIO(data))).convert("RGB"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -4,7 +4,6 @@ import inspect
 import json
 import os
 import pickle
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,23 +18,11 @@ from gpuvision.interop._gpu import HighWater
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
+from ..jpeg_cases import IMAGE, cut, upright, with_orientation, with_segment
 from ..support import assert_close, encode, jpeg, noise, photos, picture, pillow_pixels, require, run_python
-from .test_decode import cut, decoder, upright  # noqa: F401
 
 torch, theirs = require("torch"), require("torchvision.io")
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding")
-
-IMAGE = picture(45, 70)
-
-
-def with_segment(data, marker, content):
-    return data[:2] + bytes([0xFF, marker]) + struct.pack(">H", len(content) + 2) + content + data[2:]
-
-
-def with_orientation(value, order, kind=3, after=b""):
-    entry = struct.pack(f"{order}HHI{'I' if kind == 4 else 'H2x'}", 0x0112, kind, 1, value)
-    tiff = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, 1) + entry + bytes(4)
-    return with_segment(encode(IMAGE), 0xE1, b"Exif\0\0" + tiff + after)
 
 
 def by_opencv(sampling):
@@ -72,7 +59,7 @@ FILES = {
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", FILES)
-def test_a_file_is_the_same_alone_in_a_window_and_in_a_batch(decoder, name, tmp_path):  # noqa: F811
+def test_a_file_is_the_same_alone_in_a_window_and_in_a_batch(decoder, name, tmp_path):
     data, path = FILES[name](), tmp_path / "misnamed.PnG"
     path.write_bytes(data)
     expected = upright(data)
@@ -215,13 +202,6 @@ def test_a_pipe_does_not_hang(tmp_path):
     os.mkfifo(tmp_path / "pipe.jpg")
     with pytest.raises(gv.DecodeError, match="pipe"):
         io.decode(tmp_path / "pipe.jpg")
-
-
-@pytest.fixture
-def limits():
-    before = gv.get_limits()
-    yield
-    gv.set_limits(**before)
 
 
 def test_limits_can_be_moved(limits):

@@ -32,3 +32,10 @@ def build(source, name):
     launch = ctypes.PyDLL(str(library))[f"launch_{name}"]  # PyDLL keeps the GIL, and the fibers are global.
     launch.restype = ctypes.c_char_p
     return launch
+
+
+def sanitizer_environment():
+    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    standard = subprocess.check_output(["g++", "-print-file-name=libstdc++.so"], text=True).strip()
+    options = "detect_leaks=0:detect_stack_use_after_return=0"
+    return {"LD_PRELOAD": f"{library} {standard}", "ASAN_OPTIONS": options, "GPUVISION_EMULATOR_SANITIZE": "1"}

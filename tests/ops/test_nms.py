@@ -9,21 +9,9 @@ from gpuvision.interop import convert
 from gpuvision.interop._gpu import Queue
 
 from ..support import assert_close, noise, require
+from .cases import scattered, turned
 
 torch, theirs = require("torch"), require("torchvision.ops")
-
-
-def scattered(count, seed=0, dtype="float32", side=200):
-    generator = np.random.default_rng(seed)
-    starts = generator.uniform(-20, side, (count, 2))
-    return np.c_[starts, starts + generator.uniform(5, 60, (count, 2))].astype(dtype), generator.random(count).astype(
-        dtype
-    )
-
-
-def turned(count, seed=0, dtype="float32"):
-    boxes, _ = scattered(count, seed, dtype, side=80)
-    return np.c_[boxes[:, :2], boxes[:, 2:] - boxes[:, :2], noise(count, dtype=dtype, seed=seed) * 720 - 360]
 
 
 def on(backend, function, *arguments, **options):

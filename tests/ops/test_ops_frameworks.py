@@ -16,8 +16,7 @@ from gpuvision.ops import _primitive
 
 from ..emulator import cupy_double, framework_doubles
 from ..support import assert_close, noise, require, run_python
-from .test_nms import scattered, turned
-from .test_roi import POOLS, SPACING, deform_arrays, oracle, rois
+from .cases import POOLS, SPACING, deform_arrays, oracle, rois, scattered, turned
 
 torch, theirs, jax, tf = map(require, ["torch", "torchvision.ops", "jax", "tensorflow"])
 

@@ -10,8 +10,7 @@ import pytest
 from gpuvision import cli
 from tools import gallery
 
-from ..support import ROOT, jpeg, require
-from .test_package import MODULES
+from ..support import MODULES, ROOT, jpeg, require
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

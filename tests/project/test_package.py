@@ -1,8 +1,10 @@
 """What a user installs and imports."""
 
+import ast
 import importlib
 import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,20 +12,7 @@ import zipfile
 
 import pytest
 
-from ..support import ROOT, run_python
-
-MODULES = [
-    "data",
-    "data.ray",
-    "interop",
-    "io",
-    "ops",
-    "recipes",
-    "transforms.v2",
-    "transforms.v2.functional",
-    "tv_tensors",
-    "cli",
-]
+from ..support import MODULES, ROOT, run_python
 
 
 @pytest.mark.parametrize("name", ["gpuvision", *(f"gpuvision.{name}" for name in MODULES)])
@@ -78,3 +67,11 @@ def test_the_demo_installs_the_drivers_extra(tmp_path, header, extra):
     environment = {**os.environ, "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     command = ["make", "--dry-run", "--always-make", "demo"]
     assert f'".[{extra}]"' in subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True).stdout
+
+
+def test_no_test_file_imports_from_another():
+    for path in ROOT.glob("tests/**/*.py"):
+        imports = [
+            node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        assert not [line for line in map(ast.unparse, imports) if re.search(r"\btest_", line)], path

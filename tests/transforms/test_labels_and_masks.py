@@ -10,19 +10,13 @@ from gpuvision import io, tv_tensors
 from gpuvision.data import Loader, SegmentationFolder
 from gpuvision.transforms import v2
 
-from ..decode.test_files import with_orientation
+from ..annotated import CLASSES, palette_file
+from ..jpeg_cases import with_orientation
 from ..support import assert_close, encode, jpeg, noise, pillow_pixels, require
 from ..writers import cell, write
 
 PAIRS = [(io.EncodedImage(jpeg(9, 9, k)), k) for k in range(4)]
 FLOAT = v2.ToDtype("float32", scale=True)
-CLASSES = np.array([0, 7, 20], np.uint8)[noise(20, 30) % 3]
-
-
-def palette_file(classes=CLASSES):
-    image = PIL.Image.fromarray(classes)
-    image.putpalette(noise(256, 3).tobytes())
-    return encode(image, "PNG")
 
 
 def test_a_lambda_leaves_labels_alone():
