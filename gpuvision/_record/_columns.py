@@ -23,7 +23,7 @@ from ._rules import Split, always, check_alike, collapsed, holds, shared
 
 _FIRST = np.zeros(1, np.int64)
 _image_traits = attrgetter("form", "channels", "dtype", "device", "source.device")
-_target_traits = attrgetter("home", "data.dtype", "data.ndim")
+_target_traits = attrgetter("destination", "data.dtype", "data.ndim")
 
 
 class Values:
@@ -257,9 +257,11 @@ def keep_objects(leaf: Any, keep: np.ndarray, counts: Any) -> Any:
 def as_plain_arrays(target: Any, values: np.ndarray) -> Any:
     """`values`, which has an entry for each of the boxes or keypoints, as a plain array of the caller's kind."""
     if target.owners is None:
-        return target.home.array(values)
+        return target.destination.array(values)
     arrays = list(map(np.ndarray.copy, _by_row(values, lengths(target, target.row_count))))
-    return Values(arrays if target.home.framework.name == "numpy" else list(map(target.home.array, arrays)))
+    return Values(
+        arrays if target.destination.framework.name == "numpy" else list(map(target.destination.array, arrays))
+    )
 
 
 def host_arrays(leaf: Any) -> Sequence[np.ndarray]:

@@ -17,19 +17,19 @@ from ..tv_tensors._wrappers import with_metadata
 from ._pending import NUMPY, Pending, plain_array
 
 
-class Home(NamedTuple):
-    """What the caller gave, and so will get back."""
+class Destination(NamedTuple):
+    """The framework, device and class that an array came in, and in which its result goes back."""
 
     framework: Framework
     device: int
     cls: type
 
     @staticmethod
-    def of(leaf: Any) -> Home:
+    def of(leaf: Any) -> Destination:
         array = plain_array(leaf)
         framework = framework_of(array)
         assert framework is not None
-        return Home(framework.placing_like(array), framework.device_of(array), type(leaf))
+        return Destination(framework.placing_like(array), framework.device_of(array), type(leaf))
 
     def array(self, values: np.ndarray, device: int | None = None) -> Any:
         """`values` as the caller's kind of array, on their device unless another is given."""
@@ -63,12 +63,12 @@ class _OnHost:
     row_count = 1
     data: np.ndarray
     canvas_size: tuple[int, int]
-    home: Home
+    destination: Destination
     given: Any  # the caller's own object, for as long as nothing has changed
 
     @property
     def stands_for(self) -> type:
-        return self.home.cls
+        return self.destination.cls
 
     def per_row(self, *numbers: Any) -> np.ndarray:
         return per_row(numbers, self.owners, self.data.ndim)
@@ -88,7 +88,7 @@ class HostPoints(_OnHost, KeyPoints, torch=False):
 
 
 ON_HOST = (HostBoxes, HostPoints)
-_OUR_ATTRIBUTES = ("data", "home", "given", "owners", "row_count")
+_OUR_ATTRIBUTES = ("data", "destination", "given", "owners", "row_count")
 
 
 def host_array(leaf: Any) -> np.ndarray:
@@ -102,7 +102,7 @@ def lower(leaf: Any) -> Any:
     if type(leaf) in ON_HOST:
         return leaf
     data, is_boxes = host_array(leaf), isinstance(leaf, BoundingBoxes)
-    metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "home": Home.of(leaf), "given": leaf}
+    metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "destination": Destination.of(leaf), "given": leaf}
     if is_boxes:
         metadata.update(format=parse_format(leaf.format), clamping_mode=getattr(leaf, "clamping_mode", "soft"))
     columns = COLUMNS[metadata["format"]] if is_boxes else 2
@@ -116,12 +116,15 @@ def lower(leaf: Any) -> Any:
 
 def restore(leaf: Any, device: int | None = None) -> Any:
     """The caller's kind of boxes or keypoints again, on their own device unless another is given."""
-    home, metadata = leaf.home, {name: value for name, value in vars(leaf).items() if name not in _OUR_ATTRIBUTES}
-    if leaf.given is not None and device in (None, home.device):
+    destination, metadata = (
+        leaf.destination,
+        {name: value for name, value in vars(leaf).items() if name not in _OUR_ATTRIBUTES},
+    )
+    if leaf.given is not None and device in (None, destination.device):
         return leaf.given
     # Unchanged values may still be the caller's memory, which a result must not share.
     return with_metadata(
-        home.array(leaf.data if leaf.data.flags.owndata else leaf.data.copy(), device), home.cls, metadata
+        destination.array(leaf.data if leaf.data.flags.owndata else leaf.data.copy(), device), destination.cls, metadata
     )
 
 
@@ -145,5 +148,5 @@ def take(leaf: Any, indices: Sequence[int], axis: int = 0) -> Any:
     values = host_array(leaf).take(np.asarray(indices, int), axis)
     if type(leaf) in ON_HOST:
         return leaf.but(values)
-    array = Home.of(leaf).array(values)
+    array = Destination.of(leaf).array(values)
     return with_metadata(array, type(leaf), vars(leaf)) if isinstance(leaf, TVTensor) else array

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._record._columns import Values, examples, host_arrays, take_row
 from .._record._group import Group
-from .._record._host_targets import ON_HOST, Home, restore
+from .._record._host_targets import ON_HOST, Destination, restore
 from .._record._pending import NUMPY, Pending, plain_array
 from .._record._regroup import singles
 from .._record._sample import unflatten
@@ -39,7 +39,7 @@ def cannot_stack(first: Group, odd: Group, position: int, call: Call) -> ValueEr
     return ValueError(f"cannot stack: {summary(odd)}, but {summary(first)}. {OTHER_CHOICES}")
 
 
-def _home_of(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
+def _label_destination(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
     """The framework and device that labels go to."""
     first = min(outputs, key=attrgetter("form.is_mask"), default=None)
     framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
@@ -50,16 +50,16 @@ def _home_of(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
 
 def as_stacks(groups: list[Group], places: list[np.ndarray], outputs: dict[Any, Output], call: Call) -> Any:
     """Each leaf stacked, after padding if that was asked for. `places` are those of each group's rows."""
-    framework, device = _home_of(outputs.values(), call)
+    framework, device = _label_destination(outputs.values(), call)
     padded, leaves = call.collate if isinstance(call.collate, Padded) else None, []
     for position, parts in enumerate(zip(*map(attrgetter("leaves"), groups), strict=True)):
         first = parts[0].each[0] if type(parts[0]) is Values else parts[0]
         if type(first) is Pending:
             leaves.append(_padded_image(parts, places, outputs, position) if padded else outputs[position].result)
         elif padded and has_rows(first):
-            own = first.home if type(first) in ON_HOST else Home.of(first)
-            home = Home(framework, device, object) if call.to else own
-            leaves.append(PaddedRows(*map(home.array, pad_rows(parts, places, padded))))
+            own = first.destination if type(first) in ON_HOST else Destination.of(first)
+            destination = Destination(framework, device, object) if call.to else own
+            leaves.append(PaddedRows(*map(destination.array, pad_rows(parts, places, padded))))
         else:
             leaves.append(_stack_labels(groups, places, position, framework, device, call))
     return unflatten(leaves, groups[0].structure)
@@ -67,19 +67,19 @@ def as_stacks(groups: list[Group], places: list[np.ndarray], outputs: dict[Any, 
 
 def _padded_image(parts: Sequence[Pending], places: list[np.ndarray], outputs: dict[Any, Output], position: int) -> Any:
     output, first = outputs[position], parts[0]
-    home = Home(output.form.framework, output.device, object)
+    destination = Destination(output.form.framework, output.device, object)
     if not first.form.is_mask:
         sizes = np.empty((output.stack[0], 2), np.int32)
         for image, own in zip(parts, places, strict=True):
             sizes[own, 0], sizes[own, 1] = image.height, image.width
-        return PaddedImages(output.result, outputs[position, "mask"].result, home.array(sizes))
+        return PaddedImages(output.result, outputs[position, "mask"].result, destination.array(sizes))
     if first.source.lead:
-        return PaddedRows(output.result, home.array(np.array([mask.shape[0] for mask in parts], np.int32)))
+        return PaddedRows(output.result, destination.array(np.array([mask.shape[0] for mask in parts], np.int32)))
     return output.result
 
 
 def _stack_labels(
-    groups: list[Group], places: list[np.ndarray], position: int, home: Framework, device: int, call: Call
+    groups: list[Group], places: list[np.ndarray], position: int, framework: Framework, device: int, call: Call
 ) -> Any:
     """Any leaf that is no image or mask. Those that are not numeric become a list."""
     each: list[Any] = []
@@ -92,28 +92,28 @@ def _stack_labels(
     if len(groups) > 1:
         each = list(map(each.__getitem__, np.concatenate(places).argsort().tolist()))
     if set(map(type, each)) <= {int, float}:
-        return place(np.array(each), home, device)
+        return place(np.array(each), framework, device)
     column, first = Values(each), each[0]
     if not all(map(_is_numeric, kinds := examples(column))):
         return each
     if all(isinstance(leaf, numbers.Number | np.bool_) for leaf in kinds):
-        return place(np.array(each), home, device)
+        return place(np.array(each), framework, device)
     arrays, own = host_arrays(column), framework_of(plain_array(first))
     if len(set(shapes := list(map(attrgetter("shape"), arrays)))) > 1:
         rows = singles(groups)
         raise cannot_stack(rows[0], rows[[shape == shapes[0] for shape in shapes].index(False)], position, call)
     stacked = np.stack(arrays)
     if call.to is not None or own is None or own.name == "dlpack":
-        return place(stacked, home, device)
+        return place(stacked, framework, device)
     if type(first) in ON_HOST:
         return restore(first.but(stacked), call.requested_device())
-    stacked = Home.of(first).array(stacked)
+    stacked = Destination.of(first).array(stacked)
     return with_metadata(stacked, type(first), vars(first)) if isinstance(first, TVTensor) else stacked
 
 
 def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
     """A list for each entry of the samples. For a `collate` that is a function, it is the list of the samples."""
-    framework, device = _home_of(outputs.values(), call)
+    framework, device = _label_destination(outputs.values(), call)
     trees, keeps_samples = [], callable(call.collate)
     for r, row in enumerate(rows):
         leaves = row.leaves[:]

@@ -9,8 +9,8 @@ import numpy as np
 from .._backends._started import Started
 from .._base._engines import steps_for_cvcuda
 from .._base._random import drawing_from
-from .._record._given import Given
 from .._record._group import Group
+from .._record._input_batch import InputBatch
 from ._call import Call
 from ._collate import Collated, start_collating
 
@@ -18,23 +18,23 @@ from ._collate import Collated, start_collating
 Record = Callable[[list[Group], Call], list[Group]]
 
 
-def start_batch(record: Record, given: Given, keys: np.ndarray, call: Call) -> Started[Collated]:
+def start_batch(record: Record, inputs: InputBatch, keys: np.ndarray, call: Call) -> Started[Collated]:
     """Read the files, record the pipeline, and start making the batch. `keys` are those of the samples' streams."""
-    failures, call.count = call.failures, len(given)
-    given, rows = failures.without_unread(given, np.arange(call.count))
-    if not given.is_read:
+    failures, call.count = call.failures, len(inputs)
+    inputs, rows = failures.without_unread(inputs, np.arange(call.count))
+    if not inputs.is_read:
         with call.reading():
-            given, rows = failures.without_unread(given.with_files_read(), rows)
+            inputs, rows = failures.without_unread(inputs.with_files_read(), rows)
     counters = keys.copy()
     if not (call.fast_decode or steps_for_cvcuda(call.engine)):  # Those two look at each row's own steps.
         call.counters = counters
 
-    def recorded(given: Given | None, rows: np.ndarray) -> list[Group]:
-        if given is None or not len(rows):
+    def recorded(inputs: InputBatch | None, rows: np.ndarray) -> list[Group]:
+        if inputs is None or not len(rows):
             return []
         counters[rows] = keys[rows]
-        groups = given.groups(counters, rows, together=call.counters is not None)
+        groups = inputs.groups(counters, rows, together=call.counters is not None)
         with drawing_from(groups[0].stream):
             return record(groups, call)
 
-    return start_collating(recorded(given, rows), call, lambda: recorded(*failures.settle()))
+    return start_collating(recorded(inputs, rows), call, lambda: recorded(*failures.settle()))

@@ -8,13 +8,13 @@ from typing import NoReturn
 import numpy as np
 
 from .._base._errors import is_data_error, name_sample
-from .._record._given import Given
 from .._record._group import Group
+from .._record._input_batch import InputBatch
 
 _MOST_STAND_INS = 100
 
 # Given rows and the number of stand-ins that each has had, it reads another for each, and gives their names too.
-StandIns = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Given]]
+StandIns = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, InputBatch]]
 
 
 class Failures:
@@ -66,25 +66,25 @@ class Failures:
             raise error
         self.unsettled.setdefault(single.rows.item(), error)
 
-    def without_unread(self, given: Given, rows: np.ndarray) -> tuple[Given, np.ndarray]:
-        """`given`, which fills these `rows`, once its unreadable samples are dropped or replaced; and its rows."""
-        if not given.errors:
-            return given, rows
-        failed = {int(rows[k]): error for k, error in sorted(given.errors.items())}
+    def without_unread(self, inputs: InputBatch, rows: np.ndarray) -> tuple[InputBatch, np.ndarray]:
+        """`inputs`, which fills these `rows`, once its unreadable samples are dropped or replaced; and its rows."""
+        if not inputs.errors:
+            return inputs, rows
+        failed = {int(rows[k]): error for k, error in sorted(inputs.errors.items())}
         for row, error in failed.items():
             if vars(error).get("index") is None:
                 name_sample(error, int(self.names[row]))
             if not self._skips:
                 raise error
-        good = np.delete(np.arange(len(rows)), list(given.errors))
+        good = np.delete(np.arange(len(rows)), list(inputs.errors))
         self.unsettled |= failed
-        given, rows, (others, other_rows) = given.take(good), rows[good], self.settle()
+        inputs, rows, (others, other_rows) = inputs.take(good), rows[good], self.settle()
         if others is None or not len(rows):
-            return (given, rows) if others is None else (others, other_rows)
+            return (inputs, rows) if others is None else (others, other_rows)
         rows = np.concatenate([rows, other_rows])
-        return given.joined(others).take(rows.argsort()), np.sort(rows)
+        return inputs.joined(others).take(rows.argsort()), np.sort(rows)
 
-    def settle(self) -> tuple[Given | None, np.ndarray]:
+    def settle(self) -> tuple[InputBatch | None, np.ndarray]:
         """Take note of the `unsettled` errors. Returns the samples that stand in, if any, and the rows they fill."""
         failed, self.unsettled = self.unsettled, {}
         self._paths = {row: path for row, path in self._paths.items() if row not in failed}
@@ -97,10 +97,10 @@ class Failures:
         if self.counts.max() >= _MOST_STAND_INS:
             self._give_up()
         (rows,) = (~self.is_filled).nonzero()
-        self.names[rows], given = self._stand_ins(rows, self.counts[rows] - 1)
+        self.names[rows], inputs = self._stand_ins(rows, self.counts[rows] - 1)
         self.is_filled[rows] = True
-        given, rows = self.without_unread(given, rows)
-        return given if len(rows) else None, rows
+        inputs, rows = self.without_unread(inputs, rows)
+        return inputs if len(rows) else None, rows
 
     def _give_up(self) -> NoReturn:
         raise RuntimeError(f"{_MOST_STAND_INS} samples in a row were bad; check the data set") from self.errors[0]

@@ -8,7 +8,7 @@ import numpy as np
 from .._plan._rows import spelled_out
 from .._plan._sources import Blank
 from .._record._group import Group
-from .._record._host_targets import Home
+from .._record._host_targets import Destination
 from .._record._pending import Kind, Pending, plain_array, role_of
 from .._record._regroup import singles
 from ..interop._convert import convert
@@ -65,18 +65,18 @@ class Geometry:
 
 def _mapped(boxes: Any, table: np.ndarray, format: str) -> Any:
     """The last axis of `table` is the matrix, the source's width and height, and a zero."""
-    boxes, home = plain_array(boxes), Home.of(boxes)
-    if home.framework.name == "dlpack":
-        boxes = convert(boxes, "numpy" if home.device == HOST else "cupy")
+    boxes, destination = plain_array(boxes), Destination.of(boxes)
+    if destination.framework.name == "dlpack":
+        boxes = convert(boxes, "numpy" if destination.device == HOST else "cupy")
     framework = framework_of(boxes)
     assert framework is not None
-    with framework.computing_on(home.device):
-        return _map_corners(boxes, table, format, framework, home)
+    with framework.computing_on(destination.device):
+        return _map_corners(boxes, table, format, framework, destination)
 
 
-def _map_corners(boxes: Any, table: np.ndarray, format: str, framework: Framework, home: Home) -> Any:
+def _map_corners(boxes: Any, table: np.ndarray, format: str, framework: Framework, destination: Destination) -> Any:
     dtype = FLOAT64 if as_dtype(boxes.dtype) == FLOAT64 else FLOAT32
-    library, boxes, placed = framework.library(), framework.astype(boxes, dtype), home.array(table.astype(dtype))
+    library, boxes, placed = framework.library(), framework.astype(boxes, dtype), destination.array(table.astype(dtype))
     (left, top, right, bottom), m = (boxes[..., k] for k in range(4)), [placed[..., k] for k in range(12)]
     if format == "CXCYWH":
         left, top = left - right / 2, top - bottom / 2

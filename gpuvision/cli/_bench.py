@@ -18,7 +18,7 @@ from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
 from .._decode._encoded import EncodedBatch, EncodedImage
 from .._decode._options import DECODERS
-from .._record._given import Given
+from .._record._input_batch import InputBatch
 from .._record._pending import Pending, lift
 from .._record._sample import flatten
 from .._run._batch import start_batch
@@ -82,18 +82,18 @@ def _breakdown(
         call.fast_decode, call.failures = options.fast_decode, Failures(range(len(paths)))
         return call
 
-    def read() -> Given:
+    def read() -> InputBatch:
         with new_call().reading():
-            return Given.from_columns(EncodedBatch(paths))
+            return InputBatch.from_columns(EncodedBatch(paths))
 
-    def make(given: Given) -> None:
-        start_batch(partial(record, chain), given, keys, new_call()).finish()
+    def make(inputs: InputBatch) -> None:
+        start_batch(partial(record, chain), inputs, keys, new_call()).finish()
 
     def plan_only() -> None:
         record(chain, files.groups(keys.copy(), np.arange(len(paths)), together=True), new_call())
 
     files, arrays = read(), v2.Identity().batch(EncodedBatch(paths), collate="list", device=options.device)
-    decoded = Given([list(map(Pending.decoded, arrays))])
+    decoded = InputBatch([list(map(Pending.decoded, arrays))])
     whole, without_decode = _seconds(lambda: make(files), wait), _seconds(lambda: make(decoded), wait)
     planning = _seconds(plan_only, wait)
     return {

@@ -14,8 +14,8 @@ from .._decode._modes import ImageReadMode, parse_mode
 from .._decode._options import DecoderOptions
 from .._plan._steps import Crop
 from .._record._extents import draw_crop, whole_number
-from .._record._given import Given
 from .._record._group import Group
+from .._record._input_batch import InputBatch
 from .._record._pending import Pending, lift
 from .._run._call import Call
 from .._run._collate import start_collating
@@ -190,7 +190,7 @@ def decode_windows(
 
     for_each_group(as_file, singles, call)
     with call.reading():
-        given = Given([[single.leaves[0] for single in singles]]).with_files_read()
+        given = InputBatch([[single.leaves[0] for single in singles]]).with_files_read()
     for row in sorted(given.errors):
         call.failures.fail(singles[row], given.errors[row])
     files = given.trees()

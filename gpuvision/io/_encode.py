@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base._threads import for_each
 from .._decode._encoded import as_bytes
-from .._record._host_targets import Home
+from .._record._host_targets import Destination
 from .._record._pending import Form, lift
 from .._run._call import Call
 from .._run._force import finish
@@ -39,7 +39,7 @@ def _encoded(input: Any, format: str, **options: int) -> Any:
         raise _UnsuitableError(f"{format} cannot hold {image.height}x{image.width} pixels")
     data = encode(finish(image.but(form=Form(on_host=True)), Call()), format, **options)
     device = HOST if image.source.device is None else image.source.device
-    return Home(image.form.framework, device, object).array(np.frombuffer(bytearray(data), np.uint8))
+    return Destination(image.form.framework, device, object).array(np.frombuffer(bytearray(data), np.uint8))
 
 
 class _UnsuitableError(ValueError, RuntimeError):

@@ -10,8 +10,8 @@ from ..._backends._started import Started
 from ..._base._errors import SourceError, is_data_error, name_sample
 from ..._base._random import Stream, derive, drawing_from, sample_keys
 from ..._decode._encoded import EncodedImage
-from ..._record._given import Given
-from ..._record._host_targets import Home
+from ..._record._host_targets import Destination
+from ..._record._input_batch import InputBatch
 from ..._record._pending import is_pil, plain_array
 from ..._record._sample import flatten, unflatten
 from ..._run._batch import start_batch
@@ -69,7 +69,7 @@ class Maker(NamedTuple):
     def new_call(self, device: Any) -> Call:
         return self.transform._batch_call(self.to, device, self.decoder)
 
-    def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> Given:
+    def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> InputBatch:
         is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
         source = self.source if order.source is None else order.source
         if is_mosaic:
@@ -97,7 +97,7 @@ class Maker(NamedTuple):
                 samples[row] = items if is_mosaic else items[0]
 
         spread(read_row, len(wanted))
-        return Given([samples], errors=errors)
+        return InputBatch([samples], errors=errors)
 
     def _loaded(self, item: Any) -> Any:
         """With all that it still had to read from a disk."""
@@ -119,14 +119,14 @@ class Maker(NamedTuple):
         except OSError as error:
             return None, error
 
-    def start(self, step: Step, given: Given, device: Any) -> Started[Made]:
+    def start(self, step: Step, given: InputBatch, device: Any) -> Started[Made]:
         order, call = step.order, self.new_call(device)
         call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
 
-        def from_cache(given: Given) -> Given:
+        def from_cache(given: InputBatch) -> InputBatch:
             return given if cache is None else _from_cache(cache, given, self.new_call(device))
 
-        def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, Given]:
+        def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, InputBatch]:
             indices = order.stand_ins(step.positions[rows], attempts)
             return indices, from_cache(self.read(order, step.positions[rows], indices))
 
@@ -159,17 +159,17 @@ class Maker(NamedTuple):
         if not self.marks_valid:
             return batch
         first = next((leaf for leaf in flatten(batch)[0] if framework_of(plain_array(leaf)) is not None), None)
-        valid = valid if first is None else Home.of(first).array(valid)
+        valid = valid if first is None else Destination.of(first).array(valid)
         if isinstance(batch, dict):
             return {**batch, "valid": valid}
         is_sequence = type(batch) is tuple or (type(batch) is list and self.collate != "list")
         return (*batch, valid) if is_sequence else (batch, valid)
 
 
-def _from_cache(cache: Cache, given: Given, call: Call) -> Given:
+def _from_cache(cache: Cache, given: InputBatch, call: Call) -> InputBatch:
     leaves, structure = flatten(given.columns[0])
     cache.admit([leaf for leaf in leaves if isinstance(leaf, EncodedImage)], call)
     if cache.is_warm:
         return given
     found = [cache.find(leaf) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
-    return Given([unflatten(found, structure)], errors=given.errors)
+    return InputBatch([unflatten(found, structure)], errors=given.errors)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._base._errors import SourceError
-from ..._record._given import Given, are_plain
+from ..._record._input_batch import InputBatch, are_plain
 from ..._record._sample import columns_of, flatten, unflatten
 from .._sources._items import FILE, Items, images_at
 
@@ -28,7 +28,7 @@ def item_of(source: Any, index: int, items: Items) -> Any:
     return items.with_images(inner[index], isinstance(inner, _LIST) and (inner is source or items.finds_paths))
 
 
-def read_at_once(source: Any, indices: list[int], items: Items, prepare: Callable[[Any], Any]) -> Given | None:
+def read_at_once(source: Any, indices: list[int], items: Items, prepare: Callable[[Any], Any]) -> InputBatch | None:
     """None if the source cannot. `prepare` finishes each sample, where it gives a list of them."""
     if items.columns:
         return None
@@ -46,9 +46,11 @@ def read_at_once(source: Any, indices: list[int], items: Items, prepare: Callabl
         return None
     if type(batch) is list:
         read = [prepare(items.with_images(sample)) for sample in batch]
-        given = Given([[sample for sample, _ in read]], errors={k: e for k, (_, e) in enumerate(read) if e is not None})
+        given = InputBatch(
+            [[sample for sample, _ in read]], errors={k: e for k, (_, e) in enumerate(read) if e is not None}
+        )
     else:
-        given = batch if type(batch) is Given else Given.from_columns(batch)
+        given = batch if type(batch) is InputBatch else InputBatch.from_columns(batch)
     if len(given) != len(indices):
         raise ValueError(f"{type(source).__name__}.read_batch gave {len(given)} samples for {len(indices)} indices")
     return given
@@ -81,13 +83,13 @@ def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
     if found is None or not all(map(are_plain, found[0])):
         return None
     _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
-    return Given([images_at(files, items.remote)._files(), *found[0]], structure, True)
+    return InputBatch([images_at(files, items.remote)._files(), *found[0]], structure, True)
 
 
-def _arrays_as_columns(rows: Sequence[Any]) -> Given | None:
+def _arrays_as_columns(rows: Sequence[Any]) -> InputBatch | None:
     """Samples of nothing but NumPy arrays and numbers, in which there is no file to look for."""
     first = rows[0][0] if type(rows[0]) in (tuple, list) and rows[0] else rows[0]
-    given = Given([list(rows)]).split() if type(first) is np.ndarray else None
+    given = InputBatch([list(rows)]).split() if type(first) is np.ndarray else None
     if given is None or not given.is_split:
         return None
     kinds = set(map(type, itertools.chain(*given.columns)))

@@ -16,7 +16,7 @@ from ..._base._devices import CURRENT_GPU, may_choose_gpu, resolve_device
 from ..._base._errors import extend_message
 from ..._base._threads import get_num_threads
 from ..._decode._buffer import Reader
-from ..._record._given import Given
+from ..._record._input_batch import InputBatch
 from ...interop._gpu import HOST, Driver, Gpu
 from .._storage._ahead import Background
 from ._batches import Made, Maker, Spread
@@ -132,7 +132,7 @@ def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> A
     return work(*arguments) if side is None else side.run(work, *arguments)
 
 
-def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> Given:
+def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> InputBatch:
     def spread_on_stream(work: Callable[[int], object], count: int) -> object:
         return spread(partial(_on, side, work), count)
 
@@ -141,7 +141,7 @@ def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spr
 
 
 def _start(
-    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: Given
+    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: InputBatch
 ) -> Started[tuple[Made, Any]]:
     """It gives the batch, and the event of its being ready on a GPU."""
     if sharded is None:

@@ -13,7 +13,7 @@ import numpy as np
 from ..._base._errors import DecodeError, SourceError
 from ..._decode._encoded import ReadBatch, named_bytes
 from ..._decode._files import read_views
-from ..._record._given import are_plain
+from ..._record._input_batch import are_plain
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._remote_files import RemoteFile, version_of

@@ -11,7 +11,7 @@ import numpy as np
 from ..._plan._linked import Operand, Overlay
 from ..._record._columns import examples, map_rows
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Home, host_array
+from ..._record._host_targets import ON_HOST, Destination, host_array
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import aligned, singles
 from ..._record._rules import alone, holds, larger, smaller
@@ -143,7 +143,7 @@ class Mosaic(_Container):
             if tile is not None:
                 own = merged[counts[k] : counts[k + 1]] if lead else merged
                 own[..., top : top + tile.height, left : left + tile.width] = host_array(finish(tile, Call()))
-        array = Home(first.form.framework, first.source.device or 0, object).array(merged)
+        array = Destination(first.form.framework, first.source.device or 0, object).array(merged)
         return lift(with_metadata(array, first.form.wrapper, {})).but(device=first.device)
 
 
@@ -195,7 +195,7 @@ def _concatenated(leaves: Sequence[Any]) -> np.ndarray:
 def _joined_labels(*four: Any) -> Any:
     if type(four[0]) is np.ndarray and four[0].ndim:
         return _concatenated(four)
-    return Home.of(four[0]).array(_concatenated(four)) if _has_rows(four[0]) else four[0]
+    return Destination.of(four[0]).array(_concatenated(four)) if _has_rows(four[0]) else four[0]
 
 
 def _joined_objects(four: Sequence[Any]) -> Any:

@@ -17,8 +17,8 @@ from ..._base._finite import finite_arguments
 from ..._base._random import Stream, current, derive, drawing_from, sample_keys
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
-from ..._record._given import Given
 from ..._record._group import Group
+from ..._record._input_batch import InputBatch
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import one_by_one, regroup
 from ..._record._rules import plain_number
@@ -328,16 +328,16 @@ class Transform:
     ) -> Collated:
         if isinstance(samples, EncodedBatch) and len(samples):
             with call.reading():
-                given = Given.from_columns(samples)
+                inputs = InputBatch.from_columns(samples)
         else:
-            given = Given.of(samples, self._input_layout)
-        call.failures, keys = Failures(np.arange(len(given)), skips), sample_keys(len(given), seed, epoch, indices)
+            inputs = InputBatch.of(samples, self._input_layout)
+        call.failures, keys = Failures(np.arange(len(inputs)), skips), sample_keys(len(inputs), seed, epoch, indices)
 
         def record_traced(groups: list[Group], call: Call) -> list[Group]:
             """The way back must start before users' code, if that comes first."""
             return record(self, lifted(groups, call, required=False, layout=self._input_layout), call)
 
-        return start_batch(record_traced if traces else partial(record, self), given, keys, call).finish()
+        return start_batch(record_traced if traces else partial(record, self), inputs, keys, call).finish()
 
     def _lifts_first(self) -> bool:
         """Whether it starts by making the images pending, so that rows can be grouped by their images before it."""

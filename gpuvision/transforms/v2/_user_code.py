@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._base._errors import extend_message
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Home, HostBoxes, is_target, lower
+from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, lower
 from ..._record._pending import Form, Pending, lift
 from ..._run._call import Call
 from ..._run._force import force
@@ -21,7 +21,7 @@ _TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
 
 
 def run_user_code(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
-    lent: dict[Group, dict[int, Form | Home]] = {}
+    lent: dict[Group, dict[int, Form | Destination]] = {}
     if _needs_torch(step):
         singles = for_each_group(lambda single: lent.setdefault(single, _lend_to_torch(single)), singles, call)
     singles = call_each(step, cut_chain(step, singles, call), call, is_fusable=False)
@@ -87,9 +87,9 @@ def _needs_torch(step: Any) -> bool:
     return _needs_torch(step.transforms[0]) if bases[0].__name__ == "Compose" and step.transforms else True
 
 
-def _lend_to_torch(single: Group) -> dict[int, Form | Home]:
+def _lend_to_torch(single: Group) -> dict[int, Form | Destination]:
     """Make its leaves come out as torchvision's classes. Returns what each would have come out as."""
-    forms: dict[int, Form | Home] = {}
+    forms: dict[int, Form | Destination] = {}
     leaves, torch = single.leaves, framework_named("torch")
     for i in single.images or single.lift(required=False):
         image = leaves[i]
@@ -101,17 +101,20 @@ def _lend_to_torch(single: Group) -> dict[int, Form | Home]:
         if type(leaf) is Pending and leaf.form.framework is not torch:
             form = leaf.form._replace(framework=torch, wrapper=torch_class("Mask"))
             forms[i], leaves[i] = leaf.form, leaf.but(form=form)
-        elif type(leaf) in ON_HOST and leaf.home.framework is not torch:
+        elif type(leaf) in ON_HOST and leaf.destination.framework is not torch:
             cls = torch_class("BoundingBoxes" if type(leaf) is HostBoxes else "KeyPoints")
-            forms[i], leaves[i] = leaf.home, leaf.but(leaf.data, home=Home(torch, leaf.home.device, cls))
+            forms[i], leaves[i] = (
+                leaf.destination,
+                leaf.but(leaf.data, destination=Destination(torch, leaf.destination.device, cls)),
+            )
     return forms
 
 
-def _take_back(single: Group, forms: dict[int, Form | Home]) -> None:
+def _take_back(single: Group, forms: dict[int, Form | Destination]) -> None:
     for i, form in forms.items():
         leaf = single.leaves[i]
-        if isinstance(form, Home):
-            single.leaves[i] = (host := lower(leaf)).but(host.data, home=form) if is_target(leaf) else leaf
+        if isinstance(form, Destination):
+            single.leaves[i] = (host := lower(leaf)).but(host.data, destination=form) if is_target(leaf) else leaf
         elif getattr(framework_of(leaf), "name", None) == "torch" and (is_target(leaf) or leaf.ndim >= 3):
             image: Pending = lift(leaf)
             single.leaves[i] = image.but(form=form)

@@ -61,11 +61,11 @@ def convert_bounding_box_format(
     boxes, new_format = lowered(inpt, BoundingBoxes, old_format=old_format), parse_format(new_format)
     if boxes.format is new_format:
         return inpt
-    values, home = formats.converted(boxes.data, boxes.format, new_format), boxes.home
-    is_writable = home.device == HOST and not home.framework.immutable and boxes.data.flags.writeable
+    values, destination = formats.converted(boxes.data, boxes.format, new_format), boxes.destination
+    is_writable = destination.device == HOST and not destination.framework.immutable and boxes.data.flags.writeable
     if inplace and is_writable and type(inpt) not in ON_HOST and values.shape == boxes.data.shape:
         boxes.data[...] = values
-        home.framework.note_write(plain_array(inpt))
+        destination.framework.note_write(plain_array(inpt))
         return (
             inpt
             if kind_of(inpt) is Kind.ARRAY
@@ -147,7 +147,7 @@ def sanitize_bounding_boxes(
     """
     boxes = lowered(bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size)
     keep = sound_boxes(boxes, min_size, min_area)
-    return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.home.array(keep)
+    return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.destination.array(keep)
 
 
 def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = None) -> tuple[Any, Any]:
@@ -159,7 +159,7 @@ def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = No
     """
     points = lowered(key_points, KeyPoints, canvas_size=canvas_size)
     keep = sound_points(points)
-    return returned(points.but(points.data[keep]), key_points), points.home.array(keep)
+    return returned(points.but(points.data[keep]), key_points), points.destination.array(keep)
 
 
 def _per_column(boxes: HostBoxes, format: BoundingBoxFormat) -> np.ndarray:
@@ -194,4 +194,4 @@ def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canva
     boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     values = formats.as_floats(boxes.data)
     values *= _per_column(boxes, boxes.format)
-    return BoundingBoxes(boxes.home.array(values), format=format, canvas_size=canvas_size)
+    return BoundingBoxes(boxes.destination.array(values), format=format, canvas_size=canvas_size)

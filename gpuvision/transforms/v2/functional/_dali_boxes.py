@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._base._finite import finite_arguments
 from ...._base._random import Stream, derive, rng
-from ...._record._host_targets import Home, host_array, take
+from ...._record._host_targets import Destination, host_array, take
 from ....interop._dtypes import FLOAT32
 from ._box_formats import as_floats
 
@@ -29,7 +29,7 @@ def relative_boxes(boxes: Any) -> np.ndarray:
 
 
 def like(values: np.ndarray, given: Any) -> Any:
-    return Home.of(given).array(values) if hasattr(given, "shape") else values
+    return Destination.of(given).array(values) if hasattr(given, "shape") else values
 
 
 def bb_flip(bboxes: Any, *, horizontal: int = 1, vertical: int = 0, ltrb: bool = False) -> Any:

@@ -29,7 +29,7 @@ def are_plain(values: Sequence[Any]) -> bool:
     return all(isinstance(value, _PLAIN) or kind_of(value) in (Kind.ARRAY, Kind.TARGET) for value in of_each_type)
 
 
-class Given:
+class InputBatch:
     """Each column is a list, or `Files`. If it `is_split`, they hold single leaves; else they may hold whole samples.
 
     `errors` has the rows that could not be read, or whose files cannot be decoded.
@@ -48,13 +48,13 @@ class Given:
                 self.errors = column.errors | self.errors
 
     @staticmethod
-    def of(samples: Any, layout: str | None) -> Given:
+    def of(samples: Any, layout: str | None) -> InputBatch:
         """From a list of samples, or one array whose first axis is N. `layout` is for such an array."""
         column = samples_of(samples, layout)
-        return Given([column], is_split=type(column) is Stack)
+        return InputBatch([column], is_split=type(column) is Stack)
 
     @staticmethod
-    def from_columns(tree: Any) -> Given:
+    def from_columns(tree: Any) -> InputBatch:
         """From a tree that is nested as one sample is, with a sequence for each leaf."""
         columns, structure = flatten(tree, is_leaf=lambda node: type(node) is list)
         if not all(isinstance(column, list | np.ndarray | EncodedBatch) for column in columns):
@@ -63,17 +63,17 @@ class Given:
             raise ValueError(f"the columns of a batch must be equally long, got {list(map(len, columns))}")
         columns = [column._files() if isinstance(column, EncodedBatch) else list(column) for column in columns]
         is_split = all(type(column) is Files or are_plain(column) for column in columns)
-        return Given(columns, structure, is_split)
+        return InputBatch(columns, structure, is_split)
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def split(self) -> Given:
+    def split(self) -> InputBatch:
         """With a column for each leaf, if the samples are all nested alike."""
         if not self.is_split:
             with contextlib.suppress(RecursionError, ValueError):  # The sample at fault raises it again, by itself.
                 if (found := columns_of(self.trees())) is not None and found[0]:
-                    return Given(*found, True)
+                    return InputBatch(*found, True)
         return self
 
     @property
@@ -81,41 +81,41 @@ class Given:
         """Whether it is known to hold no `EncodedImage`."""
         return self.is_split and all(type(c) is not list or EncodedImage not in map(type, c) for c in self.columns)
 
-    def with_files_read(self) -> Given:
+    def with_files_read(self) -> InputBatch:
         """With each column of encoded images read into one buffer."""
-        if len(self) < 2 or not (given := self.split()).is_split:
+        if len(self) < 2 or not (inputs := self.split()).is_split:
             return self
-        columns, count = given.columns[:], len(self)
+        columns, count = inputs.columns[:], len(self)
         places = [k for k, c in enumerate(columns) if type(c) is list and set(map(type, c)) == {EncodedImage}]
         if places:
             files = read_images([image for k in places for image in columns[k]])
             for number, k in enumerate(places):
                 columns[k] = files if len(places) == 1 else files.take(np.arange(count) + number * count)
-        return Given(columns, given.structure, True)
+        return InputBatch(columns, inputs.structure, True)
 
-    def take(self, rows: np.ndarray) -> Given:
+    def take(self, rows: np.ndarray) -> InputBatch:
         chosen, errors = rows.tolist(), self.errors
         columns = [c.take(rows) if type(c) is Files else list(map(c.__getitem__, chosen)) for c in self.columns]
         kept = {new: errors[row] for new, row in enumerate(chosen) if row in errors}
-        return Given(columns, self.structure, self.is_split, kept)
+        return InputBatch(columns, self.structure, self.is_split, kept)
 
-    def in_fours(self) -> Given | None:
+    def in_fours(self) -> InputBatch | None:
         """Samples that are lists of four, one from each quarter of these. None if any of these has an error."""
         if self.errors:
             return None
         quarters = [self.take(rows) for rows in np.arange(len(self)).reshape(4, -1)]
         if not self.is_split:
-            return Given([list(map(list, zip(*(quarter.trees() for quarter in quarters), strict=True)))])
+            return InputBatch([list(map(list, zip(*(quarter.trees() for quarter in quarters), strict=True)))])
         _, structure = flatten([unflatten([0] * len(self.columns), self.structure)] * 4)
-        return Given([column for quarter in quarters for column in quarter.columns], structure, True)
+        return InputBatch([column for quarter in quarters for column in quarter.columns], structure, True)
 
-    def joined(self, other: Given) -> Given:
+    def joined(self, other: InputBatch) -> InputBatch:
         """Neither may have errors."""
-        kinds = [[type(column) for column in given.columns] for given in (self, other)]
+        kinds = [[type(column) for column in inputs.columns] for inputs in (self, other)]
         if not (self.is_split and other.is_split and self.structure == other.structure and kinds[0] == kinds[1]):
-            return Given([self.trees() + other.trees()])
+            return InputBatch([self.trees() + other.trees()])
         pairs = zip(self.columns, other.columns, strict=True)
-        return Given([Files.join([a, b]) if type(a) is Files else a + b for a, b in pairs], self.structure, True)
+        return InputBatch([Files.join([a, b]) if type(a) is Files else a + b for a, b in pairs], self.structure, True)
 
     def trees(self) -> list[Any]:
         """Each sample by itself. None may have an error."""
@@ -126,10 +126,10 @@ class Given:
 
     def groups(self, counters: np.ndarray, rows: np.ndarray, together: bool) -> list[Group]:
         """The samples as these `rows` of a batch. If they may go `together` and are nested alike, that is one group."""
-        if together and len(rows) > 1 and (given := self.split()).is_split:
-            leaves = list(map(_as_column, given.columns))
+        if together and len(rows) > 1 and (inputs := self.split()).is_split:
+            leaves = list(map(_as_column, inputs.columns))
             if None not in leaves:
-                return [Group(leaves, given.structure, streams_of(counters, rows), rows)]
+                return [Group(leaves, inputs.structure, streams_of(counters, rows), rows)]
         singles = zip(self.trees(), rows[:, None], strict=True)
         return [Group(*flatten(tree), streams_of(counters, row), row) for tree, row in singles]
 
