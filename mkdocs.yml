@@ -15,7 +15,6 @@ nav:
       - trainers.md
       - augmentation.md
       - detection.md
-      - segmentation.md
       - pretrained.md
       - streaming.md
       - serving.md
