@@ -41,6 +41,7 @@ nav:
       - api/gpuvision.md
   - For contributors:
       - architecture.md
+      - kernels.md
 
 validation:
   omitted_files: warn
