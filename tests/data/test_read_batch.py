@@ -257,13 +257,13 @@ def test_the_rest_of_a_batch_is_as_if_the_bad_file_had_not_been_there(backend, c
 @pytest.mark.parametrize("chain", [train_chain(8), v2.Compose([v2.RandomResizedCrop(8), v2.RandAugment()])])
 def test_the_loader_reads_statuses_a_batch_late_on_its_own_thread(machine, monkeypatch, chain):
     io.configure_decoder(decoder="builtin")
-    submitted, start = threading.Event(), gv.data._loader._batches.Maker.start
+    submitted, start = threading.Event(), gv.data._loader._batches.BatchBuilder.start
 
     def once_all_are_read(*arguments):
         assert submitted.wait(60)
         return start(*arguments)
 
-    monkeypatch.setattr(gv.data._loader._batches.Maker, "start", once_all_are_read)
+    monkeypatch.setattr(gv.data._loader._batches.BatchBuilder, "start", once_all_are_read)
     with Loader(made_up(60), chain, 20, prefetch=3, read_threads=1) as loader:
         batches = iter(loader)
         loader._runner._workers.readers.submit(submitted.set)

@@ -52,14 +52,14 @@ class _Steps:
 
     def __iter__(self) -> Iterator[Callable[[], Any]]:
         loader, changes, passes = self._loader, self._changes(), list[Any]()
-        maker = loader._maker._replace(to=loader._maker.to or "torch")
-        maker = maker._replace(keeps_size=True) if loader._current_schedule().world > 1 else maker
+        builder = loader._builder._replace(to=loader._builder.to or "torch")
+        builder = builder._replace(keeps_size=True) if loader._current_schedule().world > 1 else builder
 
         def take(step: int) -> Any:
             if not passes:
                 if step:  # Those before were skipped.
                     loader._place.next, loader._place.may_roll_over = (loader._place.next[0], step), False
-                passes.append(loader._pass(maker, endless=False, **changes))
+                passes.append(loader._pass(builder, endless=False, **changes))
             return next(passes[0])
 
         return (partial(take, step) for step in itertools.count())

@@ -14,9 +14,9 @@ from typing import Any
 
 import keras
 
-from .._loader._order import Order, Step, repeated
-from .._loader._runner import Run
-from ._tf_dataset import on_host, steady_maker
+from .._loader._order import EpochStep, Order, repeated
+from .._loader._runner import StepsAndBatches
+from ._tf_dataset import builder_without_gaps, on_host
 
 _LONGEST_PEEK = 3  # batches
 
@@ -66,35 +66,35 @@ class _Epoch:
 
     def __init__(self, loader: Any) -> None:
         loader._settle_seed()
-        self._loader, self._maker, self._length = loader, steady_maker(loader), len(loader)
+        self._loader, self._builder, self._length = loader, builder_without_gaps(loader), len(loader)
         self.start, self.seed = loader._start(), loader.seed
         self._notes = loader._place.notes_for(self.start[0])
         self._orders: dict[int, Order] = {}
-        self._run: Run | None = None
+        self._run: StepsAndBatches | None = None
         self._coming: deque[int] = deque()
-        self.last: Step | None = None
+        self.last: EpochStep | None = None
 
     def batch(self, index: int, later: Sequence[int]) -> Any:
         """`later` are those that will probably be asked for next."""
         if self._run is None or not self._coming or self._coming[0] != index:
             self._coming = deque([index, *later])
             self._run = self._loader._runner.run(
-                self._maker, self._steps(list(self._coming)), self._loader._epochs.is_stream
+                self._builder, self._steps(list(self._coming)), self._loader._epochs.is_stream
             )
         run, self._run = self._run, None  # After an error it starts again.
         step, batch = next(run)
         self._run, self.last = run, step if self._coming.popleft() == self._length - 1 else self.last
         return batch
 
-    def _steps(self, indices: list[int]) -> Iterator[Step]:
+    def _steps(self, indices: list[int]) -> Iterator[EpochStep]:
         # This must not refer to `self`, or the run would outlive it.
         epochs, schedule = self._loader._epochs, self._loader._current_schedule()
         (epoch, first), seed, notes, orders, length = self.start, self.seed, self._notes, self._orders, self._length
 
-        def steps_of(number: int, step: int) -> Iterator[Step]:
+        def steps_of(number: int, step: int) -> Iterator[EpochStep]:
             return epochs.steps(schedule, seed, number, step, notes if number == epoch else None)
 
-        def step_at(later: int, number: int) -> Step:
+        def step_at(later: int, number: int) -> EpochStep:
             if later not in orders:
                 orders[later] = epochs.order(seed, epoch + later, 0 if later else first, None if later else notes)
             return schedule.step(orders[later], number)._replace(is_last=number + 1 == length)
@@ -116,7 +116,7 @@ class Batches(keras.utils.PyDataset):
 
     def __init__(self, loader: Any) -> None:
         super().__init__()
-        steady_maker(loader)
+        builder_without_gaps(loader)
         self._loader, self._lock = loader, threading.Lock()
         self._epoch: _Epoch | None = None
         self._is_over = False  # whether the loader has been moved past `_epoch`

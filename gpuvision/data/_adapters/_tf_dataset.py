@@ -11,7 +11,7 @@ from ..._record._pending import plain_array
 from ..._record._sample import flatten, unflatten
 from ..._run._padded import Padded
 from ...interop._framework import framework_of
-from .._loader._batches import Maker
+from .._loader._batches import BatchBuilder
 
 
 def on_host(batch: Any) -> Any:
@@ -25,12 +25,12 @@ def on_host(batch: Any) -> Any:
     return batch if framework_of(plain_array(batch)) is None else host_array(batch)
 
 
-def steady_maker(loader: Any) -> Maker:
-    """The loader's maker, changed to give a batch even at a step whose samples are all bad."""
-    collate = loader._maker.collate
+def builder_without_gaps(loader: Any) -> BatchBuilder:
+    """The loader's builder, changed to give a batch even at a step whose samples are all bad."""
+    collate = loader._builder.collate
     if collate == "list" or (isinstance(collate, Padded) and collate.max_boxes is None and collate.size is None):
         raise ValueError("Keras and tf.data need fixed shapes; use collate='stack', or Padded with size and max_boxes")
-    return loader._maker._replace(keeps_steps=True)
+    return loader._builder._replace(keeps_steps=True)
 
 
 def _full_pass(loader: Any) -> Iterator[Any]:
@@ -38,7 +38,7 @@ def _full_pass(loader: Any) -> Iterator[Any]:
     for _ in range(left := len(loader)):
         if not left:
             return
-        for batch in loader._pass(steady_maker(loader), endless=False):
+        for batch in loader._pass(builder_without_gaps(loader), endless=False):
             yield on_host(batch)
             if not (left := left - 1):
                 loader._place.next, loader._place.may_roll_over = loader._place.consumed, True
@@ -48,13 +48,13 @@ def _full_pass(loader: Any) -> Iterator[Any]:
 def as_tf_dataset(loader: Any) -> Any:
     import tensorflow as tf
 
-    place, maker = dataclasses.replace(loader._place), loader._maker
+    place, builder = dataclasses.replace(loader._place), loader._builder
     if not len(loader):
         raise ValueError("the loader has no batches; use a smaller batch_size or no drop_last")
     leaves, structure = flatten(next(_full_pass(loader)))
     vars(loader._place).update(vars(place))
     is_full = loader._current_schedule().has_only_full_batches(loader._epochs.count())
-    rows = len(leaves[0]) if is_full and (maker.keeps_size or not maker.skips) else None
+    rows = len(leaves[0]) if is_full and (builder.keeps_size or not builder.skips) else None
     specs = [
         tf.TensorSpec((rows, *leaf.shape[1:]), tf.string if leaf.dtype == object else leaf.dtype) for leaf in leaves
     ]

@@ -25,30 +25,34 @@ from ...transforms.v2._transform import record
 from ...transforms.v2._user_code import takes_several
 from ...tv_tensors import Mask
 from ...tv_tensors._targets import unread_file
-from .._sources._items import Items
+from .._sources._items import ItemConverter
 from ._cache import Cache
-from ._order import Order, Step
+from ._order import EpochStep, Order
 from ._reading import item_of, read_at_once
 
-_READING, _MIXING = 3, 4
+_READING, _MIXING = 3, 4  # They give the source and `batch_transform` random streams of their own.
 
-# It calls a function on each of so many rows, perhaps on several threads, and may stop early.
-Spread = Callable[[Callable[[int], object], int], object]
+# Given a function and a number of rows, it calls the function on each row, perhaps on several threads.
+ForEachRow = Callable[[Callable[[int], object], int], object]
 
 
-class Made(NamedTuple):
-    """`batch` is None if no sample was good."""
+class BuiltBatch(NamedTuple):
+    """A batch, which is None if no sample was good, and the errors of the samples that were skipped."""
 
     batch: Any
     skipped: list[Exception]
 
 
-def _in_turn(work: Callable[[int], object], count: int) -> object:
+def _on_this_thread(work: Callable[[int], object], count: int) -> object:
     return list(map(work, range(count)))
 
 
-class Maker(NamedTuple):
-    """All that is the same for every batch. `keeps_size` and `keeps_steps` say what stand-ins must make up for."""
+class BatchBuilder(NamedTuple):
+    """Reads and makes a loader's batches. Its fields are the settings that all of them share.
+
+    Another sample stands in for a skipped one if the batch `keeps_size`. With `keeps_steps` alone, that happens only if
+    the batch would be empty.
+    """
 
     source: Any
     transform: Transform
@@ -63,13 +67,15 @@ class Maker(NamedTuple):
     marks_valid: bool
     cache: Cache | None
     fast_decode: bool
-    items: Items = Items()
+    items: ItemConverter = ItemConverter()
     decoder: str | None = None
 
     def new_call(self, device: Any) -> Call:
         return self.transform._batch_call(self.to, device, self.decoder)
 
-    def read(self, order: Order, positions: np.ndarray, indices: np.ndarray, spread: Spread = _in_turn) -> InputBatch:
+    def read(
+        self, order: Order, positions: np.ndarray, indices: np.ndarray, for_each_row: ForEachRow = _on_this_thread
+    ) -> InputBatch:
         is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
         source = self.source if order.source is None else order.source
         if is_mosaic:
@@ -96,11 +102,11 @@ class Maker(NamedTuple):
             else:
                 samples[row] = items if is_mosaic else items[0]
 
-        spread(read_row, len(wanted))
+        for_each_row(read_row, len(wanted))
         return InputBatch([samples], errors=errors)
 
     def _loaded(self, item: Any) -> Any:
-        """With all that it still had to read from a disk."""
+        """The item with its files read into memory, so that decoding does not wait for a disk."""
         leaves, structure = flatten(item)
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, EncodedImage):
@@ -119,7 +125,7 @@ class Maker(NamedTuple):
         except OSError as error:
             return None, error
 
-    def start(self, step: Step, given: InputBatch, device: Any) -> Started[Made]:
+    def start(self, step: EpochStep, given: InputBatch, device: Any) -> Started[BuiltBatch]:
         order, call = step.order, self.new_call(device)
         call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
 
@@ -139,11 +145,11 @@ class Maker(NamedTuple):
         keys = sample_keys(len(given), self.seed, order.epoch, step.positions)
         started = start_batch(partial(record, self.transform), from_cache(given), keys, call)
 
-        def finish() -> Made:
+        def finish() -> BuiltBatch:
             if (batch := started.finish().batch) is not None:
                 valid = (step.valid & (failures.counts == 0))[failures.is_filled]
                 batch = self._finish(batch, order.epoch, int(step.positions[failures.is_filled.argmax()]), valid)
-            return Made(batch, failures.errors)
+            return BuiltBatch(batch, failures.errors)
 
         # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.
         has_users_finish = self.batch_transform is not None or callable(self.collate)

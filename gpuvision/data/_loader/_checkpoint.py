@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ._order import Step
+from ._order import EpochStep
 
 _VERSION = 2
 _IN_VERSION_1 = ("samples", "batch_size", "shuffle", "world")  # of the settings
@@ -29,10 +29,10 @@ class Place:
     next: tuple[int, int] = (0, 0)
     consumed: tuple[int, int] = (0, 0)
     may_roll_over: bool = False  # whether to start the next epoch if `next` is at the end of one
-    last: Step | None = None  # the step of the last batch taken
+    last: EpochStep | None = None  # the step of the last batch taken
     loaded: State | None = None  # the checkpoint that was loaded, until a batch is taken
 
-    def took(self, step: Step) -> None:
+    def took(self, step: EpochStep) -> None:
         self.consumed, self.last, self.loaded = (step.order.epoch, step.number + 1), step, None
 
     def notes_for(self, epoch: int) -> dict[str, Any] | None:

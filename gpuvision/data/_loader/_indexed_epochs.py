@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ._order import Epochs, Order, Schedule, Step
+from ._order import Epochs, EpochStep, Order, Schedule
 from ._samplers import Sampling, warn_inexact
 
 _REMEMBERED = 8  # of a sampler's first indices, to tell whether it gives the same order again
@@ -62,7 +62,7 @@ class IndexedEpochs(Epochs):
 
     def steps(
         self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
-    ) -> Iterator[Step]:
+    ) -> Iterator[EpochStep]:
         order, count = self.order(seed, epoch, first, saved), self.count()
         length = schedule.steps_per_epoch or (None if count is None else schedule.length(count))
         for number in itertools.count(first):
@@ -78,7 +78,7 @@ class IndexedEpochs(Epochs):
             "sampler_length": (self.sampling and self.count()) if begun is None else begun.sampler_length,
         }
 
-    def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
+    def notes(self, epoch: int, last: EpochStep | None) -> dict[str, Any]:
         if (sampling := self.sampling) is None:
             return {}
         is_over = last is not None and last.is_last

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from ._batches import Maker
-from ._order import Schedule, Step, repeated
+from ._batches import BatchBuilder
+from ._order import EpochStep, Schedule, repeated
 from ._ranks import from_every_rank
-from ._runner import Run
+from ._runner import StepsAndBatches
 
 
 class LoaderIterator:
@@ -19,9 +19,9 @@ class LoaderIterator:
     Trainers call `iter` just to see that they can, and a stream may be readable only once.
     """
 
-    def __init__(self, loader: Any, maker: Maker | None, endless: bool, **changes: Any) -> None:
-        """`maker` replaces the loader's, and `changes` are to its schedule."""
-        self._loader, self._maker, self._endless, self._changes = loader, maker, endless, changes
+    def __init__(self, loader: Any, builder: BatchBuilder | None, endless: bool, **changes: Any) -> None:
+        """`builder` replaces the loader's, and `changes` are to its schedule."""
+        self._loader, self._builder, self._endless, self._changes = loader, builder, endless, changes
         self._batches: Generator[Any, None, None] | None = None
         self._before: Any = None  # the loader's place, until a batch is asked for
         if not loader._epochs.is_stream:
@@ -31,7 +31,10 @@ class LoaderIterator:
         loader = self._loader
         loader._settle_seed()
         place, schedule = loader._place, loader._current_schedule()._replace(**self._changes)
-        maker, self._before = (self._maker or loader._maker)._replace(seed=loader.seed), dataclasses.replace(place)
+        builder, self._before = (
+            (self._builder or loader._builder)._replace(seed=loader.seed),
+            dataclasses.replace(place),
+        )
         epoch, first = place.consumed = loader._start()
         is_over = loader._is_at_end() and epoch == place.next[0]
         place.next, place.may_roll_over, place.last = (epoch + 1, 0), False, None
@@ -40,7 +43,7 @@ class LoaderIterator:
             return
         if is_over:
             epoch, first = epoch + 1, 0
-        run = _run(loader, maker, schedule, epoch, first, self._endless)
+        run = _run(loader, builder, schedule, epoch, first, self._endless)
         self._batches = _batches(loader._place, run, self._endless, _remainder(loader, schedule))
 
     @property
@@ -70,20 +73,22 @@ def _nothing() -> Generator[Any, None, None]:
     yield from ()
 
 
-def _run(loader: Any, maker: Maker, schedule: Schedule, epoch: int, first: int, endless: bool) -> Run:
+def _run(
+    loader: Any, builder: BatchBuilder, schedule: Schedule, epoch: int, first: int, endless: bool
+) -> StepsAndBatches:
     epochs, runner, place = loader._epochs, loader._runner, dataclasses.replace(loader._place)
 
-    def steps_of(epoch: int, first: int) -> Iterator[Step]:
-        return epochs.steps(schedule, maker.seed, epoch, first, place.notes_for(epoch))
+    def steps_of(epoch: int, first: int) -> Iterator[EpochStep]:
+        return epochs.steps(schedule, builder.seed, epoch, first, place.notes_for(epoch))
 
     if not epochs.ranks_must_agree(schedule):
         steps = repeated(steps_of, epoch, first) if endless else steps_of(epoch, first)
-        return runner.run(maker, steps, epochs.is_stream)
+        return runner.run(builder, steps, epochs.is_stream)
     starts = itertools.chain([(epoch, first)], zip(itertools.count(epoch + 1), itertools.repeat(0)) if endless else ())
-    return (each for start in starts for each in _until_all_end(runner.run(maker, steps_of(*start), True)))
+    return (each for start in starts for each in _until_all_end(runner.run(builder, steps_of(*start), True)))
 
 
-def _until_all_end(run: Run) -> Run:
+def _until_all_end(run: StepsAndBatches) -> StepsAndBatches:
     with contextlib.closing(run):
         for step, batch in run:
             is_last = all(from_every_rank(step.is_last))
@@ -119,7 +124,7 @@ class _Progress:
                 gradients._remove_dataloader(self)
 
 
-def _batches(place: Any, run: Run, endless: bool, remainder: int) -> Generator[Any, None, None]:
+def _batches(place: Any, run: StepsAndBatches, endless: bool, remainder: int) -> Generator[Any, None, None]:
     progress = _Progress(remainder)
     with contextlib.closing(run), progress.shown():
         for step, batch in run:

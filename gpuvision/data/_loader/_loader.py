@@ -14,11 +14,11 @@ from ...transforms import v2
 from ...transforms.v2._container import starts_with_user_code
 from ...transforms.v2._mosaic import takes_four
 from ...tv_tensors._wrappers import parse_layout
-from .._sources._items import Items
+from .._sources._items import ItemConverter
 from .._sources._stream_source import stream_of
 from .._storage._remote import RETRIES, Remote
 from ._arguments import Arguments
-from ._batches import Maker
+from ._batches import BatchBuilder
 from ._cache import Cache
 from ._checkpoint import Place, State, check_fit, read_state, write_state
 from ._index_views import BatchIndices, sampler_of
@@ -32,7 +32,7 @@ from ._runner import Runner
 from ._samplers import Sampling
 from ._stream_epochs import StreamEpochs
 
-_OWN_ATTRIBUTES = {"source", "transform", "batch_size", "_arguments", "_epochs", "_schedule", "_maker", "_runner"}
+_OWN_ATTRIBUTES = {"source", "transform", "batch_size", "_arguments", "_epochs", "_schedule", "_builder", "_runner"}
 _OWN_ATTRIBUTES |= {"_place", "_ranks", "_newest_pass"}
 _STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
@@ -159,7 +159,7 @@ class Loader:
         remote = Remote(given.storage_options, given.retries)
         if isinstance(given.source, list | tuple):
             remote.file_count = len(given.source)
-        maker = Maker(
+        builder = BatchBuilder(
             given.source,
             chain,
             given.batch_transform,
@@ -173,14 +173,14 @@ class Loader:
             marks_valid=bool(given.pad_last),
             cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
             fast_decode=given.fast_decode,
-            items=Items(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
+            items=ItemConverter(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
             decoder=given.decoder,
         )
         device = merge_devices(given.device, None if caches_on_host else given.cache_device)
         sharded = _sharded(given.sharding, schedule, epochs)
         self._runner = Runner(merge_devices(chain._device, device), sharded, given.prefetch, given.read_threads)
         vars(self).update(source=given.source, transform=given.transform, batch_size=schedule.batch_size or None)
-        self._arguments, self._epochs, self._schedule, self._maker = given, epochs, schedule, maker
+        self._arguments, self._epochs, self._schedule, self._builder = given, epochs, schedule, builder
         self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up
         self._newest_pass: Callable[[], LoaderIterator | None] = _no_pass
 
@@ -211,7 +211,7 @@ class Loader:
         self._newest_pass = before["_newest_pass"]
         self._runner.skipped.update(before["_runner"].skipped)
         if is_same_source:  # An iterator keeps its place, and a cache its images.
-            self._maker = self._maker._replace(cache=before["_maker"].cache)
+            self._builder = self._builder._replace(cache=before["_builder"].cache)
             if isinstance(self._epochs, StreamEpochs):
                 self._epochs.once = before["_epochs"].once
         if not keeps_steps:
@@ -247,7 +247,7 @@ class Loader:
             rank, world, sampler_shard = shards_for(self._arguments.shard, self._epochs.own_shard())
             self._ranks = ranks
             self._schedule = self._schedule._replace(rank=rank, world=world, sampler_shard=sampler_shard)
-            self._runner.choose_gpu(self._maker)
+            self._runner.choose_gpu(self._builder)
             self._check_sharing()
         return self._schedule
 
@@ -257,7 +257,7 @@ class Loader:
         if self._arguments.seed is not None or (is_alone and (self._ranks[1] == 1 or self._arguments.shard != "auto")):
             return
         if self._ranks[1] > 1:
-            self._maker = self._maker._replace(seed=from_every_rank(self.seed)[0])
+            self._builder = self._builder._replace(seed=from_every_rank(self.seed)[0])
         else:
             warnings.warn(
                 "without torch.distributed or JAX, seed=None needs the same global seed on every rank", stacklevel=5
@@ -318,7 +318,7 @@ class Loader:
     @property
     def seed(self) -> int:
         """The seed in use."""
-        return self._maker.seed
+        return self._builder.seed
 
     @property
     def epoch(self) -> int:
@@ -360,8 +360,8 @@ class Loader:
         """Yield the batches of one epoch after another, for ever, with no pause between epochs."""
         return self._pass(None, endless=True)
 
-    def _pass(self, maker: Maker | None, endless: bool, **changes: Any) -> LoaderIterator:
-        batches = LoaderIterator(self, maker, endless, **changes)
+    def _pass(self, builder: BatchBuilder | None, endless: bool, **changes: Any) -> LoaderIterator:
+        batches = LoaderIterator(self, builder, endless, **changes)
         self._newest_pass = weakref.ref(batches)
         return batches
 
@@ -405,8 +405,8 @@ class Loader:
         check_fit(state, settings, self._length(rank=0) if self._has_length() else None)
         if not is_own and (loaded.epoch or loaded.step):
             self._epochs.resume_without_notes()
-        self._maker, self._arguments = (
-            self._maker._replace(seed=loaded.seed),
+        self._builder, self._arguments = (
+            self._builder._replace(seed=loaded.seed),
             self._arguments._replace(seed=loaded.seed),
         )
         self._place.next = self._place.consumed = loaded.epoch, loaded.step
@@ -457,7 +457,7 @@ class Loader:
         """Users store pickles, so this names no private class."""
         place, state = self._place, self.state_dict()
         return {
-            "arguments": self._arguments._replace(transform=self._maker.transform)._asdict(),
+            "arguments": self._arguments._replace(transform=self._builder.transform)._asdict(),
             "state": state,
             "is_loaded": place.last is not None or (place.loaded is not None and place.consumed == place.loaded[1:3]),
             "next_pass": (*place.next, place.may_roll_over),

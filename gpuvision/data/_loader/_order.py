@@ -116,8 +116,12 @@ class Order:
         return np.array(list(map(self._drawn.__getitem__, places.ravel().tolist()))).reshape(places.shape)
 
 
-class Step(NamedTuple):
-    """A batch's rows. Their draws are keyed by `positions`. A row is not `valid` if it only fills the batch."""
+class EpochStep(NamedTuple):
+    """The samples of one batch.
+
+    `indices` are their places in the source. `positions` are those in the epoch, which key their random streams. A row
+    is not `valid` if it only fills the batch.
+    """
 
     order: Any  # an `Order`, or a stream's `StreamSlice`
     number: int
@@ -126,7 +130,7 @@ class Step(NamedTuple):
     valid: np.ndarray
     is_last: bool = False  # whether it is known to end its epoch
 
-    def part(self, rows: slice) -> "Step":
+    def part(self, rows: slice) -> "EpochStep":
         return self._replace(positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows])
 
 
@@ -169,7 +173,7 @@ class Schedule(NamedTuple):
             return self.steps_per_epoch or -(-count // self.world)
         return -(-self.rows(count) // self.batch_size)
 
-    def step(self, order: Order, number: int) -> Step | None:
+    def step(self, order: Order, number: int) -> EpochStep | None:
         """This rank's step of that number, or None past the epoch's end."""
         size, (outer_rank, outer_world) = self.batch_size, self.sampler_shard
         if order.batch_starts is None:
@@ -186,7 +190,7 @@ class Schedule(NamedTuple):
             places = np.arange(*order.batch_starts[batch : batch + 2]) + laps * count
         if not len(places):
             return None
-        return Step(order, number, places * outer_world + outer_rank, order.at(places), places < count)
+        return EpochStep(order, number, places * outer_world + outer_rank, order.at(places), places < count)
 
 
 class Epochs(Protocol):
@@ -208,13 +212,13 @@ class Epochs(Protocol):
 
     def steps(
         self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
-    ) -> Iterator[Step]:
+    ) -> Iterator[EpochStep]:
         """An epoch's steps from number `first` on. `saved` is what `notes` gave, if the pass resumes from there."""
 
     def settings(self, epoch: int | None = None) -> dict[str, Any]:
         """What must be the same for a checkpoint to fit. With an `epoch`, as it was when that epoch began."""
 
-    def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
+    def notes(self, epoch: int, last: EpochStep | None) -> dict[str, Any]:
         """What this rank needs, beyond its place, to go on after the `last` step, or else from the epoch's start."""
 
     def resume_without_notes(self) -> None:
@@ -224,7 +228,7 @@ class Epochs(Protocol):
         """Stop any reading ahead."""
 
 
-def repeated(steps_of: Callable[[int, int], Iterator[Step]], epoch: int, first: int) -> Iterator[Step]:
+def repeated(steps_of: Callable[[int, int], Iterator[EpochStep]], epoch: int, first: int) -> Iterator[EpochStep]:
     """The rest of an epoch, and all later ones."""
     for number in itertools.count(epoch):
         is_empty = not first

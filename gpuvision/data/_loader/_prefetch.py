@@ -13,8 +13,8 @@ from typing import Any
 from ..._backends._started import Started
 from ..._base._threads import Pool, for_each
 from .._storage._ahead import Background, pass_closed
-from ._batches import Spread
-from ._order import Step
+from ._batches import ForEachRow
+from ._order import EpochStep
 
 
 class Workers:
@@ -22,10 +22,10 @@ class Workers:
 
     def __init__(self, readers: int, start: Callable[[], None] | None) -> None:
         self.process = os.getpid()
-        self.readers, self.maker = Pool(readers, "gpuvision-read", start), Pool(1, "gpuvision-batch", start)
+        self.readers, self.builder = Pool(readers, "gpuvision-read", start), Pool(1, "gpuvision-batch", start)
 
     def close(self) -> None:
-        for pool in (self.readers, self.maker):
+        for pool in (self.readers, self.builder):
             pool.shutdown()  # The tasks of a pass that has stopped return at once.
 
 
@@ -34,8 +34,8 @@ class _Tasks:
 
     def __init__(
         self,
-        read: Callable[[Step, Spread], Any],
-        start: Callable[[Step, Any], Started[Any]],
+        read: Callable[[EpochStep, ForEachRow], Any],
+        start: Callable[[EpochStep, Any], Started[Any]],
         readers: Pool,
         is_quick: Callable[[], bool],
     ) -> None:
@@ -44,7 +44,7 @@ class _Tasks:
         self.results: deque[Future[Any]] = deque()  # of the batches that are submitted and not yet started
         self._unfinished: tuple[Started[Any], Future[Any]] | None = None
 
-    def read(self, step: Step) -> Any:
+    def read(self, step: EpochStep) -> Any:
         pass_closed.set(self.closed)
         try:
             return None if self.closed.is_set() else self._read(step, self._spread)
@@ -69,7 +69,7 @@ class _Tasks:
         if errors:
             raise errors[min(errors)]
 
-    def make(self, step: Step, reads: list[Future[Any]]) -> None:
+    def make(self, step: EpochStep, reads: list[Future[Any]]) -> None:
         """If the GPU has yet to check this batch's files, it is finished only once the next is queued behind it."""
         pass_closed.set(self.closed)
         if not reads[0].done():
@@ -112,16 +112,16 @@ class Prefetcher:
     def __init__(
         self,
         workers: Workers,
-        steps: Iterator[Step],
-        read: Callable[[Step, Spread], Any],
-        start: Callable[[Step, Any], Started[Any]],
+        steps: Iterator[EpochStep],
+        read: Callable[[EpochStep, ForEachRow], Any],
+        start: Callable[[EpochStep, Any], Started[Any]],
         depth: int,
         is_quick: Callable[[], bool],
     ) -> None:
         self._workers, self._steps, self._depth = workers, steps, depth
         self._stream = steps if isinstance(steps, Background) else None
         self._tasks = _Tasks(read, start, workers.readers, is_quick)
-        self._under_way: deque[tuple[Step, Future[Any]]] = deque()
+        self._under_way: deque[tuple[EpochStep, Future[Any]]] = deque()
         self._top_up(depth)
 
     def _has_step(self) -> bool:
@@ -134,13 +134,13 @@ class Prefetcher:
                 return
             result, reads = Future[Any](), [self._workers.readers.submit(self._tasks.read, step)]
             self._tasks.results.append(result)
-            self._workers.maker.submit(self._tasks.make, step, reads)
+            self._workers.builder.submit(self._tasks.make, step, reads)
             self._under_way.append((step, result))
 
     def __iter__(self) -> "Prefetcher":
         return self
 
-    def __next__(self) -> tuple[Step, Any]:
+    def __next__(self) -> tuple[EpochStep, Any]:
         try:
             if self._tasks.closed.is_set():
                 raise StopIteration

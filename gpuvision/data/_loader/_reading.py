@@ -10,7 +10,7 @@ import numpy as np
 from ..._base._errors import SourceError
 from ..._record._input_batch import InputBatch, are_plain
 from ..._record._sample import columns_of, flatten, unflatten
-from .._sources._items import FILE, Items, images_at
+from .._sources._items import FILE, ItemConverter, images_at
 
 _LIST = list | tuple | np.ndarray
 
@@ -22,13 +22,15 @@ def _inside_subsets(source: Any, indices: list[int]) -> tuple[Any, list[int]]:
     return source, indices
 
 
-def item_of(source: Any, index: int, items: Items) -> Any:
-    """With its files as encoded images."""
+def item_of(source: Any, index: int, items: ItemConverter) -> Any:
+    """One item of the source, with its files as encoded images."""
     inner, (index,) = _inside_subsets(source, [index])
     return items.with_images(inner[index], isinstance(inner, _LIST) and (inner is source or items.finds_paths))
 
 
-def read_at_once(source: Any, indices: list[int], items: Items, prepare: Callable[[Any], Any]) -> InputBatch | None:
+def read_at_once(
+    source: Any, indices: list[int], items: ItemConverter, prepare: Callable[[Any], Any]
+) -> InputBatch | None:
     """None if the source cannot. `prepare` finishes each sample, where it gives a list of them."""
     if items.columns:
         return None
@@ -65,7 +67,7 @@ def _has_read_batch(cls: type) -> bool:
 _WAYS_TO_READ = {"read_batch", "__getitem__"}
 
 
-def _list_as_columns(source: Any, indices: list[int], items: Items) -> Any:
+def _list_as_columns(source: Any, indices: list[int], items: ItemConverter) -> Any:
     is_text = isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "US"
     rows: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
     if _are_files(rows):

@@ -19,20 +19,20 @@ from ..._decode._buffer import Reader
 from ..._record._input_batch import InputBatch
 from ...interop._gpu import HOST, Driver, Gpu
 from .._storage._ahead import Background
-from ._batches import Made, Maker, Spread
-from ._order import Step
+from ._batches import BatchBuilder, BuiltBatch, ForEachRow
+from ._order import EpochStep
 from ._prefetch import Prefetcher, Workers
 from ._side_stream import SideStream
 
 # Each step and its batch, which is None if no sample was good.
-Run = Generator[tuple[Step, Any], None, None]
+StepsAndBatches = Generator[tuple[EpochStep, Any], None, None]
 
 _STEPS_AHEAD = 4  # that a stream is read, beyond those that are prefetched
 _MOST_REFUSALS = 100
 
 
 class Runner:
-    """`asked` is the device that the user named, if any."""
+    """Owns a loader's threads and its choice of GPU. `asked` is the device that the user named, if any."""
 
     def __init__(self, asked: Any, sharded: Any, prefetch: int, read_threads: int | None) -> None:
         self.asked, self.sharded, self._prefetch, self._read_threads = asked, sharded, prefetch, read_threads
@@ -42,20 +42,20 @@ class Runner:
         self._workers: Workers | None = None
         self._running: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
-    def choose_gpu(self, maker: Maker) -> None:
+    def choose_gpu(self, builder: BatchBuilder) -> None:
         """The one that is current now. A wrong `to`, device or decoder raises."""
-        call, before = maker.new_call(self.asked), self.gpu
+        call, before = builder.new_call(self.asked), self.gpu
         named, self.gpu = call.requested_device(), None
         if named not in (None, HOST):
             self.device, self.gpu = f"cuda:{named}", named if self.sharded is None else None
-        elif named is None and maker.to != "numpy" and self.sharded is None and may_choose_gpu():
+        elif named is None and builder.to != "numpy" and self.sharded is None and may_choose_gpu():
             self.gpu = resolve_device(CURRENT_GPU, None, call.to)
         if self.gpu != before:
             self.close()
 
-    def run(self, maker: Maker, steps: Iterator[Step], is_stream: bool) -> Run:
+    def run(self, builder: BatchBuilder, steps: Iterator[EpochStep], is_stream: bool) -> StepsAndBatches:
         """Work starts at once, and stops when the result is closed or dropped."""
-        side = None if self.gpu is None or not Driver.usable() else SideStream(Gpu.get(self.gpu), maker.to)
+        side = None if self.gpu is None or not Driver.usable() else SideStream(Gpu.get(self.gpu), builder.to)
         gpu = side.gpu if side is not None else None if self.sharded is None else self.sharded.first_gpu()
         if self._workers is None or self._workers.process != os.getpid():
             threads = self._read_threads or min(get_num_threads(), 8)
@@ -64,18 +64,18 @@ class Runner:
             side.catch_up()
         if is_stream:
             steps = Background(steps, _STEPS_AHEAD, partial(_thread_for, gpu, side))
-        call = maker.new_call(self.device)
+        call = builder.new_call(self.device)
         reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
         # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
-        is_ours = type(maker.source).__module__ == "gpuvision.data" and not getattr(maker.source, "transform", None)
-        read = partial(_read, maker, reader, None if is_ours else side)
-        start = partial(_on, side, _start, maker, self.sharded, self.device, side)
-        cache = maker.cache
+        is_ours = type(builder.source).__module__ == "gpuvision.data" and not getattr(builder.source, "transform", None)
+        read = partial(_read, builder, reader, None if is_ours else side)
+        start = partial(_on, side, _start, builder, self.sharded, self.device, side)
+        cache = builder.cache
         ahead = Prefetcher(self._workers, steps, read, start, self._prefetch, lambda: bool(cache and cache.is_warm))
         self._running.add(ahead)
         return self._deliver(ahead, side, is_stream)
 
-    def _deliver(self, ahead: Prefetcher, side: SideStream | None, is_stream: bool) -> Run:
+    def _deliver(self, ahead: Prefetcher, side: SideStream | None, is_stream: bool) -> StepsAndBatches:
         guard = _EmptyEpochGuard()
         with contextlib.closing(ahead):
             for step, ((batch, skipped), ready) in ahead:
@@ -108,7 +108,7 @@ class _EmptyEpochGuard:
     def __init__(self) -> None:
         self._errors: list[Exception] | None = None  # of this epoch, while it has had no batch
 
-    def note(self, step: Step, has_batch: bool, skipped: list[Exception]) -> None:
+    def note(self, step: EpochStep, has_batch: bool, skipped: list[Exception]) -> None:
         if not step.number and self._errors:
             raise RuntimeError("every sample of an epoch was bad, so there is nothing to repeat") from self._errors[0]
         self._errors = None if has_batch else self._errors if step.number else []
@@ -132,27 +132,29 @@ def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> A
     return work(*arguments) if side is None else side.run(work, *arguments)
 
 
-def _read(maker: Maker, reader: Reader, side: SideStream | None, step: Step, spread: Spread) -> InputBatch:
-    def spread_on_stream(work: Callable[[int], object], count: int) -> object:
-        return spread(partial(_on, side, work), count)
+def _read(
+    builder: BatchBuilder, reader: Reader, side: SideStream | None, step: EpochStep, for_each_row: ForEachRow
+) -> InputBatch:
+    def for_each_row_on_stream(work: Callable[[int], object], count: int) -> object:
+        return for_each_row(partial(_on, side, work), count)
 
     with reader.active():
-        return _on(side, maker.read, step.order, step.positions, step.indices, spread_on_stream)
+        return _on(side, builder.read, step.order, step.positions, step.indices, for_each_row_on_stream)
 
 
 def _start(
-    maker: Maker, sharded: Any, device: Any, side: SideStream | None, step: Step, given: InputBatch
-) -> Started[tuple[Made, Any]]:
+    builder: BatchBuilder, sharded: Any, device: Any, side: SideStream | None, step: EpochStep, given: InputBatch
+) -> Started[tuple[BuiltBatch, Any]]:
     """It gives the batch, and the event of its being ready on a GPU."""
     if sharded is None:
-        started = maker.start(step, given, device)
+        started = builder.start(step, given, device)
 
-        def finish() -> tuple[Made, Any]:
+        def finish() -> tuple[BuiltBatch, Any]:
             return started.finish(), None if side is None else side.queue.record()
 
         return Started(partial(_on, side, finish), started.is_late)
     rows = np.arange(len(given))
-    shards = [maker.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
+    shards = [builder.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
     parts = [shard.finish() for shard in shards]
     skipped = [error for part in parts for error in part.skipped]
-    return done((Made(sharded.join([part.batch for part in parts]), skipped), None))
+    return done((BuiltBatch(sharded.join([part.batch for part in parts]), skipped), None))

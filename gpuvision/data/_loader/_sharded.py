@@ -9,7 +9,7 @@ from ...interop._framework import framework_of
 from ...interop._gpu import Gpu
 
 
-class Part(NamedTuple):
+class ShardRows(NamedTuple):
     """Rows of this process's batch, and the devices that each hold them."""
 
     rows: slice
@@ -38,7 +38,9 @@ class Sharded:
             holders.setdefault(rows.start or 0, []).append(device)
         if len(holders) * size != batch_size:
             raise ValueError("each process must hold rows of its own; split the first axis across all the processes")
-        self.parts = [Part(slice(k * size, (k + 1) * size), holders[start]) for k, start in enumerate(sorted(holders))]
+        self.parts = [
+            ShardRows(slice(k * size, (k + 1) * size), holders[start]) for k, start in enumerate(sorted(holders))
+        ]
 
     def first_gpu(self) -> Gpu | None:
         first = self.parts[0]

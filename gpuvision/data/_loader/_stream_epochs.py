@@ -14,7 +14,7 @@ from ..._base._random import derive
 from .._sources._stream_source import StreamSource
 from .._storage._ahead import Background
 from ._laps import Lap, splits_by_shard
-from ._order import Epochs, Schedule, Step
+from ._order import Epochs, EpochStep, Schedule
 
 _STREAM, _STAND_IN = 5, 6
 _LATE_ATTEMPTS = range(64, 1 << 20)  # at a stand-in. Mosaics choose their tiles with far larger numbers.
@@ -33,7 +33,7 @@ class StreamSlice:
         self._stream, self._entries, self._start = stream, entries, start
         self.epoch, self._key = epoch, derive(0, seed, epoch, _STAND_IN)
         self.rows: _EpochReader | None = None
-        self.later: _Shared | None = None  # the rest of the stream
+        self.later: _CopyableIterator | None = None  # the rest of the stream
         self._candidates = range(len(entries))
 
     @property
@@ -58,16 +58,16 @@ class StreamSlice:
         return (chances % len(self._candidates)).astype(np.int64) + self._start + self._candidates.start
 
 
-class _Shared:
+class _CopyableIterator:
     """An iterator whose copies go on by themselves from the same place, on any thread."""
 
     def __init__(self, entries: Iterator[Any], lock: Any) -> None:
         self._entries, self._lock = entries, lock
 
-    def copy(self) -> "_Shared":
+    def copy(self) -> "_CopyableIterator":
         with self._lock:
             self._entries, copy = itertools.tee(self._entries)
-        return _Shared(copy, self._lock)
+        return _CopyableIterator(copy, self._lock)
 
     def take(self, count: int) -> list[Any]:
         with self._lock:
@@ -150,7 +150,7 @@ class StreamEpochs(Epochs):
 
     def steps(
         self, schedule: Schedule, seed: int, epoch: int, first: int, saved: Mapping[str, Any] | None
-    ) -> Iterator[Step]:
+    ) -> Iterator[EpochStep]:
         early = self._next_epoch.pop((schedule, seed, epoch, first, os.getpid()), None)
         self._next_epoch = later = {}
         steps = early or self._steps_with_last_marked(
@@ -159,7 +159,7 @@ class StreamEpochs(Epochs):
         if not (self.shuffle and self.stream.has_no_side_effects):
             return steps
 
-        def start_next() -> Iterator[Step]:
+        def start_next() -> Iterator[EpochStep]:
             """Begin the next epoch, so that its shuffle buffer fills while this one's last batches are used."""
             apart = StreamEpochs(self.stream, True, self.buffer, self._lookback)  # The thread must not keep us alive.
             following = apart._steps_with_last_marked(schedule, seed, epoch + 1, 0, None)
@@ -170,7 +170,7 @@ class StreamEpochs(Epochs):
 
     def _steps_with_last_marked(
         self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any
-    ) -> Iterator[Step]:
+    ) -> Iterator[EpochStep]:
         steps = self._steps(schedule, seed, epoch, first, bookmark)
         if schedule.steps_per_epoch:
             return (step._replace(is_last=step.number + 1 == schedule.steps_per_epoch) for step in steps)
@@ -179,7 +179,7 @@ class StreamEpochs(Epochs):
         has_own = np.all if schedule.drop_last else np.any
         return (step._replace(is_last=bool(after) and not has_own(after.valid)) for step, after in _with_next(steps))
 
-    def _steps(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[Step]:
+    def _steps(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[EpochStep]:
         size, (rank, world) = schedule.batch_size, schedule.place_among_all
         repeats = bool(schedule.steps_per_epoch) or self.ranks_must_agree(schedule)
         rows, reach = _EpochReader(self, schedule, seed, epoch, repeats), self._earlier_rows_needed(schedule)
@@ -191,7 +191,7 @@ class StreamEpochs(Epochs):
             entries = rows.start_at(start, bookmark)
         earlier = deque(itertools.islice(entries, first * size - start), reach)
         end = start + len(earlier)  # of the rows that have been read
-        shared = _Shared(entries, threading.Lock())
+        shared = _CopyableIterator(entries, threading.Lock())
         for number in range(first, schedule.steps_per_epoch) if schedule.steps_per_epoch else itertools.count(first):
             own = shared.take(size)
             wanted = size if repeats else self._rows_left(schedule, rows.total, number * size, len(own))
@@ -204,7 +204,7 @@ class StreamEpochs(Epochs):
             valid = places < (end if rows.first_lap_rows is None or self.stream.is_once else rows.first_lap_rows)
             earlier.extend(own)
             window.later = shared.copy() if self._lookback else None
-            yield Step(window, number, places * world + rank, np.minimum(places, end - 1), valid)
+            yield EpochStep(window, number, places * world + rank, np.minimum(places, end - 1), valid)
 
     @staticmethod
     def _rows_left(schedule: Schedule, total: int | None, row: int, own: int) -> int:
@@ -215,7 +215,7 @@ class StreamEpochs(Epochs):
         count, shards = self.count(), self.stream.shard_count
         return {"samples": count, "shuffle": self.shuffle, "shards": shards, "shuffle_buffer": self.buffer}
 
-    def notes(self, epoch: int, last: Step | None) -> dict[str, Any]:
+    def notes(self, epoch: int, last: EpochStep | None) -> dict[str, Any]:
         if last is None or last.is_last or self.stream.is_once:
             return {}
         end = int(last.indices[-1]) + 1
@@ -243,7 +243,7 @@ class _IteratorReader:
             yield found[0]
 
 
-def _with_next(steps: Iterator[Step]) -> Iterator[tuple[Step, Any]]:
+def _with_next(steps: Iterator[EpochStep]) -> Iterator[tuple[EpochStep, Any]]:
     """Each step and the one after it, which is None at the end and False if reading it failed."""
     step = next(steps, None)
     while step is not None:

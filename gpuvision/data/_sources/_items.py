@@ -65,8 +65,12 @@ def images_at(files: Sequence[Any], remote: Remote) -> EncodedBatch:
     return ReadBatch(read, True)
 
 
-class Items(NamedTuple):
-    """How the loader takes an item. Without `finds_paths`, only a list's paths are files; others are the user's."""
+class ItemConverter(NamedTuple):
+    """Turns the files in a source's items into encoded images, and applies the loader's `columns`.
+
+    `finds_paths` is false if the pipeline starts with the user's own code, which may open the files itself. Then only
+    the paths of a plain list are turned.
+    """
 
     columns: Mapping[Any, Callable[[Any], Any]] | None = None
     remote: Remote = Remote()
