@@ -44,6 +44,10 @@ class Arguments(NamedTuple):
     def is_sampled(self) -> bool:
         return self.sampler is not None or self.batch_sampler is not None
 
+    @property
+    def has_full_batches(self) -> bool:
+        return bool(self.drop_last or self.pad_last or self.steps_per_epoch)
+
     def check(self, is_stream: bool) -> None:
         check_collate(self.collate)
         for name in ("batch_size", "read_threads", "shuffle_buffer", "steps_per_epoch"):

@@ -1,4 +1,4 @@
-"""From a data set to batches on the device."""
+"""The public `Loader`: its arguments, and its place in the data."""
 
 import operator
 import warnings
@@ -6,35 +6,27 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from ..._base._devices import merge_devices, parse_device
 from ..._base._random import global_seed
 from ..._run._collate import Collate
-from ...interop._gpu import HOST
-from ...transforms import v2
-from ...transforms.v2._container import starts_with_user_code
-from ...transforms.v2._mosaic import takes_four
-from ...tv_tensors._wrappers import parse_layout
-from .._sources._items import ItemConverter
 from .._sources._stream_source import stream_of
-from .._storage._remote import RETRIES, Remote
+from .._storage._remote import RETRIES
 from ._arguments import Arguments
 from ._batches import BatchBuilder
-from ._cache import Cache
 from ._checkpoint import Place, State, check_fit, read_state, write_state
 from ._index_views import BatchIndices, sampler_of
 from ._indexed_epochs import IndexedEpochs
 from ._iterator import LoaderIterator
 from ._laps import is_read_whole
 from ._old_pickles import upgraded
-from ._order import Epochs, Schedule
+from ._order import Schedule
+from ._parts import parts_for
 from ._ranks import detected_shard, from_every_rank, shards_for
-from ._runner import Runner
 from ._samplers import Sampling
+from ._sharing import check_sharing
 from ._stream_epochs import StreamEpochs
 
 _OWN_ATTRIBUTES = {"source", "transform", "batch_size", "_arguments", "_epochs", "_schedule", "_builder", "_runner"}
 _OWN_ATTRIBUTES |= {"_place", "_ranks", "_newest_pass"}
-_STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
 
 
 class Loader:
@@ -135,52 +127,9 @@ class Loader:
         self._current_schedule()
 
     def _configure(self, given: Arguments, seed: int) -> None:
-        """Build all the parts. The ranks and the GPU are left to `_current_schedule`."""
-        chain = given.transform
-        chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
-        epochs: Epochs
-        if (stream := stream_of(given.source, bool(given.shuffle))) is None:
-            is_batched = given.batch_sampler is not None
-            sampling = Sampling(given.batch_sampler if is_batched else given.sampler, is_batched)
-            epochs = IndexedEpochs(given.source, bool(given.shuffle), sampling if given.is_sampled else None)
-        else:
-            lookback = _STAND_INS if given.on_error == "skip" or takes_four(chain) else 0
-            epochs = StreamEpochs(stream, bool(given.shuffle), operator.index(given.shuffle_buffer), lookback)
-        is_full = bool(given.drop_last or given.pad_last or given.steps_per_epoch)
-        schedule = Schedule(
-            operator.index(given.batch_size or 0),
-            *shards_for(given.shard, epochs.own_shard()),
-            bool(is_full or given.shuffle or given.is_sampled),
-            bool(given.drop_last),
-            bool(given.pad_last),
-            given.steps_per_epoch and operator.index(given.steps_per_epoch),
-        )
-        is_sharded, caches_on_host = given.sharding is not None, parse_device(given.cache_device) == HOST
-        remote = Remote(given.storage_options, given.retries)
-        if isinstance(given.source, list | tuple):
-            remote.file_count = len(given.source)
-        builder = BatchBuilder(
-            given.source,
-            chain,
-            given.batch_transform,
-            seed,
-            "jax" if is_sharded else given.to,
-            None if given.layout is None else parse_layout(given.layout),
-            chain._collate_for(given.collate),
-            skips=given.on_error == "skip",
-            keeps_size=is_full or is_sharded,
-            keeps_steps=schedule.equal_steps,
-            marks_valid=bool(given.pad_last),
-            cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
-            fast_decode=given.fast_decode,
-            items=ItemConverter(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
-            decoder=given.decoder,
-        )
-        device = merge_devices(given.device, None if caches_on_host else given.cache_device)
-        sharded = _sharded(given.sharding, schedule, epochs)
-        self._runner = Runner(merge_devices(chain._device, device), sharded, given.prefetch, given.read_threads)
-        vars(self).update(source=given.source, transform=given.transform, batch_size=schedule.batch_size or None)
-        self._arguments, self._epochs, self._schedule, self._builder = given, epochs, schedule, builder
+        self._epochs, self._schedule, self._builder, self._runner = parts_for(given, seed)
+        vars(self).update(source=given.source, transform=given.transform, batch_size=self._schedule.batch_size or None)
+        self._arguments = given
         self._ranks = (0, 0)  # this process's rank and their number, when they were last looked up
         self._newest_pass: Callable[[], LoaderIterator | None] = _no_pass
 
@@ -219,28 +168,6 @@ class Loader:
         if newest is not None and newest.is_repeating:
             warnings.warn("a running repeat() keeps the old settings; call repeat() again", stacklevel=3)
 
-    def _check_sharing(self) -> None:
-        """Warn if the ranks may get the same data, and raise if they cannot end an epoch together."""
-        epochs, schedule = self._epochs, self._schedule
-        is_auto = self._arguments.shard == "auto" and self._ranks[1] > 1 and schedule.place_among_all[1] > 1
-        if epochs.ranks_must_agree(schedule) and self._ranks[1] == 1:
-            raise ValueError(
-                "the ranks' shards may differ in size, and without torch.distributed or JAX they cannot agree on "
-                "where an epoch ends; pass steps_per_epoch"
-            )
-        if is_auto and isinstance(epochs, IndexedEpochs) and epochs.sampling and epochs.sampling.is_same_on_all_ranks():
-            warnings.warn(
-                "this sampler does not know of the ranks, so each may get the same data; use a DistributedSampler, "
-                "or pass shard=(rank, world) to split what it gives, or shard=None if that is meant",
-                stacklevel=4,
-            )
-        if is_auto and isinstance(epochs, StreamEpochs) and epochs.stream.may_split_itself:
-            warnings.warn(
-                "each rank reads this whole iterable and keeps its share, so it must give all of them the same "
-                "samples; pass shard=(rank, world) if it does, or shard=None if it splits itself",
-                stacklevel=4,
-            )
-
     def _current_schedule(self) -> Schedule:
         """A trainer may have started the ranks since the loader was built."""
         if self._ranks != (ranks := detected_shard()):
@@ -248,7 +175,7 @@ class Loader:
             self._ranks = ranks
             self._schedule = self._schedule._replace(rank=rank, world=world, sampler_shard=sampler_shard)
             self._runner.choose_gpu(self._builder)
-            self._check_sharing()
+            check_sharing(self._epochs, self._schedule, self._arguments.shard == "auto", ranks[1])
         return self._schedule
 
     def _settle_seed(self) -> None:
@@ -481,14 +408,3 @@ def _no_pass() -> None:
 
 def _is_same(value: Any, other: Any) -> bool:
     return value is other or (isinstance(value, int | float | str) and value == other)
-
-
-def _sharded(sharding: Any, schedule: Schedule, epochs: Epochs) -> Any:
-    if sharding is None:
-        return None
-    from ._sharded import Sharded
-
-    sharded = Sharded(sharding, schedule.batch_size)
-    if not schedule.has_only_full_batches(epochs.count()):
-        raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
-    return sharded

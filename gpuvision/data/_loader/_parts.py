@@ -1,0 +1,98 @@
+"""Building a loader's parts from its arguments."""
+
+import operator
+from typing import Any, NamedTuple
+
+from ..._base._devices import merge_devices, parse_device
+from ...interop._gpu import HOST
+from ...transforms import v2
+from ...transforms.v2._container import starts_with_user_code
+from ...transforms.v2._mosaic import takes_four
+from ...tv_tensors._wrappers import parse_layout
+from .._sources._items import ItemConverter
+from .._sources._stream_source import stream_of
+from .._storage._remote import Remote
+from ._arguments import Arguments
+from ._batches import BatchBuilder
+from ._cache import Cache
+from ._indexed_epochs import IndexedEpochs
+from ._order import Epochs, Schedule
+from ._ranks import shards_for
+from ._runner import Runner
+from ._samplers import Sampling
+from ._stream_epochs import StreamEpochs
+
+_STAND_INS = 32  # of a stream's latest samples, that a bad one's stand-in or a mosaic's tiles are chosen among
+
+
+class Parts(NamedTuple):
+    epochs: Epochs
+    schedule: Schedule
+    builder: BatchBuilder
+    runner: Runner
+
+
+def parts_for(given: Arguments, seed: int) -> Parts:
+    """The ranks and the GPU are not final yet, since a trainer may start the ranks later."""
+    chain = given.transform
+    chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
+    epochs = _epochs(given, chain)
+    schedule = Schedule(
+        operator.index(given.batch_size or 0),
+        *shards_for(given.shard, epochs.own_shard()),
+        bool(given.has_full_batches or given.shuffle or given.is_sampled),
+        bool(given.drop_last),
+        bool(given.pad_last),
+        given.steps_per_epoch and operator.index(given.steps_per_epoch),
+    )
+    caches_on_host = parse_device(given.cache_device) == HOST
+    builder = _builder(given, chain, seed, schedule, caches_on_host)
+    device = merge_devices(given.device, None if caches_on_host else given.cache_device)
+    sharded = _sharded(given.sharding, schedule, epochs)
+    runner = Runner(merge_devices(chain._device, device), sharded, given.prefetch, given.read_threads)
+    return Parts(epochs, schedule, builder, runner)
+
+
+def _epochs(given: Arguments, chain: v2.Transform) -> Epochs:
+    if (stream := stream_of(given.source, bool(given.shuffle))) is not None:
+        lookback = _STAND_INS if given.on_error == "skip" or takes_four(chain) else 0
+        return StreamEpochs(stream, bool(given.shuffle), operator.index(given.shuffle_buffer), lookback)
+    is_batched = given.batch_sampler is not None
+    sampling = Sampling(given.batch_sampler if is_batched else given.sampler, is_batched)
+    return IndexedEpochs(given.source, bool(given.shuffle), sampling if given.is_sampled else None)
+
+
+def _builder(
+    given: Arguments, chain: v2.Transform, seed: int, schedule: Schedule, caches_on_host: bool
+) -> BatchBuilder:
+    is_sharded, remote = given.sharding is not None, Remote(given.storage_options, given.retries)
+    if isinstance(given.source, list | tuple):
+        remote.file_count = len(given.source)
+    return BatchBuilder(
+        given.source,
+        chain,
+        given.batch_transform,
+        seed,
+        "jax" if is_sharded else given.to,
+        None if given.layout is None else parse_layout(given.layout),
+        chain._collate_for(given.collate),
+        skips=given.on_error == "skip",
+        keeps_size=given.has_full_batches or is_sharded,
+        keeps_steps=schedule.equal_steps,
+        marks_valid=bool(given.pad_last),
+        cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
+        fast_decode=given.fast_decode,
+        items=ItemConverter(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
+        decoder=given.decoder,
+    )
+
+
+def _sharded(sharding: Any, schedule: Schedule, epochs: Epochs) -> Any:
+    if sharding is None:
+        return None
+    from ._sharded import Sharded
+
+    sharded = Sharded(sharding, schedule.batch_size)
+    if not schedule.has_only_full_batches(epochs.count()):
+        raise ValueError("sharding needs full batches; pass drop_last=True or pad_last=True")
+    return sharded
