@@ -396,7 +396,7 @@ def test_a_cache_changes_nothing_and_keeps_its_budget(backend, cache_device, mon
         loader = Loader(source, CHAIN, 3, shuffle=True, on_error="skip", device=backend.device, **options)
         with warnings.catch_warnings(action="ignore"):
             epochs = [decodes.clear() or [[backend.get(leaf).tolist() for leaf in b] for b in loader] for _ in range(3)]
-        return epochs, loader._maker.cache
+        return epochs, loader._builder.cache
 
     expected, _ = run()
     epochs, cache = run(cache=5000, cache_device=cache_device)

@@ -80,7 +80,7 @@ def test_a_result_is_committed_only_if_its_input_was():
 )
 def test_a_shard_is_made_on_the_host_unless_its_device_is_cuda(platform, version, device):
     require("jax")
-    from gpuvision.data._loader._sharded import Part
+    from gpuvision.data._loader._sharded import ShardRows
 
     holder = SimpleNamespace(platform=platform, local_hardware_id=3, client=SimpleNamespace(platform_version=version))
-    assert Part(slice(0, 1), [holder]).device == device
+    assert ShardRows(slice(0, 1), [holder]).device == device
