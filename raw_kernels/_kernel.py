@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._op_arguments import MOST_LEVELS, NMS_CHUNK, OP_SIZES, Pool, op_structs
+from ._op_arguments import MOST_LEVELS, NMS_CHUNK, OP_SIZES, PoolKind, op_structs
 from ._table import ENUMS, HISTOGRAM_BINS, LINK, STRUCTS
 
 # A contracted multiply-add would round differently from the CPU kernels, and from the same steps run one by one.
@@ -96,7 +96,7 @@ class OpKernel(Kernel):
 
     def _finished(self, body: str) -> str:
         sizes = {"MOST_LEVELS": MOST_LEVELS, "NMS_CHUNK": NMS_CHUNK, **OP_SIZES}
-        constants = prelude(", ".join(f"{name} = {size}" for name, size in sizes.items()), [Pool])
+        constants = prelude(", ".join(f"{name} = {size}" for name, size in sizes.items()), [PoolKind])
         body = body.replace("ASSERT_OP_LAYOUT;", layout_assertions(op_structs(self.real)))
         return f"using Real = {'float' if self.real == np.float32 else 'double'};\n{constants}{body}"
 

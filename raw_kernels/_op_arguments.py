@@ -19,7 +19,7 @@ OP_SIZES = {
 }
 
 
-class Pool(IntEnum):
+class PoolKind(IntEnum):
     ALIGN = 0
     MAX = 1
     PS_ALIGN = 2  # From here on, each bin has channels of its own.

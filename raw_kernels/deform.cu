@@ -2,15 +2,15 @@
 // batch. Columns are (group, position, tap, channel of the group). A `mask` at address 0 is all ones.
 #include "tensors.cuh"
 
-struct Sample {
+struct Point {
     int image, row, column;  // of the output
     int y, x;                // of the top left of its four pixels
     Real down, right, strength;
 };
 
-DEVICE Sample sample_at(const Tensor& input, const Tensor& offset, const Tensor& mask, const Convolution& convolution,
+DEVICE Point sample_at(const Tensor& input, const Tensor& offset, const Tensor& mask, const Convolution& convolution,
                         i64 position, int tap, int offset_group) {
-    Sample s;
+    Point s;
     const i64 line = position / offset.size[3];
     s.column = (int)(position - line * offset.size[3]), s.image = (int)(line / offset.size[2]);
     s.row = (int)(line - (i64)s.image * offset.size[2]);
@@ -27,7 +27,7 @@ DEVICE Sample sample_at(const Tensor& input, const Tensor& offset, const Tensor&
 
 // Calls visit(corner, address, weight) for those of the four pixels that exist.
 template <typename Visit>
-DEVICE void for_corners(const Tensor& image, const Sample& s, int channel, Visit visit) {
+DEVICE void for_corners(const Tensor& image, const Point& s, int channel, Visit visit) {
 #pragma unroll
     for (int corner = 0; corner < 4; ++corner) {
         const int y = s.y + corner / 2, x = s.x + corner % 2;
@@ -49,14 +49,14 @@ DEVICE void for_samples(const Tensor& input, const Tensor& offset, const Tensor&
     const int width = input.size[1] / convolution.offset_groups;
     FOR_EACH(thread, (i64)count * planes * 32) {
         const int position = (int)(thread / 32 / planes), plane = (int)(thread / 32 - (i64)position * planes);
-        const Sample s = sample_at(input, offset, mask, convolution, first + position, plane % taps, plane / taps);
+        const Point s = sample_at(input, offset, mask, convolution, first + position, plane % taps, plane / taps);
         work(s, position, plane % taps, plane, plane / taps * width + (int)(thread % 32), (plane / taps + 1) * width);
     }
 }
 
 KERNEL deform_columns(BY_VALUE Tensor input, BY_VALUE Tensor offset, BY_VALUE Tensor mask, BY_VALUE Convolution convolution,
                       i64 first, int count, Real* columns) {
-    for_samples(input, offset, mask, convolution, first, count, [&](const Sample& s, int position, int tap, int, int c, int end) {
+    for_samples(input, offset, mask, convolution, first, count, [&](const Point& s, int position, int tap, int, int c, int end) {
 #pragma unroll 1
         for (; c < end; c += 32) {
             Real sum = 0;
@@ -69,7 +69,7 @@ KERNEL deform_columns(BY_VALUE Tensor input, BY_VALUE Tensor offset, BY_VALUE Te
 // `columns` holds their gradient.
 KERNEL deform_offsets(BY_VALUE Tensor input, BY_VALUE Tensor offset, BY_VALUE Tensor mask, BY_VALUE Convolution convolution,
                       i64 first, int count, const Real* columns, BY_VALUE Tensor out_offset, BY_VALUE Tensor out_mask) {
-    for_samples(input, offset, mask, convolution, first, count, [&](const Sample& s, int position, int tap, int plane, int c, int end) {
+    for_samples(input, offset, mask, convolution, first, count, [&](const Point& s, int position, int tap, int plane, int c, int end) {
         Real d[4] = {};
 #pragma unroll 1
         for (; c < end; c += 32) {
@@ -96,7 +96,7 @@ KERNEL deform_scatter(BY_VALUE Tensor offset, BY_VALUE Tensor mask, BY_VALUE Con
         for (int position = (int)(thread / channels); position < count; position += parts) {
 #pragma unroll 1
             for (int tap = 0; tap < taps; ++tap) {
-                const Sample s = sample_at(out, offset, mask, convolution, first + position, tap, c / (channels / convolution.offset_groups));
+                const Point s = sample_at(out, offset, mask, convolution, first + position, tap, c / (channels / convolution.offset_groups));
                 const Real given = s.strength * __ldg(columns + column_index(c, channels, convolution, count, position, tap));
                 for_corners(out, s, c, [&](int, i64 at, Real weight) { atomicAdd(real_at(at), weight * given); });
             }

@@ -15,12 +15,12 @@ struct Region {
     Side y, x;
 };
 
-DEVICE bool interpolates(const Pooling& pooling) { return pooling.kind == Pool::ALIGN || pooling.kind == Pool::PS_ALIGN; }
-DEVICE bool by_position(const Pooling& pooling) { return pooling.kind >= Pool::PS_ALIGN; }
+DEVICE bool interpolates(const Pooling& pooling) { return pooling.kind == PoolKind::ALIGN || pooling.kind == PoolKind::PS_ALIGN; }
+DEVICE bool by_position(const Pooling& pooling) { return pooling.kind >= PoolKind::PS_ALIGN; }
 
 DEVICE Side side_of(Real low, Real high, int bins, int size, const Pooling& pooling) {
     if (!interpolates(pooling)) {
-        return {round(low), larger(round(high) - round(low) + (pooling.kind == Pool::MAX), 1) / bins, 1, size};
+        return {round(low), larger(round(high) - round(low) + (pooling.kind == PoolKind::MAX), 1) / bins, 1, size};
     }
     const Real shift = pooling.aligned ? 0.5f : 0.0f, start = low - shift, extent = high - shift - start;
     const Real bin = (pooling.aligned ? extent : larger(extent, 1)) / bins;
@@ -45,7 +45,7 @@ DEVICE void for_taps(const Side& side, int bin, const Pooling& pooling, Visit vi
     const Real base = side.start + bin * side.bin;
     Real first = 0, count = side.samples;
     if (!blends) {
-        const Real limit = side.size - (pooling.kind == Pool::PS_MEAN);
+        const Real limit = side.size - (pooling.kind == PoolKind::PS_MEAN);
         first = within(floor(bin * side.bin) + side.start, 0, limit);
         count = within(ceil((bin + 1) * side.bin) + side.start, 0, limit) - first;
     } else if (!pooling.samples && count > 2 * (Real)side.size + 8) {  // Only those that can fall on the map.
@@ -116,7 +116,7 @@ DEVICE int source_channel(int channel, int i, int j, const Tensor& pooled, const
 template <typename Store>
 DEVICE void pool_bin(const Tensor& map, const Region& region, int box, int i, int j, int first, int step,
                      const Pooling& pooling, const Tensor& pooled, const Tensor& peaks, Store store) {
-    if (pooling.kind == Pool::MAX) {
+    if (pooling.kind == PoolKind::MAX) {
 #pragma unroll 1
         for (int k = 0, c = first; k < SHARE && c < pooled.size[1]; ++k, c += step) {
             const Peak peak = peak_of(map, region, c, i, j, pooling);
@@ -177,7 +177,7 @@ KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooli
     for_bins(maps, boxes, gradient, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
         if (region.image < 0) return;
         const Tensor& map = out.level[region.level];
-        if (pooling.kind == Pool::MAX) {
+        if (pooling.kind == PoolKind::MAX) {
 #pragma unroll 1
             for (int c = first; c < gradient.size[1]; c += step) {
                 const Peak peak = known_peak(peaks, maps.level[region.level], region, box, c, i, j, pooling);
@@ -226,12 +226,12 @@ DEVICE void add_share(Real (&sums)[SHARE], const Tensor& map, const Region& regi
 #pragma unroll 1
             for (int c = first; weight != 0 && c < min(first + SHARE, map.size[1]); ++c) {
                 if (by_position(pooling) && c % (rows * columns) != i * columns + j) continue;
-                if (pooling.kind == Pool::MAX) {
+                if (pooling.kind == PoolKind::MAX) {
                     const Peak peak = known_peak(peaks, map, region, box, c, i, j, pooling);
                     if (peak.y != y || peak.x != x) continue;
                 }
                 const Real given = value_at(place(gradient, box, by_position(pooling) ? c / (rows * columns) : c, i, j));
-                const Real share = pooling.kind == Pool::MAX ? given : weight * given;
+                const Real share = pooling.kind == PoolKind::MAX ? given : weight * given;
                 FOR_SHARE(k, channel, first, 1, c + 1) if (channel == c) own[k] += share;
             }
         }

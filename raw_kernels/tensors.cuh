@@ -16,7 +16,7 @@ struct Maps {
 };
 
 struct Pooling {
-    Pool kind;
+    PoolKind kind;
     int samples, aligned;  // along each side of a bin, or 0 for one per pixel; whether pixel centres are at halves
 };
 

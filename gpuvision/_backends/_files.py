@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._decode._files import Files
-from .._plan._sources import FileSource, Sources
+from .._plan._sources import FileSource, SourceColumn
 from .._plan._tape import Tape
 
 
@@ -11,7 +11,7 @@ def files_on(tape: Tape) -> tuple[Files, np.ndarray] | None:
     """The files, and each one's number among the sources."""
     parts, lone = [], {}
     for source, number in tape.sources.items():
-        if type(source) is Sources and source.files is not None:
+        if type(source) is SourceColumn and source.files is not None:
             parts.append((source.files, np.arange(number, number + len(source.files))))
         elif type(source) is FileSource:
             lone[number] = source.file

@@ -9,7 +9,7 @@ from . import _nvimgcodec
 from ._builtin import BuiltinDecoder
 from ._decoder import GpuDecoder
 from ._files import File, Files
-from ._first_use import INSTALL, Problem, problem_with, sample, was_dropped, works
+from ._first_use import INSTALL, Problem, probe_jpeg, problem_with, was_dropped, works
 from ._host import HostThenUpload, decoder_for
 from ._nvjpeg import NvjpegDecoder
 from ._options import DecoderOptions
@@ -56,7 +56,7 @@ def can_use(decoder: str, gpu: Gpu) -> bool:
 def problem_of(decoder: str, gpu: Gpu) -> Problem | None:
     """Why "builtin" or "nvimgcodec" does not work on this GPU, as found by decoding with it."""
     chosen: GpuDecoder = BuiltinDecoder() if decoder == "builtin" else NvjpegDecoder(DecoderOptions.default)
-    return problem_with(chosen, Files.of([sample().file]), gpu)
+    return problem_with(chosen, Files.of([probe_jpeg().file]), gpu)
 
 
 def uploads_files(options: DecoderOptions) -> bool:

@@ -18,12 +18,12 @@ from ._nvjpeg import NvjpegDecoder
 from ._windows import Window
 
 INSTALL = "install gpuvision's cu12 or cu13 extra"
-SAMPLE_WINDOW = (11, 19, 38, 54)  # Its edges are odd, and inside the sample's blocks.
+PROBE_WINDOW = (11, 19, 38, 54)  # Its edges are odd, and inside the probe's blocks.
 
 checking = threading.RLock()  # Other threads wait for a check's verdict.
 
 
-class Sample(NamedTuple):
+class ProbeJpeg(NamedTuple):
     file: File
     pixels: np.ndarray  # Pillow's, in the window
 
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
 
 
 @cache
-def sample() -> Sample:
+def probe_jpeg() -> ProbeJpeg:
     """Grain shows a window that is off by one pixel, and smooth colours keep decoders' upsampling close together."""
     from PIL import Image
 
@@ -45,9 +45,9 @@ def sample() -> Sample:
     grain = np.random.default_rng(0).integers(-40, 41, y.shape)
     pixels = np.dstack([200 - x // 2, 100 + y, 50 + x // 2]) + grain[..., None]
     Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=2)
-    top, left, bottom, right = SAMPLE_WINDOW
+    top, left, bottom, right = PROBE_WINDOW
     expected = np.asarray(Image.open(file))[top:bottom, left:right]
-    return Sample(read_file(file.getvalue(), None, ImageReadMode.RGB), expected)
+    return ProbeJpeg(read_file(file.getvalue(), None, ImageReadMode.RGB), expected)
 
 
 def decode_alone(decoder: GpuDecoder, files: Files, window: Window, gpu: Gpu) -> list[np.ndarray | None]:
@@ -81,8 +81,8 @@ def copies_to_check(decoder: GpuDecoder, count: int) -> int:
 
 
 def compare_with_pillow(decoder: GpuDecoder, count: int, gpu: Gpu) -> Problem | None:
-    file, expected = sample()
-    results = decode_alone(decoder, Files.of([file] * copies_to_check(decoder, count)), SAMPLE_WINDOW, gpu)
+    file, expected = probe_jpeg()
+    results = decode_alone(decoder, Files.of([file] * copies_to_check(decoder, count)), PROBE_WINDOW, gpu)
     if any(result is None for result in results):
         return Problem("it declines an ordinary JPEG", is_fault=not isinstance(decoder, NvjpegDecoder))
     distance = int(abs(np.array(results, np.int16) - expected).max())

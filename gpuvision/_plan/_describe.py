@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._layouts import Kernel, dtype_of
+from ._layouts import StageKind, dtype_of
 from ._operators import OnOperator
 from ._planner import Plan, plan_with_notes
 from ._sources import Source
@@ -19,7 +19,7 @@ def describe(source: Source, steps: Sequence[Any], schedule: Callable[[Plan], ob
         if step.describe():
             made = int(plan.record(address)["input"]) if isinstance(step, OnOperator) else address
             names.setdefault(made, []).append(step.describe())
-    kernels, lines = [kernel.name.lower() for kernel in Kernel][:-1] + list(plan.tape.operators), []
+    kernels, lines = [kernel.name.lower() for kernel in StageKind][:-1] + list(plan.tape.operators), []
     for number, (address, stage) in enumerate(plan.stages_from(int(plan.jobs()[0]["first_stage"])), 1):
         if stage["statistic"]:
             work = "a statistic of the whole image"

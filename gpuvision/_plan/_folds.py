@@ -12,7 +12,7 @@ import numpy as np
 from .._native._intrinsics import pointer
 from .._native._jit import helper
 from ..raw_kernels._table import LINK, Border, Element, Filter
-from ._layouts import Kernel
+from ._layouts import StageKind
 from ._stages import (
     FIRST_WIDE,
     IMAGE_BYTES,
@@ -43,7 +43,7 @@ from ._stages import (
 _CONSTANT, _UINT8, _LINEAR, _BLUR, _WARP = map(
     int, (Border.CONSTANT, Element.UINT8, Filter.LINEAR, Filter.BLUR, Filter.WARP)
 )
-_OPERATOR = int(Kernel.OPERATOR)
+_OPERATOR = int(StageKind.OPERATOR)
 _ARGUMENTS = 8  # bytes into an instruction
 _AFTER_LINK = _ARGUMENTS + LINK.size
 

@@ -26,7 +26,7 @@ NOTHING_WANTED = 2**62, 2**62, -(2**62), -(2**62)
 SHARED = -1  # the `group` of a source that jobs with different sources of their own read
 
 
-class Kernel(IntEnum):
+class StageKind(IntEnum):
     """What runs a stage. OPERATOR and those after it are CV-CUDA's, numbered by the tape."""
 
     GATHER = 0

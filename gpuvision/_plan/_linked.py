@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..raw_kernels._table import LINK
+from ._packing import Packed
 from ._program import instruction
 from ._sources import Source
-from ._steps import Effect, Pointwise, WayBack
+from ._steps import Effect, InverseMap, Pointwise
 from ._tape import Step, Tape, step_packer
-from ._words import Packed
 
 EMPTY_LINK = (0,) * (LINK.size // 4)
 _FIRST_ARGUMENT = 8  # bytes into an instruction
@@ -45,7 +45,7 @@ class Measured(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -87,7 +87,7 @@ class Overlay(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -111,5 +111,5 @@ class Fork(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width

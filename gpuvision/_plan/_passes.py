@@ -8,7 +8,7 @@ from .._native._intrinsics import call, pointer, record_reader, row_at
 from .._native._jit import helper, kernel
 from .._native._libc import memcpy
 from ..raw_kernels._table import HISTOGRAM_BINS, Border, Element, Filter, Statistic
-from ._layouts import ENTRY, PLAN, SHARED, Kernel
+from ._layouts import ENTRY, PLAN, SHARED, StageKind
 from ._stages import (
     IMAGE_BYTES,
     JOB_BYTES,
@@ -28,7 +28,7 @@ _entry_at, _ENTRY_BYTES, _PLAN_BYTES = record_reader(ENTRY), ENTRY.itemsize, PLA
 _MEMORY_BYTES = 7 * 8
 _CONSTANT, _EDGE, _UINT16, _HISTOGRAM = map(int, (Border.CONSTANT, Border.EDGE, Element.UINT16, Statistic.HISTOGRAM))
 _LINEAR, _TRIANGLE, _BLUR = map(int, (Filter.LINEAR, Filter.TRIANGLE, Filter.BLUR))
-_GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR_KERNEL, _, _, _, _OPERATOR = map(int, Kernel)
+_GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR_KERNEL, _, _, _, _OPERATOR = map(int, StageKind)
 
 _RADII = {Filter.BOX: 0.5, Filter.SHARP_CUBIC: 2.0, Filter.CUBIC: 2.0, Filter.LANCZOS: 3.0}
 RADII = np.array([_RADII.get(kind, 1.0) for kind in Filter])

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._decode._windows import Window
 from ..interop._host_memory import address_of
 from ._layouts import IMAGE, JOB, PLAN, SPARE_BYTES, STAGE, dtype_of
-from ._sources import Blank, Pixels, Source, Window
+from ._sources import Blank, Pixels, Source
 from ._tape import Step, Tape, step_packer
 
 _HEAD = struct.Struct(f"=4q{PLAN.itemsize - 32}x")

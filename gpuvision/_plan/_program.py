@@ -9,11 +9,11 @@ import numpy as np
 
 from ..interop._dtypes import BOOL, FLOATS, is_bfloat16
 from ..raw_kernels._table import Op
-from ._words import packer
+from ._packing import packer
 
 
 def instruction(op: int, *floats: Any, integers: Sequence[Any] = ()) -> Any:
-    """Bytes, or `Words` if any argument is a column."""
+    """Bytes, or `RowBytes` if any argument is a column."""
     return _packer(len(integers), len(floats))(op, len(integers) + len(floats), *integers, *floats)
 
 

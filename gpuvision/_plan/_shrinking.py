@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from .._decode._host import decode_shrunk, shrunk
-from .._decode._windows import runs_backwards
+from .._decode._windows import Window, runs_backwards
 from ..raw_kernels._table import Filter
+from ._branches import single_row_jobs
 from ._planner import window_of
-from ._rows import one_by_one
-from ._sources import FileSource, Pixels, Source, Window
+from ._sources import FileSource, Pixels, Source
 from ._steps import Crop, Flip, Resize
 from ._tape import Job
 
@@ -47,7 +47,7 @@ def _shrunk_span(ends: Sequence[int], size: int, factor: int, runs_backwards: bo
 
 
 def with_smaller_decodes(jobs: Sequence[Job]) -> list[Job]:
-    jobs = list(one_by_one(jobs))
+    jobs = list(single_row_jobs(jobs))
     found = [_before_resize(job) for job in jobs]
     factors: dict[Source, int] = {}
     for job, (_, _, factor) in zip(jobs, found, strict=True):

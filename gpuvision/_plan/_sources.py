@@ -11,13 +11,11 @@ import numpy as np
 
 from .._decode._files import File, Files, read_file
 from .._decode._host import decode_on_host
+from .._decode._windows import Window
 from ..interop._dtypes import UINT8
 from ..interop._framework import View
 from ..interop._gpu import HOST, Queue
 from ..interop._host_memory import address_of
-
-# (top, left, bottom, right), ends excluded.
-Window = tuple[int, int, int, int]
 
 
 class Pixels(NamedTuple):
@@ -46,8 +44,8 @@ class Source:
     lead: tuple[int, ...] = ()  # the leading dimensions
     device: int | None = HOST  # None for a file, which can be decoded anywhere
     path: str | None = None
-    given: Any = None  # the caller's object, which is the result of a chain that changes nothing
-    given_form: object = None
+    original: Any = None  # the caller's object, which is the result of a chain that changes nothing
+    original_form: object = None
     made_from: Any = None  # the pending image that was computed into it, within this call
     is_in_place = False  # whether it has `pixels`, which need no reading
     arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
@@ -132,7 +130,7 @@ class ArraySource(Source):
 
     def _with_frames(self, frames: Sequence[int], lead: tuple[int, ...], indices: Any, axis: int) -> ArraySource:
         source = copy.copy(self)
-        source.lead, source.picked, source.given_form = lead, (*self.picked, (indices, axis)), None
+        source.lead, source.picked, source.original_form = lead, (*self.picked, (indices, axis)), None
         source.pixels = self.pixels._replace(frames=frames)
         return source
 
@@ -154,7 +152,7 @@ class PilSource(Source):
         return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
 
 
-class Computed(ArraySource):
+class ComputedSource(ArraySource):
     """An image that this call has already made, of this size, in memory that `pixels` owns."""
 
     def __init__(
@@ -184,23 +182,23 @@ class FileSource(Source):
         return read_on_host(self.file, window)
 
 
-class Sources(Source):
+class SourceColumn(Source):
     """A source for each row of a group: `files`, or else `each`. They differ in size, and masks in number."""
 
     files: Files | None = None
     each: Any  # Files get theirs only when they are asked for.
 
     @staticmethod
-    def of(each: list[Source]) -> Sources:
-        sources, first = Sources(), each[0]
+    def of(each: list[Source]) -> SourceColumn:
+        sources, first = SourceColumn(), each[0]
         sources.each, sources.channels, sources.dtype = each, first.channels, first.dtype
         sources.device, sources.lead = first.device, first.lead
         return sources
 
     @staticmethod
-    def of_files(files: Files, channels: int) -> Sources:
+    def of_files(files: Files, channels: int) -> SourceColumn:
         """They all decode to so many channels of uint8."""
-        sources = Sources()
+        sources = SourceColumn()
         sources.files, sources.each, sources.channels, sources.dtype, sources.device = files, {}, channels, UINT8, None
         sources.height, sources.width = files.displayed_sizes()
         return sources
@@ -211,16 +209,16 @@ class Sources(Source):
         return self.each[row]
 
     def take(self, rows: np.ndarray) -> Source:
-        return Subset(self, rows)
+        return ColumnSubset(self, rows)
 
-    def only(self, rows: np.ndarray) -> Sources:
+    def only(self, rows: np.ndarray) -> SourceColumn:
         """A copy that has just these rows."""
         if self.files is None:
-            return Sources.of(list(map(self.each.__getitem__, rows.tolist())))
-        return Sources.of_files(self.files.take(rows), self.channels)
+            return SourceColumn.of(list(map(self.each.__getitem__, rows.tolist())))
+        return SourceColumn.of_files(self.files.take(rows), self.channels)
 
 
-class Arrays(Source):
+class ArrayColumn(Source):
     """An array for each row of a group. The origins are a column, and the strides and sizes may be.
 
     `source_of` makes one row's own source, which is like `first`. `stack` is the one array that holds them all, if any.
@@ -236,23 +234,25 @@ class Arrays(Source):
         self._source_of, self._each = source_of, dict[int, Source]()
 
     @staticmethod
-    def of_stack(stack: ArraySource) -> Arrays:
+    def of_stack(stack: ArraySource) -> ArrayColumn:
         """The entries of an array that has one leading dimension."""
         pixels = stack.pixels._replace(origin=stack.pixels.origin + np.array(stack.pixels.frames), frames=(0,))
-        return Arrays(stack, pixels, (stack.height, stack.width), stack.pick, stack)
+        return ArrayColumn(stack, pixels, (stack.height, stack.width), stack.pick, stack)
 
     def of_row(self, row: int) -> Source:
         return self._each.get(row) or self._each.setdefault(row, self._source_of(row))
 
     def take(self, rows: np.ndarray) -> Source:
-        return Subset(self, rows)
+        return ColumnSubset(self, rows)
 
-    def only(self, rows: np.ndarray) -> Arrays:
+    def only(self, rows: np.ndarray) -> ArrayColumn:
         """A copy that has just these rows."""
         *memory, height, width = (
             field[rows] if type(field) is np.ndarray else field for field in (*self.pixels, self.height, self.width)
         )
-        return Arrays(self, Pixels(*memory), (height, width), lambda row: self._source_of(rows.item(row)), self.stack)
+        return ArrayColumn(
+            self, Pixels(*memory), (height, width), lambda row: self._source_of(rows.item(row)), self.stack
+        )
 
     def numbered(self, first: int) -> dict[Source, int]:
         """The arrays that a GPU must upload or wait for, with their rows on the tape if this has row `first`."""
@@ -261,10 +261,10 @@ class Arrays(Source):
         return {self._source_of(row): first + row for row in range(np.size(self.pixels.origin))}
 
 
-class Subset(Source):
+class ColumnSubset(Source):
     """Some rows of `whole`. Most go back to their group before they are planned, so nothing is copied until then."""
 
-    def __init__(self, whole: Sources | Arrays, rows: np.ndarray) -> None:
+    def __init__(self, whole: SourceColumn | ArrayColumn, rows: np.ndarray) -> None:
         self.whole, self.rows = whole, rows
         self.channels, self.dtype, self.device, self.lead = whole.channels, whole.dtype, whole.device, whole.lead
 
@@ -272,7 +272,7 @@ class Subset(Source):
         return self.whole.of_row(self.rows.item(row))
 
     def take(self, rows: np.ndarray) -> Source:
-        return Subset(self.whole, self.rows[rows])
+        return ColumnSubset(self.whole, self.rows[rows])
 
 
 def read_on_host(file: File, window: Window) -> Pixels:
@@ -280,7 +280,7 @@ def read_on_host(file: File, window: Window) -> Pixels:
     return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
 
 
-class Kept(Source):
+class CachedSource(Source):
     """A file that was decoded earlier. Like the file, it belongs to no device."""
 
     device = None
@@ -295,7 +295,7 @@ class Kept(Source):
         return self.pixels
 
 
-class Recompressed(Source):
+class JpegRoundTrip(Source):
     """Gray or RGB pixels after a trip through JPEG, which is made when they are read, on the reader's thread."""
 
     def __init__(self, pixels: np.ndarray, quality: int, on_host: bool) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from ..interop._dtypes import UINT16
 from ._layouts import ELEMENTS, WIDE
 from ._linked import EMPTY_LINK, Operand
-from ._steps import WayBack, scaling
+from ._packing import packer
+from ._steps import InverseMap, scaling
 from ._tape import Tape, routine_named, step_packer
-from ._words import packer
 
 _pack_blur, _pack_warp = step_packer("blur", "qqqddq", True), step_packer("warp", "qqqqqqqdddddd", True)
 
@@ -30,7 +30,7 @@ class Blur(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -79,7 +79,7 @@ class Warp(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         if self.operand is not None:
             raise ValueError("return_geometry cannot undo an elastic warp; leave out one or the other")
         back = scaling(1, width // 2 + 0.5, 1, height // 2 + 0.5) @ np.reshape(self.matrix, (3, 3))

@@ -12,11 +12,11 @@ import numpy as np
 
 from ..raw_kernels._table import Border, Filter, Op
 from ._layouts import ELEMENTS, WIDE
+from ._packing import Packed
 from ._program import instruction, quantize
 from ._tape import Tape, step_packer
-from ._words import Packed
 
-WayBack = tuple[Any, int, int]
+InverseMap = tuple[Any, int, int]
 
 _ROUND, _FILL_INSIDE, _NO_BOX = Op.ROUND, int(Op.FILL_INSIDE), (0, 0, 0, 0)
 _pack_crop, _pack_cast = step_packer("crop", "qqqq"), step_packer("cast", "q")
@@ -53,7 +53,7 @@ class Crop(NamedTuple):
     def describe(self) -> str:
         return f"crop {self.height}x{self.width} at ({self.top}, {self.left})"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return scaling(1, self.left, 1, self.top), self.height, self.width
 
 
@@ -66,7 +66,7 @@ class Flip(NamedTuple):
     def describe(self) -> str:
         return "flip vertically" if self.vertical else "flip horizontally"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return scaling(1, 0, -1, height) if self.vertical else scaling(-1, width, 1, 0), height, width
 
 
@@ -85,7 +85,7 @@ class Resize(NamedTuple):
     def describe(self) -> str:
         return f"resize to {self.height}x{self.width} ({Filter(self.filter).name.lower().replace('_', ' ')})"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return scaling(width / self.width, 0, height / self.height, 0), self.height, self.width
 
 
@@ -117,7 +117,7 @@ class Pad(NamedTuple):
     def describe(self) -> str:
         return f"pad by {self.left, self.top, self.right, self.bottom} ({Border(self.border).name.lower()})"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return scaling(1, -self.left, 1, -self.top), self.top + height + self.bottom, self.left + width + self.right
 
 
@@ -145,7 +145,7 @@ class Pointwise(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -168,7 +168,7 @@ class Erase(NamedTuple):
     def describe(self) -> str:
         return f"erase {self.height}x{self.width} at ({self.top}, {self.left})"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -189,7 +189,7 @@ class Pattern(NamedTuple):
     def describe(self) -> str:
         return self.name
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
 
 
@@ -204,5 +204,5 @@ class Cast(NamedTuple):
     def describe(self) -> str:
         return f"cast to {self.dtype}"
 
-    def way_back(self, height: int, width: int) -> WayBack:
+    def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width

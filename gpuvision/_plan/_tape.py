@@ -12,8 +12,8 @@ import numpy as np
 
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
 from ._layouts import ELEMENTS, ENTRY, IMAGE, JOB, NOTHING_WANTED
-from ._sources import Arrays, Pixels, Source, Sources, Subset
-from ._words import Packed, Words, joined, packer
+from ._packing import Packed, RowBytes, joined, packer
+from ._sources import ArrayColumn, ColumnSubset, Pixels, Source, SourceColumn
 
 END = bytes(8)  # of a run of steps
 
@@ -22,15 +22,15 @@ _pack_images, _pack_jobs = (packer("q" * (record.itemsize // 8)) for record in (
 _pack_image = struct.Struct(f"=7q{8 * len(NOTHING_WANTED)}s6q16x").pack
 _pack_job, _pack_entry = struct.Struct(f"=8q{JOB.itemsize - 64}x").pack, struct.Struct(f"={ENTRY.itemsize // 8}q").pack
 _NOTHING_WANTED = struct.pack("=4q", *NOTHING_WANTED)
-_OF_GROUPS = (Sources, Arrays, Subset)
+_COLUMNS = (SourceColumn, ArrayColumn, ColumnSubset)
 _routines: dict[str, Any] = {}
 
 
 class Step(Protocol):
-    """What a functional records. In a group, any of its numbers may be a column, and its programs may be `Words`.
+    """What a functional records. In a group, any of its numbers may be a column, and its programs may be `RowBytes`.
 
-    One image's step also has `describe()`, for `explain`, and `way_back(height, width)`. Given its input's size, that
-    returns the matrix from its output to its input, or None if nothing moves, and then its output's size.
+    One image's step also has `describe()`, for `explain`, and `inverse_map(height, width)`. Given its input's size,
+    that returns the matrix from its output to its input, or None if nothing moves, and then its output's size.
     """
 
     def write(self, tape: Tape) -> None: ...
@@ -125,7 +125,7 @@ class Tape:
 
     def number_of(self, source: Source) -> Any:
         """Its row among the sources, or for a group's a column of them."""
-        if type(source) in _OF_GROUPS:
+        if type(source) in _COLUMNS:
             return self._numbers_of(source, self.count)
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + 1
@@ -140,23 +140,23 @@ class Tape:
 
     def _numbers_of(self, source: Source, count: int) -> np.ndarray:
         """Of a group's sources, or of a blank for each row."""
-        if type(source) is Subset:  # Views of the same rows must share their sources, to be decoded once.
+        if type(source) is ColumnSubset:  # Views of the same rows must share their sources, to be decoded once.
             if (key := (source.whole, source.rows.tobytes())) not in self._subsets:
                 self._subsets[key] = source.whole.only(source.rows)
             source = self._subsets[key]
-        if type(source) is Sources and source.files is None:
+        if type(source) is SourceColumn and source.files is None:
             return np.array(list(map(self.number_of, source.each)))
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + count
             sizes = source.height, source.width, source.channels, ELEMENTS[source.dtype]
-            memory = source.pixels[:4] if type(source) is Arrays else (0, 0, 0, 0)
+            memory = source.pixels[:4] if type(source) is ArrayColumn else (0, 0, 0, 0)
             image = _pack_images(*memory, 0, 0, 1, *NOTHING_WANTED, *sizes, 0, -1, 0, 0)
             self.images.append(image * count if type(image) is bytes else image.for_rows(count))
         return np.arange(self.sources[source], self.sources[source] + count)
 
     def address_of_run(self, run: Packed) -> Any:
         """Where a finished run of steps lies, or a column of where each row's does."""
-        if isinstance(run, Words):
+        if isinstance(run, RowBytes):
             self._alive.append(rows := run.for_rows(self.count))
             return address_of(rows) + np.arange(self.count) * len(run)  # type: ignore[arg-type]
         self._alive.append(run)
@@ -168,7 +168,7 @@ class Tape:
         self._run.append(END)
         run, stride = joined(self._run), 0
         self._run.clear()
-        if type(run) is Words:
+        if type(run) is RowBytes:
             run, stride = run.for_rows(self.count), len(run)  # type: ignore[assignment]
         self._alive.append(run)
         self._add_entry(address_of(run) if stride else id(run) + BYTES_HEADER, stride)  # type: ignore[arg-type]

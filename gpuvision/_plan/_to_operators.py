@@ -10,11 +10,11 @@ from .._decode._files import Files
 from .._decode._options import DecoderOptions
 from ..interop._dtypes import FLOAT16, FLOAT32, UINT8, UINT16
 from ..raw_kernels._table import Filter, Op, Rim
+from ._branches import single_row_jobs
 from ._linked import Measured
 from ._operators import Finish, OnOperator, Operator, arrives_packed, is_packed
 from ._planner import Shape, plan_with_notes, window_of
 from ._program import instructions_in
-from ._rows import one_by_one
 from ._sources import FileSource, Pixels, Source
 from ._spatial import Blur, Warp
 from ._steps import Crop, Effect, Flip, Pad, Pointwise, Resize
@@ -53,7 +53,7 @@ def _is_hue(step: Any) -> bool:
 
 def on_operators(jobs: Sequence[Job], kinds: frozenset[str], options: DecoderOptions) -> list[Job]:
     """The jobs, with their steps of these `kinds` on operators where they can be."""
-    jobs = list(one_by_one(jobs))
+    jobs = list(single_row_jobs(jobs))
     note_packing([job.source for job in jobs], options)
     one_hue = len({step.program for job in jobs for step in job.steps if _is_hue(step)}) <= 1  # type: ignore[attr-defined]
     return [

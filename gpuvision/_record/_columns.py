@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._plan._rows import Branches, Selection
-from .._plan._sources import Arrays, Pixels, Sources
+from .._plan._branches import Branches, Selection
+from .._plan._sources import ArrayColumn, Pixels, SourceColumn
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._extents import MAX_SIDE
 from ._host_targets import ON_HOST, host_array, lower, take
@@ -81,7 +81,7 @@ def _image_column(images: Sequence[Pending]) -> Pending:
     parts = [(_FIRST + place, image.steps) for place, image in enumerate(images) if image.steps]
     heights, widths = np.array(list(map(attrgetter("height", "width"), images))).T
     return images[0].but(
-        source=Sources.of(list(map(attrgetter("source"), images))),
+        source=SourceColumn.of(list(map(attrgetter("source"), images))),
         steps=(Branches(parts),) if parts else (),
         height=collapsed(heights),
         width=collapsed(widths),
@@ -111,7 +111,7 @@ def lift_column(column: Values, layout: str | None = None) -> Any:
             settings = map(attrgetter(*vars(first).keys() & {"format", "clamping_mode"}, "data.dtype"), each)
             shapes = map(getitem, map(attrgetter("shape"), arrays), repeat(slice(1, None)))
             check_alike(list(zip(settings, shapes, strict=True)))
-            if signature(first := lower(first)) and first.given is not None:
+            if signature(first := lower(first)) and first.original is not None:
                 return _target_column(first, each)
             raise Split
     if type(first) is np.ndarray and (arrays_column := _numpy_column(each, layout)) is not None:
@@ -139,7 +139,7 @@ def _numpy_column(arrays: Sequence[np.ndarray], layout: str | None) -> Pending |
     channel_stride = strides[channel[0]] if channel else first.dtype.itemsize
     pixels = Pixels(np.fromiter(origins, np.int64), strides[y], strides[x], channel_stride, (0,), arrays)  # type: ignore[arg-type]
     height, width = size = collapsed(shapes[y]), collapsed(shapes[x])
-    source = Arrays(first.source, pixels, size, lambda row: lift(arrays[row], layout).source)
+    source = ArrayColumn(first.source, pixels, size, lambda row: lift(arrays[row], layout).source)
     return first.but(source=source, height=height, width=width)
 
 
@@ -250,7 +250,7 @@ def keep_objects(leaf: Any, keep: np.ndarray, counts: Any) -> Any:
         raise Split
     sources = zip(map(leaf.source.of_row, range(len(counts))), marks, strict=True)
     return leaf.but(
-        source=Sources.of([s if always(own) else s.take_frames(own.nonzero()[0].tolist()) for s, own in sources])
+        source=SourceColumn.of([s if always(own) else s.take_frames(own.nonzero()[0].tolist()) for s, own in sources])
     )
 
 

@@ -161,7 +161,7 @@ def _lift_again(leaf: Any, before: Pending, layout: str | None) -> Pending:
     if kind_of(leaf) is Kind.ARRAY and not is_torch(leaf):
         chosen = before.form.layout_is_chosen and tuple(getattr(leaf, "shape", ())) == before.shape
         image = lift(leaf, before.form.layout if chosen else layout)
-        image.source.given_form = form = image.form._replace(explicit=before.form.explicit, layout_is_chosen=chosen)
+        image.source.original_form = form = image.form._replace(explicit=before.form.explicit, layout_is_chosen=chosen)
         image = image.but(form=form)
     else:
         image = lift(leaf, layout)

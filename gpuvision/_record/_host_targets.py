@@ -64,7 +64,7 @@ class _OnHost:
     data: np.ndarray
     canvas_size: tuple[int, int]
     destination: Destination
-    given: Any  # the caller's own object, for as long as nothing has changed
+    original: Any  # the caller's own object, for as long as nothing has changed
 
     @property
     def stands_for(self) -> type:
@@ -75,7 +75,7 @@ class _OnHost:
 
     def but(self, data: np.ndarray, **metadata: Any) -> Any:
         changed = object.__new__(type(self))
-        vars(changed).update(vars(self), data=data, given=None, **metadata)
+        vars(changed).update(vars(self), data=data, original=None, **metadata)
         return changed
 
 
@@ -88,7 +88,7 @@ class HostPoints(_OnHost, KeyPoints, torch=False):
 
 
 ON_HOST = (HostBoxes, HostPoints)
-_OUR_ATTRIBUTES = ("data", "destination", "given", "owners", "row_count")
+_OUR_ATTRIBUTES = ("data", "destination", "original", "owners", "row_count")
 
 
 def host_array(leaf: Any) -> np.ndarray:
@@ -102,12 +102,12 @@ def lower(leaf: Any) -> Any:
     if type(leaf) in ON_HOST:
         return leaf
     data, is_boxes = host_array(leaf), isinstance(leaf, BoundingBoxes)
-    metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "destination": Destination.of(leaf), "given": leaf}
+    metadata = {"canvas_size": checked_canvas(leaf.canvas_size), "destination": Destination.of(leaf), "original": leaf}
     if is_boxes:
         metadata.update(format=parse_format(leaf.format), clamping_mode=getattr(leaf, "clamping_mode", "soft"))
     columns = COLUMNS[metadata["format"]] if is_boxes else 2
     if data.shape == (1, 0):  # what torchvision makes of an empty list
-        data, metadata["given"] = data.reshape(0, columns), None
+        data, metadata["original"] = data.reshape(0, columns), None
     if data.shape[-1:] != (columns,):
         what = f"{metadata['format'].name} boxes" if is_boxes else "keypoints"
         raise ValueError(f"{what} must have {columns} numbers in their last dimension, got shape {data.shape}")
@@ -120,8 +120,8 @@ def restore(leaf: Any, device: int | None = None) -> Any:
         leaf.destination,
         {name: value for name, value in vars(leaf).items() if name not in _OUR_ATTRIBUTES},
     )
-    if leaf.given is not None and device in (None, destination.device):
-        return leaf.given
+    if leaf.original is not None and device in (None, destination.device):
+        return leaf.original
     # Unchanged values may still be the caller's memory, which a result must not share.
     return with_metadata(
         destination.array(leaf.data if leaf.data.flags.owndata else leaf.data.copy(), device), destination.cls, metadata

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._decode._encoded import EncodedBatch, EncodedImage, read_images
 from .._decode._files import Files
-from .._plan._sources import Arrays, Sources
+from .._plan._sources import ArrayColumn, SourceColumn
 from ._columns import Values, signature
 from ._group import Group
 from ._pending import Kind, Pending, kind_of
@@ -140,12 +140,12 @@ def _as_column(column: Any) -> Any:
         stack = column.image
         if stack.steps or len(stack.source.lead) > 1:
             return None
-        image = stack.but(source=Arrays.of_stack(stack.source))  # type: ignore[arg-type]
+        image = stack.but(source=ArrayColumn.of_stack(stack.source))  # type: ignore[arg-type]
         return image if signature(image) and not image.form.is_mask else None
     if type(column) is not Files:
         return Values(column)
     channels = collapsed(column.table["channels"])  # It is 0 for other types.
-    return Pending.of_files(Sources.of_files(column, channels)) if type(channels) is int and channels else None
+    return Pending.of_files(SourceColumn.of_files(column, channels)) if type(channels) is int and channels else None
 
 
 def _pending(files: Files) -> Sequence[Pending]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._decode._encoded import EncodedImage
 from .._decode._files import File
-from .._plan._sources import ArraySource, Blank, FileSource, Kept, PilSource, Source, Sources
+from .._plan._sources import ArraySource, Blank, CachedSource, FileSource, PilSource, Source, SourceColumn
 from .._plan._steps import Pad, Pattern
 from .._plan._tape import Step
 from ..interop._framework import Framework, framework_named, framework_of
@@ -82,14 +82,14 @@ class Pending:
         return Pending.of(FileSource(file), _DECODED)
 
     @staticmethod
-    def of_files(sources: Sources) -> Pending:
+    def of_files(sources: SourceColumn) -> Pending:
         return Pending.of(sources, _DECODED)
 
     @staticmethod
     def decoded(array: Any, path: str | None = None) -> Pending:
         """The HWC pixels of a file, which go wherever the file would."""
         if isinstance(array, np.ndarray):
-            return Pending.of(Kept(array, path), _DECODED)
+            return Pending.of(CachedSource(array, path), _DECODED)
         return lift(array, "HWC").but(form=_DECODED)
 
     def moved(self, step: Step, height: int, width: int) -> Pending:
@@ -238,7 +238,7 @@ def lift(leaf: Any, layout: str | None = None) -> Pending:
         image = Pending.of(PilSource(leaf), Form(pil_mode=leaf.mode, pil_like=leaf, explicit=True))
     else:
         image = _lift_array(leaf, "CHW", cls) if is_tensor_subclass(cls) else _lift_array(leaf.data, leaf.layout, cls)
-    image.source.given, image.source.given_form = leaf, image.form
+    image.source.original, image.source.original_form = leaf, image.form
     return image
 
 

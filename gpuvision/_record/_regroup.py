@@ -112,7 +112,7 @@ def for_each_value(keys: Any, change: Callable[..., Any], leaf: Any, *numbers: A
     return put_back(leaf, parts, len(keys))
 
 
-def one_by_one(groups: list[Group], work: Callable[[list[Group]], list[Group]]) -> list[Group]:
+def on_single_rows(groups: list[Group], work: Callable[[list[Group]], list[Group]]) -> list[Group]:
     """Do `work` on a group for each row, all in one list. The rows then go back together where they can."""
     divided = [(group, np.arange(group.count)[:, None], group.singles()) for group in groups if group.count > 1]
     parts = [[(own, row, row.leaves[:]) for own, row in zip(places, rows, strict=True)] for _, places, rows in divided]

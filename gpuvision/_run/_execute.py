@@ -12,10 +12,10 @@ import numpy as np
 
 from .._backends._started import Started, done
 from .._base._devices import warn_copy
+from .._plan._branches import own_steps, single_row_jobs
 from .._plan._linked import Operand
-from .._plan._rows import one_by_one, spelled_out
 from .._plan._shrinking import with_smaller_decodes
-from .._plan._sources import ArraySource, Blank, Computed, Pixels
+from .._plan._sources import ArraySource, Blank, ComputedSource, Pixels
 from .._plan._tape import Job
 from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
 from .._record._rules import collapsed
@@ -63,7 +63,7 @@ class Output:
     def computed(self, place: int, image: Pending) -> Pending:
         """`image` as a chain of no steps, on the pixels that were made of it at this place."""
         shape, pixels = (*image.source.lead, image.height, image.width, image.channels), self.target(place)
-        source = Computed(shape, image.dtype, pixels._replace(owner=self.buffer), self.queue, image.source.path)
+        source = ComputedSource(shape, image.dtype, pixels._replace(owner=self.buffer), self.queue, image.source.path)
         source.made_from = image
         return image.but(source=source, steps=())
 
@@ -144,7 +144,7 @@ def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Sta
                 if job.source.device == HOST:
                     jobs.append(job)
                 else:
-                    jobs += [Job(*_on_host(*each[:2], downloads), each.target) for each in one_by_one([job])]
+                    jobs += [Job(*_on_host(*each[:2], downloads), each.target) for each in single_row_jobs([job])]
         started = _start_jobs(jobs, queue, call)
 
     def finish() -> None:
@@ -205,7 +205,7 @@ def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]
         step._replace(operand=Operand(*_on_host(step.operand.source, step.operand.steps, downloads)))
         if getattr(step, "operand", None)
         else step
-        for step in spelled_out(steps)
+        for step in own_steps(steps)
     )
 
 

@@ -9,7 +9,7 @@ from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
 from .._plan._describe import describe as describe_stages
 from .._plan._planner import window_of
-from .._plan._sources import Blank, FileSource, Kept, PilSource, Pixels, Recompressed
+from .._plan._sources import Blank, CachedSource, FileSource, JpegRoundTrip, PilSource, Pixels
 from .._plan._tape import Step
 from .._plan._to_operators import note_packing, translate
 from .._record._pending import Pending
@@ -17,7 +17,12 @@ from ..interop._gpu import HOST, Gpu
 from ._call import Call
 from ._execute import Output
 
-_NAMES = {PilSource: "PIL image", Kept: "cached image", Blank: "canvas", Recompressed: "JPEG of the image so far"}
+_NAMES = {
+    PilSource: "PIL image",
+    CachedSource: "cached image",
+    Blank: "canvas",
+    JpegRoundTrip: "JPEG of the image so far",
+}
 
 
 def describe(outputs: Sequence[Output], call: Call) -> list[str]:

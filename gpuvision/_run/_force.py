@@ -17,20 +17,20 @@ from ._splitting import for_each_group
 
 def finish(image: Pending, call: Call) -> Any:
     """The result of one image's chain."""
-    given = _unchanged(image, call)
-    return compute(image, call) if given is None else given
+    original = _unchanged(image, call)
+    return compute(image, call) if original is None else original
 
 
 def _unchanged(image: Pending, call: Call) -> Any:
     """The caller's own object, if it is the result: untouched, or overwritten as the caller allowed."""
     steps, source = image.steps, image.source
-    if (steps and not getattr(steps[0], "in_place", False)) or source.given_form is not image.form:
+    if (steps and not getattr(steps[0], "in_place", False)) or source.original_form is not image.form:
         return None
     if steps:
         done = all(getattr(step, "in_place", False) for step in steps) and overwrite(image, call)
     else:
         done = call.device_for((image,)) == source.device
-    return source.given if done else None
+    return source.original if done else None
 
 
 def computed(image: Pending, call: Call | None = None) -> Pending:
@@ -53,7 +53,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
     execute([output], call)
     image = lift(output.result, form.layout)
     image.source.made_from = images[0]
-    image.source.given_form = form = image.form._replace(layout_is_chosen=form.layout_is_chosen)
+    image.source.original_form = form = image.form._replace(layout_is_chosen=form.layout_is_chosen)
     return image.but(form=form)
 
 
@@ -71,11 +71,11 @@ def force(singles: list[Group], call: Call) -> list[Group]:
                 single.leaves[i] = restore(leaf, call.requested_device())
             elif type(leaf) is Pending:
                 single.computed[i] = leaf
-                given = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
-                if given is None:
+                original = None if call.is_batch and leaf.steps else _unchanged(leaf, call)
+                if original is None:
                     work[single][i] = leaf
                 else:
-                    single.leaves[i] = given
+                    single.leaves[i] = original
 
     def take_results(single: Group) -> None:
         for i in work[single]:

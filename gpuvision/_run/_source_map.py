@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._plan._rows import spelled_out
+from .._plan._branches import own_steps
 from .._plan._sources import Blank
 from .._record._group import Group
 from .._record._host_targets import Destination
@@ -102,8 +102,8 @@ def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
         raise ValueError("return_geometry cannot undo a mosaic, or a step of your own that changes the size")
     matrix, source_size = (np.eye(3), (height, width)) if before is None else _traced(before)
     step: Any
-    for step in spelled_out(image.steps):
-        back, height, width = step.way_back(height, width)
+    for step in own_steps(image.steps):
+        back, height, width = step.inverse_map(height, width)
         matrix = matrix if back is None else matrix @ back
     return matrix / matrix[2, 2], source_size
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..interop._convert import convert, place
 from ..interop._framework import framework_named
 from ..ops._primitive import PRIMITIVES, Options, run_eagerly
-from ..raw_kernels._op_arguments import NMS_CHUNK, Pool
+from ..raw_kernels._op_arguments import NMS_CHUNK, PoolKind
 
 
 def _placed(array: np.ndarray, gpu: int) -> Any:
@@ -48,12 +48,12 @@ def _cases(dtype: Any) -> Iterator[tuple[str, str, list[np.ndarray], Options]]:
     yield "rotated IoU", "box_iou_rotated", [centred[:40], centred[:50]], ()
     rois, maps = np.c_[np.arange(9, dtype=dtype) % 2, boxes[:9]], [random(2, 12, 24, 26), random(2, 12, 12, 13)]
     last = random(2, 12, 13, 40).transpose(0, 3, 1, 2)
-    yield "RoI align, channels last", "roi_pooling", [rois, last], (Pool.ALIGN, 2, 1, 2, 3, 0, 0, 1 / 16, 0)
+    yield "RoI align, channels last", "roi_pooling", [rois, last], (PoolKind.ALIGN, 2, 1, 2, 3, 0, 0, 1 / 16, 0)
     for fixed, order in enumerate(("", ", deterministic")):
-        for kind in Pool:
+        for kind in PoolKind:
             options = kind, 0, 1, 2, 3, 0, fixed, 1 / 8, 1 / 16, 0, 400
             yield f"RoI {kind.name.lower()}{order}", "roi_pooling", [rois, *maps], options
-        yield f"RoI peaks{order}", "roi_peaks", [rois, maps[0]], (Pool.MAX, 0, 0, 2, 3, 0, fixed, 1 / 8, 0)
+        yield f"RoI peaks{order}", "roi_peaks", [rois, maps[0]], (PoolKind.MAX, 0, 0, 2, 3, 0, fixed, 1 / 8, 0)
         inputs = [random(2, 12, 7, 8), random(2, 36, 7, 8) * 4 - 2, random(6, 4, 3, 3), random(2, 18, 7, 8)]
         yield f"deformable convolution{order}", "deform_conv2d", inputs, (1, 1, 1, 1, 1, 1, 0, fixed)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..raw_kernels._op_arguments import MOST_LEVELS, Pool, Pooling
+from ..raw_kernels._op_arguments import MOST_LEVELS, Pooling, PoolKind
 from ._arrays import library_of, on_its_gpu
 from ._layouts import is_channels_last, laid_out, pair, planar, planar_shape
 from ._primitive import Options, Primitive, Shape, Workplace, define, expect_shape
 
-_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)
+_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, PoolKind)
 _MOST_SAMPLES = 1024
 _LONGEST_SIDE = 2**24  # Beyond it float32 cannot name every pixel.
 

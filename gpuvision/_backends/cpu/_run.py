@@ -10,9 +10,9 @@ from ..._base._threads import for_each, get_num_threads
 from ..._decode import _cpu_jpeg
 from ..._decode._files import Files
 from ..._decode._host import decode_with_pillow
+from ..._plan._branches import single_row_jobs, tape_of
 from ..._plan._layouts import IMAGE, SHARED
 from ..._plan._planner import Plan
-from ..._plan._rows import one_by_one, tape_of
 from ..._plan._sources import Pixels, Source
 from ..._plan._tape import Job, Step, Tape
 from ...interop._dtypes import UINT8
@@ -35,7 +35,7 @@ def run(jobs: Sequence[Job]) -> dict[int, Exception]:
         if len(jobs) == 1 and jobs[0].rows is None:
             return {0: error}
     # A file that several samples read is damaged, and only by themselves do the jobs show which of them need it.
-    return {number: error for number, job in enumerate(one_by_one(jobs)) for error in run([job]).values()}
+    return {number: error for number, job in enumerate(single_row_jobs(jobs)) for error in run([job]).values()}
 
 
 def run_one(source: Source, steps: Sequence[Step], target: Pixels) -> None:

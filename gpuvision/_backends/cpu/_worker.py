@@ -5,7 +5,7 @@ import numpy as np
 from ..._native._intrinsics import address_of, call, fetch_add, pointer, row_at
 from ..._native._jit import helper, kernel
 from ..._native._libc import memset
-from ..._plan._layouts import Kernel
+from ..._plan._layouts import StageKind
 from ..._plan._passes import write_row
 from ..._plan._stages import image_at, stage_at
 from ._bytes import bit_operations, write_as_fill
@@ -13,7 +13,9 @@ from ._codes import Element
 from ._schedule import BY_PYTHON, READ, SCHEDULE, TASK_BYTES, WINDOW, action_at, schedule_at, task_at
 from ._slots import COPY_BYTES, DONE, MOVE, NEEDS_READING, PAUSED, PLACE, RESAMPLE_BYTES, RESAMPLE_FLOATS
 
-_GATHER, _RESAMPLE, _MOVE, _MEASURE = map(int, (Kernel.GATHER, Kernel.RESAMPLE, Kernel.MOVE, Kernel.MEASURE))
+_GATHER, _RESAMPLE, _MOVE, _MEASURE = map(
+    int, (StageKind.GATHER, StageKind.RESAMPLE, StageKind.MOVE, StageKind.MEASURE)
+)
 _NEXT_TASK = SCHEDULE.fields["next_task"][1]  # type: ignore[index]
 _STAGE_OVERHEAD = 1024  # in pixels
 

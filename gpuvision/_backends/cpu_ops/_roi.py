@@ -15,11 +15,11 @@ from ..._native._jit import helper, kernel
 from ..._native._libc import memset
 from ...interop._dtypes import UINT8
 from ...interop._host_memory import address_of, aligned_empty
-from ...raw_kernels._op_arguments import Pool, Pooling
+from ...raw_kernels._op_arguments import Pooling, PoolKind
 from ._lanes import WIDTH, add_scaled, lanes_of, load_lanes, store_lanes, where_larger
 from ._taps import find_taps
 
-_MAX, _PS_ALIGN = int(Pool.MAX), int(Pool.PS_ALIGN)
+_MAX, _PS_ALIGN = int(PoolKind.MAX), int(PoolKind.PS_ALIGN)
 _LOWEST = np.finfo(np.float32).min
 
 

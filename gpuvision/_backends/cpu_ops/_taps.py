@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._native._jit import helper, kernel
-from ...raw_kernels._op_arguments import Pool, Pooling
+from ...raw_kernels._op_arguments import Pooling, PoolKind
 from ._overlap import HALF, ONE, ZERO, larger, smaller, within
 
-_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, Pool)
+_ALIGN, _MAX, _PS_ALIGN, _PS_MEAN = map(int, PoolKind)
 _FIRST_ROOM = 4096  # Taps that need no more are listed in one pass.
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from ..._decode._choice import gpu_decoders
 from ..._decode._decoder import GpuDecoder
 from ..._decode._files import Files
-from ..._decode._first_use import SAMPLE_WINDOW, checking, copies_to_check, sample, tolerance_of
+from ..._decode._first_use import PROBE_WINDOW, checking, copies_to_check, probe_jpeg, tolerance_of
 from ..._decode._options import DecoderOptions
-from ..._plan._sources import FileSource, Pixels, Sources, Subset
+from ..._plan._sources import ColumnSubset, FileSource, Pixels, SourceColumn
 from ..._plan._steps import Crop, Resize
 from ..._plan._tape import Job
 from ...interop._driver import SetupError
@@ -35,10 +35,10 @@ def check_first_run(jobs: Sequence[Job], queue: Queue, options: DecoderOptions) 
 
 def _count_jpegs(jobs: Sequence[Job]) -> int:
     count = 0
-    for source in {job.source.whole if isinstance(job.source, Subset) else job.source for job in jobs}:
+    for source in {job.source.whole if isinstance(job.source, ColumnSubset) else job.source for job in jobs}:
         if isinstance(source, FileSource):
             count += source.file.ordinary
-        elif isinstance(source, Sources) and source.files is not None:
+        elif isinstance(source, SourceColumn) and source.files is not None:
             count += int(source.files.ordinary.sum())
     return count
 
@@ -46,7 +46,7 @@ def _count_jpegs(jobs: Sequence[Job]) -> int:
 def compare_with_pillow(count: int, options: DecoderOptions, gpu: Gpu) -> None:
     from PIL import Image
 
-    file, window = sample()
+    file, window = probe_jpeg()
     decoder = gpu_decoders(Files.of([file] * count), options, gpu)[0]
     expected = np.asarray(Image.fromarray(window).resize((_WIDTH, _HEIGHT), Image.Resampling.BILINEAR))
     try:
@@ -60,12 +60,12 @@ def compare_with_pillow(count: int, options: DecoderOptions, gpu: Gpu) -> None:
 
 
 def _resized(decoder: GpuDecoder, count: int, options: DecoderOptions, gpu: Gpu) -> np.ndarray:
-    copies, (top, left, bottom, right), queue = copies_to_check(decoder, count), SAMPLE_WINDOW, gpu.own_queue
+    copies, (top, left, bottom, right), queue = copies_to_check(decoder, count), PROBE_WINDOW, gpu.own_queue
     steps = Crop(top, left, bottom - top, right - left), Resize(_HEIGHT, _WIDTH, Filter.TRIANGLE, UINT8)
     with queue.active():
         result = queue.empty((copies, _HEIGHT, _WIDTH, 3))
         target = Pixels(result.data.ptr, 3 * _WIDTH, 3, 1, range(0, result.nbytes, result.strides[0]))
-        job = Job(Sources.of_files(Files.of([sample().file] * copies), 3), steps, target, copies)
+        job = Job(SourceColumn.of_files(Files.of([probe_jpeg().file] * copies), 3), steps, target, copies)
         _run.start([job], queue, options, "fused").finish()
         return queue.download(result)
 

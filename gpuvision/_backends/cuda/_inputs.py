@@ -11,7 +11,7 @@ from ..._decode._on_gpu import Decoding
 from ..._decode._options import DecoderOptions
 from ..._plan._layouts import IMAGE
 from ..._plan._planner import Plan
-from ..._plan._sources import Arrays, ArraySource, Blank, FileSource, Source, Sources
+from ..._plan._sources import ArrayColumn, ArraySource, Blank, FileSource, Source, SourceColumn
 from ...interop._gpu import Queue
 from ._upload import upload_windows
 
@@ -29,13 +29,13 @@ class Inputs:
         self._arrays: dict[Source, int] = {}  # the numbers of the sources that have pixels already, anywhere
         parts, lone = [], []
         for source, number in sources.items():
-            if isinstance(source, Sources):
+            if isinstance(source, SourceColumn):
                 if source.files is not None:
                     parts.append((source.files, np.arange(number, number + len(source.files))))
             elif isinstance(source, FileSource):
                 lone.append(source)
             elif not isinstance(source, Blank):
-                self._arrays |= source.numbered(number) if isinstance(source, Arrays) else {source: number}
+                self._arrays |= source.numbered(number) if isinstance(source, ArrayColumn) else {source: number}
         if lone:
             parts.append((Files.of([source.file for source in lone]), np.array([sources[source] for source in lone])))
         if parts:

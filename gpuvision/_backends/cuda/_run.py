@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._base._engines import steps_for_cvcuda
 from ..._decode._options import DecoderOptions
-from ..._plan._layouts import Kernel as Kind
+from ..._plan._branches import tape_of
+from ..._plan._layouts import StageKind
 from ..._plan._planner import Plan
-from ..._plan._rows import tape_of
 from ..._plan._tape import Job
 from ..._plan._to_operators import on_operators
 from ...interop._gpu import Gpu, Queue, size_class
@@ -30,7 +30,7 @@ KERNELS = {
         for name in ("gather", "resample", "measure", "blur", "warp", "resize_rgb")
     },
 }
-_NAMES = [kind.name.lower() for kind in Kind][: Kind.OPERATOR]
+_NAMES = [kind.name.lower() for kind in StageKind][: StageKind.OPERATOR]
 
 
 class _Scheduled(NamedTuple):
@@ -105,7 +105,7 @@ def _cvcuda_calls(plan: Plan, launches: np.ndarray, pools: list[int]) -> tuple[d
     calls = {
         number: list(calls_for(plan, int(launch["kernel"]), int(launch["first_stage"]), pools))
         for number, launch in enumerate(launches.view(LAUNCH)[:, 0])
-        if launch["kernel"] >= Kind.OPERATOR
+        if launch["kernel"] >= StageKind.OPERATOR
     }
     return calls, b"".join([call.data for each in calls.values() for call in each])
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..._native._intrinsics import pointer, record_reader
 from ..._native._jit import helper, kernel
 from ..._native._libc import memset
-from ..._plan._layouts import Kernel
+from ..._plan._layouts import StageKind
 from ..._plan._passes import RADII, write_row
 from ..._plan._stages import JOB_BYTES, fragment_at, image_at, job_at, plan_at, stage_at
 from ...raw_kernels._kernel import MAX_BLOCKS, THREADS
@@ -26,15 +26,21 @@ LAUNCH = np.dtype(
 _launch_at, _LAUNCH_BYTES, _ROW_BYTES = record_reader(LAUNCH), LAUNCH.itemsize, ROW.itemsize
 _resizing_at, _RESIZING_BYTES = record_reader(RESIZING), RESIZING.itemsize
 
-_GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR, _WARP, _CROP_RGB, _RESIZE_RGB, _OPERATOR = map(int, Kernel)
+_GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR, _WARP, _CROP_RGB, _RESIZE_RGB, _OPERATOR = map(int, StageKind)
 _UINT8, _LINEAR, _TRIANGLE, _CLAMP = map(int, (Element.UINT8, Filter.LINEAR, Filter.TRIANGLE, Op.CLAMP))
 # Sets, as a bit for each member.
 _TUNED_TARGETS = sum(1 << each for each in (Element.UINT8, Element.FLOAT16, Element.BFLOAT16, Element.FLOAT32))
 _ON_ONE_VALUE = sum(1 << op for op in Op if op <= Op.TO_BOOL or Op.CLAMP <= op <= Op.POWER)
 
 # These only size the grid: a row's blocks loop until the row is done, however many there are.
-_PIXELS_PER_THREAD = {Kernel.GATHER: 16, Kernel.CROP_RGB: 32, Kernel.MOVE: 8, Kernel.MEASURE: 32, Kernel.WARP: 4}
-_PIXELS_PER_BLOCK = np.array([THREADS * _PIXELS_PER_THREAD.get(each, 0) for each in Kernel])
+_PIXELS_PER_THREAD = {
+    StageKind.GATHER: 16,
+    StageKind.CROP_RGB: 32,
+    StageKind.MOVE: 8,
+    StageKind.MEASURE: 32,
+    StageKind.WARP: 4,
+}
+_PIXELS_PER_BLOCK = np.array([THREADS * _PIXELS_PER_THREAD.get(each, 0) for each in StageKind])
 _TILE = 32
 
 # A warp of `resize_rgb` makes a tile of 32 columns, in steps of 4 lines. With the most, 224 x 224 pixels are 7 blocks.

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from ..._base._threads import for_each
-from ..._plan._sources import Pixels, Source, Window
+from ..._decode._windows import Window
+from ..._plan._sources import Pixels, Source
 from ...interop._gpu import Queue
 
 

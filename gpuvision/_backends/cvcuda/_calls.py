@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base._engines import cvcuda
-from ..._plan._layouts import FRAGMENT, IMAGE, Kernel, dtype_of
+from ..._decode._windows import Window
+from ..._plan._layouts import FRAGMENT, IMAGE, StageKind, dtype_of
 from ..._plan._operators import CALL_FIELD, Operator
 from ..._plan._planner import Plan, Shape, passes
-from ..._plan._sources import Pixels, Window
+from ..._plan._sources import Pixels
 from ..._plan._to_operators import TRUNCATION
 from ...interop._gpu import Queue
 
@@ -153,7 +154,7 @@ def _frames(plan: Plan, operator: Operator, first_stage: int, pools: Sequence[in
 
 def calls_for(plan: Plan, kernel: int, first_stage: int, pools: Sequence[int]) -> Iterator[OperatorCall]:
     """One, unless there are too many images, or the operator writes a tensor and the results are in several."""
-    operator: Any = list(plan.tape.operators)[kernel - Kernel.OPERATOR]
+    operator: Any = list(plan.tape.operators)[kernel - StageKind.OPERATOR]
     frames, stride, start = list(_frames(plan, operator, first_stage, pools)), 0, 0
     if frames and operator.name == "crop_flip_normalize_reformat":
         frames.sort(key=lambda frame: frame.target.origin)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base._random import rng
-from ..._plan._rows import InOrder
+from ..._plan._branches import Permuted
 from ..._record._pending import Pending
 from ..._record._rules import ever, is_column, plain_number
 from . import functional as F
@@ -75,7 +75,7 @@ def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
         if factors is not None and ever(is_left_out := factors != factors):
             order, factors = np.where((order == k) & is_left_out, -1, order), np.where(is_left_out, 0, factors)
         chains.append(() if factors is None else adjust(start, factors).steps)
-    return inpt.mapped(InOrder(chains, order), inpt.channels, inpt.dtype)
+    return inpt.mapped(Permuted(chains, order), inpt.channels, inpt.dtype)
 
 
 def _has_colours(leaf: Any) -> bool:
@@ -180,7 +180,7 @@ class RandomPhotometricDistort(Transform):
         inpt = _adjust(self, inpt, order, params)
         if is_column(permutation) and _has_colours(inpt):
             chain = F.permute_channels(inpt.but(steps=()), permutation).steps
-            return inpt.mapped(InOrder([chain], np.minimum(permutation[:1], 0)), inpt.channels, inpt.dtype)
+            return inpt.mapped(Permuted([chain], np.minimum(permutation[:1], 0)), inpt.channels, inpt.dtype)
         return inpt if permutation is None else self._call_kernel(F.permute_channels, inpt, permutation)
 
 

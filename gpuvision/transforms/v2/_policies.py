@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base._random import Stream, rng
+from ..._plan._branches import ChainTable, TableChoice
 from ..._plan._linked import Fork, Operand, Overlay
 from ..._plan._program import brightest, instruction, quantize
-from ..._plan._rows import Chosen, Menu
 from ..._plan._steps import Pointwise
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import for_each_value
@@ -91,8 +91,8 @@ def _draw_setting(stream: Stream, op: int, index: int, bins: int, is_signed: boo
 
 
 @lru_cache(maxsize=64)
-def _menu_for(key: tuple[Any, ...], size: int) -> Menu:
-    return Menu(size)
+def _chain_table(key: tuple[Any, ...], size: int) -> ChainTable:
+    return ChainTable(size)
 
 
 class _Policy(_Warp):
@@ -150,11 +150,11 @@ class _Policy(_Warp):
         # At one size there are only so many settings, and each one's steps are worked out once for all batches.
         sampling = repr(self.interpolation), repr(for_type_of(image, self.fill, "fill", None))
         kind = like.height, like.width, like.channels, like.dtype
-        menu = _menu_for((*self._space.items(), bins, *sampling, *kind), 2 + 2 * len(self._space) * bins)
+        table = _chain_table((*self._space.items(), bins, *sampling, *kind), 2 + 2 * len(self._space) * bins)
         for column in settings:
-            for setting in set(column[menu.addresses[column] == 0].tolist()):
-                menu.add(setting, apply((setting // 2 - 1) // bins, like, setting).steps)
-            image = image.mapped(Chosen(menu, column), image.channels, image.dtype)
+            for setting in set(column[table.addresses[column] == 0].tolist()):
+                table.add(setting, apply((setting // 2 - 1) // bins, like, setting).steps)
+            image = image.mapped(TableChoice(table, column), image.channels, image.dtype)
         return image
 
     def _apply_op(self, inpt: Any, name: str, magnitude: float) -> Any:

@@ -20,7 +20,7 @@ from ..._decode._encoded import EncodedBatch
 from ..._record._group import Group
 from ..._record._input_batch import InputBatch
 from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._regroup import one_by_one, regroup
+from ..._record._regroup import on_single_rows, regroup
 from ..._record._rules import plain_number
 from ..._record._sample import find_images, flatten
 from ..._run._batch import start_batch
@@ -460,7 +460,7 @@ def record(step: Any, groups: list[Group], call: Call) -> list[Group]:
     if type(step).__name__ == "Lambda" and type(step).__module__.startswith(_TORCHVISION_V2):  # It would change labels.
         step = sys.modules[__package__].Lambda(step.lambd, *(() if step.types == (object,) else step.types))
     call.has_users_code = True
-    return one_by_one(groups, partial(_run_step, step, call=call))
+    return on_single_rows(groups, partial(_run_step, step, call=call))
 
 
 def _run_step(step: Any, singles: list[Group], call: Call) -> list[Group]:

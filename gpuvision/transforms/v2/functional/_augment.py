@@ -12,7 +12,7 @@ from ...._base._random import rng
 from ...._plan._linked import Operand, Overlay
 from ...._plan._program import clip as clipping
 from ...._plan._program import instruction, quantize
-from ...._plan._sources import ArraySource, Recompressed
+from ...._plan._sources import ArraySource, JpegRoundTrip
 from ...._plan._steps import Erase, Pattern, Pointwise
 from ...._record._extents import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
@@ -198,7 +198,7 @@ def jpeg(image: Any, quality: int, *, device: Any = None) -> Any:
     assert isinstance(source, ArraySource)
     array = convert(source.array, "numpy")
     pixels = np.atleast_3d(array) if array.ndim < 3 or source.layout == "HWC" else np.moveaxis(array, -3, -1)
-    result = Pending.of(Recompressed(pixels, quality, on_host=source.device == HOST), image.form)
+    result = Pending.of(JpegRoundTrip(pixels, quality, on_host=source.device == HOST), image.form)
     result.source.made_from = image
     result.device = image.device if source.device in (None, HOST) else image.device or device_name(source.device or 0)
     return computed(result) if source.lead else result

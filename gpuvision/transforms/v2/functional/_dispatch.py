@@ -20,15 +20,15 @@ from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Vide
 from ._docstrings import docstring_for
 
 Arguments = ParamSpec("Arguments")
-Kernel = Callable[..., Any]
+Function = Callable[..., Any]
 
 _PLAIN_CALL = Call()
 _TARGET = Kind.TARGET
 
 # For each functional, users' kernels by the type that they take.
-_kernels: dict[Kernel, dict[type, Kernel]] = {}
+_kernels: dict[Function, dict[type, Function]] = {}
 # The functionals that take masks, and what each does to boxes and keypoints on the host.
-_movers: dict[Kernel, Kernel] = {}
+_movers: dict[Function, Function] = {}
 
 
 def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -95,13 +95,13 @@ def _finish_all(images: Any) -> Any:
     return single.tree
 
 
-def _by_name(record: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _by_name(record: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     bound = inspect.signature(record).bind(None, *args, **kwargs)
     bound.apply_defaults()
     return {name: value for name, value in list(bound.arguments.items())[1:] if name not in ("device", "flip_index")}
 
 
-def _refuse_unless_elementwise(record: Kernel, image: Pending) -> None:
+def _refuse_unless_elementwise(record: Function, image: Pending) -> None:
     if record.__name__ != "to_dtype":
         raise ValueError(
             f"{record.__name__} needs an image with a height, a width and pixels, got shape {image.shape}. "
@@ -109,18 +109,18 @@ def _refuse_unless_elementwise(record: Kernel, image: Pending) -> None:
         )
 
 
-def kernel_for(function: Kernel, leaf: Any) -> Kernel | None:
+def kernel_for(function: Function, leaf: Any) -> Function | None:
     """The kernel of the leaf's type or of its nearest base that has one."""
     kernels = _kernels[function]
     return next((kernels[cls] for cls in type(leaf).__mro__ if cls in kernels), None)
 
 
-def moves(function: Kernel) -> Callable[[Kernel], Kernel]:
+def moves(function: Function) -> Callable[[Function], Function]:
     """Decorates what `function` does to boxes and keypoints, with the same arguments. It then takes masks too."""
     return lambda mover: _movers.setdefault(function, mover)
 
 
-def takes(function: Kernel, target: Any) -> bool:
+def takes(function: Function, target: Any) -> bool:
     """Whether our functional has something to do with a leaf that is no plain image."""
     if type(target) in ON_HOST or type(target) is Pending:
         return function in _movers
@@ -128,12 +128,12 @@ def takes(function: Kernel, target: Any) -> bool:
     return has_kernel or isinstance(target, Image | Video) or (function in _movers and is_target(target))
 
 
-def _not_taken(function: Kernel, leaf: Any) -> TypeError:
+def _not_taken(function: Function, leaf: Any) -> TypeError:
     name = getattr(leaf, "stands_for", type(leaf)).__name__
     return TypeError(f"{function.__name__} does not take a {name}; for a type of your own, see register_kernel")
 
 
-def call_kernel(function: Kernel, leaf: Any, *args: Any, **kwargs: Any) -> Any:
+def call_kernel(function: Function, leaf: Any, *args: Any, **kwargs: Any) -> Any:
     """`function` of a leaf that is not a pending image, or the leaf itself if the function does not take it."""
     kind = role_of(leaf)
     if kind is _TARGET and function in _kernels and not takes(function, leaf):
@@ -144,7 +144,7 @@ def call_kernel(function: Kernel, leaf: Any, *args: Any, **kwargs: Any) -> Any:
     return leaf if kind is Kind.OTHER else function(leaf, *args, **kwargs)
 
 
-def register_kernel(functional: Kernel | str, tv_tensor_cls: type) -> Callable[[Kernel], Kernel]:
+def register_kernel(functional: Function | str, tv_tensor_cls: type) -> Callable[[Function], Function]:
     """Return a decorator that tells a functional what to do with your own type of leaf.
 
     The decorated function gets the leaf, and the functional's other arguments by name. Every transform that uses the
@@ -164,7 +164,7 @@ def register_kernel(functional: Kernel | str, tv_tensor_cls: type) -> Callable[[
     if tv_tensor_cls in kernels:
         raise ValueError(f"{function.__name__} already has a kernel for {tv_tensor_cls.__name__}")
 
-    def register(kernel: Kernel) -> Kernel:
+    def register(kernel: Function) -> Function:
         kernels[tv_tensor_cls] = kernel
         treat_as_target(tv_tensor_cls)
         return kernel
@@ -172,7 +172,7 @@ def register_kernel(functional: Kernel | str, tv_tensor_cls: type) -> Callable[[
     return register
 
 
-def for_pixels(function: Kernel, suffix: str) -> Kernel:
+def for_pixels(function: Function, suffix: str) -> Function:
     """`function` under a name such as `resize_image`, which takes a user's tv_tensor as the array that it holds."""
 
     def run(inpt: Any = None, /, *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +184,7 @@ def for_pixels(function: Kernel, suffix: str) -> Kernel:
     return published(run, function, suffix, signature.replace(parameters=[first.replace(name=suffix), *others]))
 
 
-def published(run: Any, function: Kernel, suffix: str, signature: inspect.Signature) -> Kernel:
+def published(run: Any, function: Function, suffix: str, signature: inspect.Signature) -> Function:
     run.__name__ = run.__qualname__ = f"{function.__name__}_{suffix}"
     run.__module__, run.__signature__ = __package__, signature
     run.__doc__ = docstring_for(function, suffix, list(signature.parameters))

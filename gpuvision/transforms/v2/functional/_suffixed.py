@@ -6,7 +6,7 @@ from typing import Any
 from ...._record._pending import plain_array
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask
 from ._boxes_and_points import lowered, returned
-from ._dispatch import Kernel, for_pixels, published
+from ._dispatch import Function, for_pixels, published
 
 _GEOMETRIC = """affine center_crop crop elastic get_size horizontal_flip pad perspective resize resized_crop rotate
     vertical_flip"""
@@ -61,7 +61,7 @@ _RETURN_THE_CANVAS = ("center_crop", "crop", "pad", "resize", "resized_crop", "r
 _TYPES = {"bounding_boxes": BoundingBoxes, "keypoints": KeyPoints, "mask": Mask}
 
 
-def _for_target(function: Kernel, suffix: str, names: list[str]) -> Kernel:
+def _for_target(function: Function, suffix: str, names: list[str]) -> Function:
     """It takes a bare array with the metadata as arguments, and gives a bare array."""
     name, P = function.__name__, inspect.Parameter
     defaults = {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
@@ -113,7 +113,7 @@ def get_size_keypoints(keypoints: Any) -> list[int]:
     return list(keypoints.canvas_size)
 
 
-def make(functionals: dict[str, Any]) -> dict[str, Kernel]:
+def make(functionals: dict[str, Any]) -> dict[str, Function]:
     made = [for_pixels(functionals[name], suffix) for suffix, names in _NAMES.items() for name in names.split()]
     for name, signatures in _FOR_TARGETS.items():
         made += [

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 
-class Words:
+class RowBytes:
     """Bytes that differ from row to row: `template`, with columns to write over it, each at an offset and of a type.
 
     It joins with bytes by `+`, so code that builds a program need not know which of the two it has.
@@ -24,10 +24,10 @@ class Words:
     def __len__(self) -> int:
         return len(self.template)
 
-    def __add__(self, other: Packed) -> Words:
-        return Words(self.template + other, self.columns) if type(other) is bytes else joined([self, other])  # type: ignore[return-value]
+    def __add__(self, other: Packed) -> RowBytes:
+        return RowBytes(self.template + other, self.columns) if type(other) is bytes else joined([self, other])  # type: ignore[return-value]
 
-    def __radd__(self, other: Packed) -> Words:
+    def __radd__(self, other: Packed) -> RowBytes:
         return joined([other, self])  # type: ignore[return-value]
 
     def for_rows(self, count: int) -> bytearray:
@@ -40,43 +40,43 @@ class Words:
     def select(self, rows: Any) -> Packed:
         """Of one row, or of an array of rows."""
         if type(rows) is np.ndarray:
-            return Words(self.template, [(offset, code, column[rows]) for offset, code, column in self.columns])
+            return RowBytes(self.template, [(offset, code, column[rows]) for offset, code, column in self.columns])
         own = bytearray(self.template)
         for offset, code, column in self.columns:
             struct.pack_into(f"={code}", own, offset, column.item(rows))
         return bytes(own)
 
 
-Packed = bytes | Words
+Packed = bytes | RowBytes
 
 
 def joined(parts: Sequence[Packed]) -> Packed:
-    if Words not in map(type, parts):
+    if RowBytes not in map(type, parts):
         return b"".join(parts)  # type: ignore[arg-type]
     templates, columns, at = [], [], 0
     for part in parts:
-        if type(part) is Words:
+        if type(part) is RowBytes:
             for offset, code, column in part.columns:
                 columns.append((at + offset, code, column))
             part = part.template
         templates.append(part)
         at += len(part)
-    return Words(b"".join(templates), columns)  # type: ignore[arg-type]
+    return RowBytes(b"".join(templates), columns)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)
 def packer(codes: str) -> Callable[..., Any]:
-    """What packs values of these types, each one of struct's "i", "q", "f" and "d", into bytes or `Words`."""
+    """What packs values of these types, each one of struct's "i", "q", "f" and "d", into bytes or `RowBytes`."""
     pack = struct.Struct(f"={codes}").pack
     offsets = [struct.calcsize(f"={codes[:k]}") for k in range(len(codes))]
 
-    def with_columns(values: tuple[Any, ...]) -> Words:
+    def with_columns(values: tuple[Any, ...]) -> RowBytes:
         template, columns = list(values), []
         for k, value in enumerate(values):
             if type(value) is np.ndarray and value.ndim:
                 template[k] = 0
                 columns.append((offsets[k], codes[k], value))
-        return Words(pack(*template), columns)
+        return RowBytes(pack(*template), columns)
 
     def packed(*values: Any) -> Packed:
         return with_columns(values) if np.ndarray in map(type, values) else pack(*values)

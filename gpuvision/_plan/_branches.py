@@ -11,8 +11,8 @@ import numpy as np
 
 from ..interop._host_memory import address_of_bytes
 from ._linked import Operand
+from ._packing import RowBytes
 from ._tape import Job, Step, Tape
-from ._words import Words
 
 Chain = tuple[Any, ...]
 
@@ -42,7 +42,7 @@ class Branches:
         return (Branches(parts),)
 
 
-class InOrder(NamedTuple):
+class Permuted(NamedTuple):
     """Each row takes `chains` in its own order: `order` has a line for each turn, and -1 takes none."""
 
     chains: Sequence[Chain]
@@ -57,11 +57,11 @@ class InOrder(NamedTuple):
 
     def select(self, rows: Any) -> Chain:
         if type(rows) is np.ndarray:
-            return (InOrder([select(chain, rows) for chain in self.chains], self.order[:, rows]),)
+            return (Permuted([select(chain, rows) for chain in self.chains], self.order[:, rows]),)
         return tuple(step for k in self.order[:, rows] if k >= 0 for step in select(self.chains[k], rows))
 
 
-class Menu:
+class ChainTable:
     """Numbered chains that read no other source. Each is written once, and then serves any number of batches."""
 
     def __init__(self, size: int) -> None:
@@ -73,19 +73,19 @@ class Menu:
         self.addresses[number] = address_of_bytes(self.chains.setdefault(number, (chain, Tape().run_of(chain)))[1])
 
 
-class Chosen(NamedTuple):
-    """Each row's chain from a menu."""
+class TableChoice(NamedTuple):
+    """Each row's chain from a table."""
 
-    menu: Menu
+    table: ChainTable
     numbers: np.ndarray
 
     def write(self, tape: Tape) -> None:
-        tape.add_runs(self.menu.addresses[self.numbers], self.menu)
+        tape.add_runs(self.table.addresses[self.numbers], self.table)
 
     def select(self, rows: Any) -> Chain:
         if type(rows) is np.ndarray:
-            return (Chosen(self.menu, self.numbers[rows]),)
-        return self.menu.chains[self.numbers.item(rows)][0]
+            return (TableChoice(self.table, self.numbers[rows]),)
+        return self.table.chains[self.numbers.item(rows)][0]
 
 
 class Selection(NamedTuple):
@@ -105,7 +105,7 @@ class Selection(NamedTuple):
         return select(self.steps, self.rows[rows] if type(rows) is np.ndarray else self.rows.item(rows))
 
 
-def spelled_out(steps: Sequence[Step]) -> Chain:
+def own_steps(steps: Sequence[Step]) -> Chain:
     """A single row's steps, with none that refers to a group."""
     first: Any = steps[0] if steps else None
     return (*first.select(0), *steps[1:]) if type(first) is Selection else tuple(steps)
@@ -121,7 +121,7 @@ def select(steps: Sequence[Any], rows: Any) -> Chain:
 def _selected(value: Any, rows: Any) -> Any:
     if type(value) is np.ndarray:
         return value[rows] if type(rows) is np.ndarray else value.item(rows)
-    if type(value) is Words:
+    if type(value) is RowBytes:
         return value.select(rows)
     if type(value) is Operand:
         source = value.source and (value.source.take(rows) if type(rows) is np.ndarray else value.source.of_row(rows))
@@ -131,11 +131,11 @@ def _selected(value: Any, rows: Any) -> Any:
     return value
 
 
-def one_by_one(jobs: Sequence[Job]) -> Iterator[Job]:
+def single_row_jobs(jobs: Sequence[Job]) -> Iterator[Job]:
     """With a job for each row of a group."""
     for source, steps, target, rows in jobs:
         if rows is None:
-            yield Job(source, spelled_out(steps), target)
+            yield Job(source, own_steps(steps), target)
         for row in range(rows or 0):
             own = target._replace(origin=target.origin + int(target.frames[row]), frames=(0,))
             yield Job(source.of_row(row), select(steps, row), own)
