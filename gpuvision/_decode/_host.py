@@ -13,8 +13,8 @@ from ._decoder import Decoded, HostDecoder
 from ._files import File, Files
 from ._windows import Window, seen_upright, stored_window
 
-# An image's origin, its y, x and channel strides, and the array that owns its memory.
-Placed = tuple[int, int, int, int, np.ndarray]
+# The fields of `Pixels`: the origin, the y, x and channel strides, the frames' offsets, and the memory's owner.
+Placed = tuple[int, int, int, int, tuple[int], np.ndarray]
 
 
 class _PillowDecoder:
@@ -61,7 +61,7 @@ def _upright(file: File, array: np.ndarray, top: int, left: int) -> Placed:
     origin = address_of(array) - top * y_stride - left * x_stride
     if file.orientation > 1:
         origin, y_stride, x_stride = seen_upright(origin, y_stride, x_stride, file.orientation, *file.header[1:3])
-    return origin, y_stride, x_stride, channel_stride, array
+    return origin, y_stride, x_stride, channel_stride, (0,), array
 
 
 def decode_on_host(file: File, window: Window) -> Placed:
@@ -74,17 +74,10 @@ def decode_with_pillow(file: File, window: Window) -> Placed:
     return _upright(file, *_decode_stored(file, _stored(file, window), _DECODERS[1:]))
 
 
-def shrunk(file: File, factor: int) -> File:
-    """What stands for the result of `decode_shrunk`."""
-    header = file.header
-    return file._replace(header=header._replace(height=-(-header.height // factor), width=-(-header.width // factor)))
-
-
-def decode_shrunk(file: File, factor: int, window: Window) -> Placed:
-    """At least the displayed `window` of an ordinary JPEG that its DCT has made `factor` times smaller."""
+def decode_downscaled(file: File, small: File, factor: int, window: Window) -> Placed:
+    """At least the displayed `window` of `small`: an ordinary JPEG `file`, made `factor` times smaller by its DCT."""
     from ._pillow import decode_smaller
 
-    small = shrunk(file, factor)
     try:
         array = decode_smaller(bytes(file.data), file.header, factor, _stored(small, window)[2])
     except DecodeError as error:

@@ -31,6 +31,6 @@ def mask_file(image: EncodedImage) -> File:
 def decode_mask(image: EncodedImage) -> np.ndarray:
     file = mask_file(image)
     shape = file.header[1:3] if file.orientation < 5 else (file.header.width, file.header.height)
-    origin, y_stride, x_stride, _, owner = decode_on_host(file, (0, 0, *shape))
+    origin, y_stride, x_stride, _, _, owner = decode_on_host(file, (0, 0, *shape))
     view = {"shape": shape, "typestr": owner.dtype.str, "data": (origin, True), "strides": (y_stride, x_stride)}
     return np.array(SimpleNamespace(__array_interface__={**view, "version": 3}), order="C")

@@ -1,4 +1,4 @@
-"""Where an image's pixels come from: an array, a file's bytes or a PIL image."""
+"""Descriptions of where an image's pixels come from: an array, a file or a PIL image. The back ends read them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._decode._files import File, Files, read_file
-from .._decode._host import decode_on_host
-from .._decode._windows import Window
+from .._decode._files import File, Files
 from ..interop._dtypes import UINT8
 from ..interop._framework import View
 from ..interop._gpu import HOST, Queue
@@ -48,6 +46,7 @@ class Source:
     original_form: object = None
     made_from: Any = None  # the pending image that was computed into it, within this call
     is_in_place = False  # whether it has `pixels`, which need no reading
+    pixels: Pixels
     arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
 
     def of_row(self, row: int) -> Source:
@@ -57,10 +56,6 @@ class Source:
     def take(self, rows: np.ndarray) -> Source:
         """What some rows of a group have of it."""
         return self
-
-    def read(self, window: Window) -> Pixels:
-        """At least `window`, on the source's own device; a file's on the host."""
-        raise NotImplementedError
 
 
 class Blank(Source):
@@ -86,9 +81,6 @@ class Blank(Source):
         blank.device = self.device
         return blank
 
-    def read(self, window: Window) -> Pixels:
-        return self.pixels
-
 
 class ArraySource(Source):
     is_in_place = True
@@ -110,9 +102,6 @@ class ArraySource(Source):
         self.picked: tuple[tuple[Any, int], ...] = ()  # what `take_frames` was given, in turn
         frames = frame_offsets(self.lead, strides) if self.lead else (0,)
         self.pixels = Pixels(view.address, y_stride, x_stride, channel_stride, frames, view.owner)
-
-    def read(self, window: Window) -> Pixels:
-        return self.pixels
 
     def freed_in_order_on(self, queue: Queue) -> bool:
         """Whether the array's library works on `queue` too, so that its allocator waits for our reads unasked."""
@@ -137,19 +126,11 @@ class ArraySource(Source):
 
 class PilSource(Source):
     def __init__(self, image: Any) -> None:
-        from .._decode._pil_images import describe_mode, pixels_of
+        from .._decode._pil_images import describe_mode
 
-        self._pixels_of, self.image = pixels_of, image
+        self.image = image
         self.width, self.height = image.size
         self.channels, self.dtype = describe_mode(image.mode)
-
-    def read(self, window: Window) -> Pixels:
-        top, left, bottom, right = window
-        whole = bottom - top == self.height and right - left == self.width
-        array = self._pixels_of(self.image if whole else self.image.crop((left, top, right, bottom)))
-        y_stride, x_stride, channel_stride = array.strides
-        origin = address_of(array) - top * y_stride - left * x_stride
-        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), array)
 
 
 class ComputedSource(ArraySource):
@@ -178,8 +159,15 @@ class FileSource(Source):
 
             self.channels, self.dtype = describe_mode(file.mode)
 
-    def read(self, window: Window) -> Pixels:
-        return read_on_host(self.file, window)
+
+class DownscaledJpeg(FileSource):
+    """The JPEG `full_size`, to be decoded `factor` times smaller by its DCT."""
+
+    def __init__(self, full_size: File, factor: int) -> None:
+        header = full_size.header
+        header = header._replace(height=-(-header.height // factor), width=-(-header.width // factor))
+        super().__init__(full_size._replace(header=header))
+        self.full_size, self.factor = full_size, factor
 
 
 class SourceColumn(Source):
@@ -275,11 +263,6 @@ class ColumnSubset(Source):
         return ColumnSubset(self.whole, self.rows[rows])
 
 
-def read_on_host(file: File, window: Window) -> Pixels:
-    origin, y_stride, x_stride, channel_stride, owner = decode_on_host(file, window)
-    return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
-
-
 class CachedSource(Source):
     """A file that was decoded earlier. Like the file, it belongs to no device."""
 
@@ -291,21 +274,11 @@ class CachedSource(Source):
         y_stride, x_stride, channel_stride = array.strides
         self.pixels = Pixels(address_of(array), y_stride, x_stride, channel_stride, (0,), array)
 
-    def read(self, window: Window) -> Pixels:
-        return self.pixels
-
 
 class JpegRoundTrip(Source):
     """Gray or RGB pixels after a trip through JPEG, which is made when they are read, on the reader's thread."""
 
-    def __init__(self, pixels: np.ndarray, quality: int, on_host: bool) -> None:
-        self.pixels, self.quality = pixels, quality
-        self.height, self.width, self.channels = pixels.shape[-3:]
-        self.dtype, self.lead, self.device = UINT8, pixels.shape[:-3], HOST if on_host else None
-
-    def read(self, window: Window) -> Pixels:
-        from .._decode._encoder import encode
-
-        files = (encode(self.pixels[index], "JPEG", quality=self.quality) for index in np.ndindex(self.lead))
-        frames = [read_on_host(read_file(data, None), window) for data in files]
-        return frames[0]._replace(frames=[frame.origin - frames[0].origin for frame in frames], owner=frames)
+    def __init__(self, array: np.ndarray, quality: int, on_host: bool) -> None:
+        self.array, self.quality = array, quality
+        self.height, self.width, self.channels = array.shape[-3:]
+        self.dtype, self.lead, self.device = UINT8, array.shape[:-3], HOST if on_host else None

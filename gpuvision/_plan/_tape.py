@@ -129,7 +129,7 @@ class Tape:
             return self._numbers_of(source, self.count)
         if source not in self.sources:
             self.sources[source], self.source_count = self.source_count, self.source_count + 1
-            memory = self.memory(source.pixels) if source.is_in_place else (0,) * 6 + (math.prod(source.lead),)  # type: ignore[attr-defined]
+            memory = self.memory(source.pixels) if source.is_in_place else (0,) * 6 + (math.prod(source.lead),)
             element, is_packed = ELEMENTS[source.dtype], source.arrives_packed
             self.images.append(
                 _pack_image(

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._backends._started import Started, done
+from .._backends.cpu._fast_decode import with_smaller_decodes
 from .._base._devices import warn_copy
 from .._plan._branches import own_steps, single_row_jobs
 from .._plan._linked import Operand
-from .._plan._shrinking import with_smaller_decodes
 from .._plan._sources import ArraySource, Blank, ComputedSource, Pixels
 from .._plan._tape import Job
 from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass

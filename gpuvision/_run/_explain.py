@@ -1,17 +1,18 @@
 """The text of `explain`."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._backends.cvcuda._steps import OnOperator
+from .._backends.cvcuda._translate import note_packing, translate
 from .._base._engines import steps_for_cvcuda
 from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
-from .._plan._describe import describe as describe_stages
-from .._plan._planner import window_of
-from .._plan._sources import Blank, CachedSource, FileSource, JpegRoundTrip, PilSource, Pixels
+from .._plan._layouts import StageKind, dtype_of
+from .._plan._planner import Plan, plan_with_notes, window_of
+from .._plan._sources import Blank, CachedSource, FileSource, JpegRoundTrip, PilSource, Pixels, Source
 from .._plan._tape import Step
-from .._plan._to_operators import note_packing, translate
 from .._record._pending import Pending
 from ..interop._gpu import HOST, Gpu
 from ._call import Call
@@ -57,5 +58,27 @@ def _describe_image(image: Pending, output: Output, call: Call) -> list[str]:
     backend = (
         f"cpu (Numba, {get_num_threads()} threads)" if device == HOST else f"cuda:{device} ({Gpu.get(device).name})"
     )
-    details = [f"back end: {backend}", reading, *engines, *describe_stages(source, steps, schedule)]
+    details = [f"back end: {backend}", reading, *engines, *_describe_stages(source, steps, schedule)]
     return [f"{name}, {size} {source.dtype}", *(f"  {line}" for line in details)]
+
+
+def _describe_stages(source: Source, steps: Sequence[Any], schedule: Callable[[Plan], object] | None) -> list[str]:
+    """A line for each stage. `schedule` is the back end's, if that chooses among kernels."""
+    plan, stages, _ = plan_with_notes(source, steps)
+    if schedule is not None:
+        schedule(plan)
+    names: dict[int, list[str]] = {}
+    for step, address in zip(steps, stages[1:], strict=True):
+        if step.describe():
+            made = int(plan.record(address)["input"]) if isinstance(step, OnOperator) else address
+            names.setdefault(made, []).append(step.describe())
+    kernels, lines = [kernel.name.lower() for kernel in StageKind][:-1] + list(plan.tape.operators), []
+    for number, (address, stage) in enumerate(plan.stages_from(int(plan.jobs()[0]["first_stage"])), 1):
+        if stage["statistic"]:
+            work = "a statistic of the whole image"
+        else:
+            unnamed = "part of a later step" if stage["next"] and stage["program_bytes"] else "copy"
+            size = f"{stage['y']['length']}x{stage['x']['length']}x{stage['channels']} {dtype_of(stage['element'])}"
+            work = f"{', '.join(names.get(address, [unnamed]))} -> {size}"
+        lines.append(f"stage {number} ({kernels[stage['kernel']]}): {work}")
+    return lines

@@ -17,7 +17,7 @@ from ..._plan._sources import Pixels, Source
 from ..._plan._tape import Job, Step, Tape
 from ...interop._dtypes import UINT8
 from ...interop._host_memory import address_of, aligned_empty
-from .._files import files_on
+from .._reading import files_on, read_window
 from . import _routines
 from ._schedule import ACTION, BY_PYTHON, SCHEDULE, write_schedule
 from ._slots import DONE, NEEDS_READING, OUT_OF_MEMORY, PAUSED
@@ -134,11 +134,8 @@ class _Batch:
     def _pixels_of(self, number: int) -> Pixels:
         window = self.plan.window(number)
         if self.files is None or self.file_rows[number] < 0:
-            return self.unread[number].read(window)
-        origin, y_stride, x_stride, channel_stride, owner = decode_with_pillow(
-            self.files.file_of(int(self.file_rows[number])), window
-        )
-        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
+            return read_window(self.unread[number], window)
+        return Pixels(*decode_with_pillow(self.files.file_of(int(self.file_rows[number])), window))
 
 
 def compile_all() -> None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._decode._files import Files
 from ..._decode._on_gpu import Decoding
 from ..._decode._options import DecoderOptions
 from ..._plan._layouts import IMAGE
 from ..._plan._planner import Plan
 from ..._plan._sources import ArrayColumn, ArraySource, Blank, FileSource, Source, SourceColumn
 from ...interop._gpu import Queue
+from .._reading import files_on
 from ._upload import upload_windows
 
 _TOP, _HAS_FAILED = (list(IMAGE.names or ()).index(name) for name in ("top", "has_failed"))
@@ -27,20 +27,11 @@ class Inputs:
         self._plan, self._queue, self._decoding = plan, queue, None
         sources = plan.tape.sources
         self._arrays: dict[Source, int] = {}  # the numbers of the sources that have pixels already, anywhere
-        parts, lone = [], []
         for source, number in sources.items():
-            if isinstance(source, SourceColumn):
-                if source.files is not None:
-                    parts.append((source.files, np.arange(number, number + len(source.files))))
-            elif isinstance(source, FileSource):
-                lone.append(source)
-            elif not isinstance(source, Blank):
+            if not isinstance(source, SourceColumn | FileSource | Blank):
                 self._arrays |= source.numbered(number) if isinstance(source, ArrayColumn) else {source: number}
-        if lone:
-            parts.append((Files.of([source.file for source in lone]), np.array([sources[source] for source in lone])))
-        if parts:
-            tables, numbers = zip(*parts, strict=True)
-            files, self._numbers = parts[0] if len(parts) == 1 else (Files.join(tables), np.concatenate(numbers))
+        if found := files_on(plan.tape):
+            files, self._numbers = found
             self._decoding = Decoding(files, plan.sources()[self._numbers, _TOP : _TOP + 4].T, queue, options)
         self.is_late = self._decoding is not None and self._decoding.is_late
 

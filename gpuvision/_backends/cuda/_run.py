@@ -11,7 +11,6 @@ from ..._plan._branches import tape_of
 from ..._plan._layouts import StageKind
 from ..._plan._planner import Plan
 from ..._plan._tape import Job
-from ..._plan._to_operators import on_operators
 from ...interop._gpu import Gpu, Queue, size_class
 from ...interop._host_memory import address_of
 from ...raw_kernels import _jpeg
@@ -19,6 +18,7 @@ from ...raw_kernels._kernel import Kernel
 from ...raw_kernels._table import RESIZING
 from .._started import Started
 from ..cvcuda._calls import OperatorCall, calls_for
+from ..cvcuda._translate import on_operators
 from ._inputs import Inputs
 from ._schedule import LAUNCH, schedule, write_table
 

@@ -8,6 +8,7 @@ from ..._base._threads import for_each
 from ..._decode._windows import Window
 from ..._plan._sources import Pixels, Source
 from ...interop._gpu import Queue
+from .._reading import read_window
 
 
 def upload_windows(windows: dict[Source, Window], queue: Queue) -> dict[Source, Pixels]:
@@ -30,7 +31,7 @@ def upload_windows(windows: dict[Source, Window], queue: Queue) -> dict[Source, 
 def _pack(source: Source, window: Window, staged: np.ndarray, offset: int) -> Pixels:
     """Copy the window to `offset`, keeping its channel order. The result's origin counts from the start of `staged`."""
     top, left, bottom, right = window
-    pixels, bits = source.read(window), np.dtype(f"u{source.dtype.itemsize}")
+    pixels, bits = read_window(source, window), np.dtype(f"u{source.dtype.itemsize}")
     frames, shape = len(pixels.frames), (bottom - top, right - left, source.channels)
     if abs(pixels.channel_stride) > abs(pixels.x_stride):
         packed = np.ndarray((frames, shape[2], *shape[:2]), bits, staged, offset).transpose(0, 2, 3, 1)

@@ -9,11 +9,11 @@ import numpy as np
 from ..._base._engines import cvcuda
 from ..._decode._windows import Window
 from ..._plan._layouts import FRAGMENT, IMAGE, StageKind, dtype_of
-from ..._plan._operators import CALL_FIELD, Operator
 from ..._plan._planner import Plan, Shape, passes
 from ..._plan._sources import Pixels
-from ..._plan._to_operators import TRUNCATION
 from ...interop._gpu import Queue
+from ._steps import CALL_FIELD, Operator
+from ._translate import TRUNCATION
 
 _MOST_IMAGES = 65535
 

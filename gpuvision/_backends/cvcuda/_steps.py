@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interop._dtypes import FLOAT32
-from ..interop._gpu import HOST
-from ..raw_kernels._table import Border
-from ._layouts import ELEMENTS
-from ._linked import Measured
-from ._sources import ArraySource, Blank, Pixels, Source
-from ._steps import Pad
-from ._tape import Tape, routine_named, step_packer
+from ..._plan._layouts import ELEMENTS
+from ..._plan._linked import Measured
+from ..._plan._sources import ArraySource, Blank, Pixels, Source
+from ..._plan._steps import Pad
+from ..._plan._tape import Tape, routine_named, step_packer
+from ...interop._dtypes import FLOAT32
+from ...interop._gpu import HOST
+from ...raw_kernels._table import Border
 
 CALL_FIELD = 2  # of an operator's step: its number among the tape's calls
 _pack_operator, _pack_finish = step_packer("operator", "qqqqqqqq", True), step_packer("finish", "q")

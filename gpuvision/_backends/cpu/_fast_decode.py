@@ -2,26 +2,15 @@
 
 from collections.abc import Sequence
 
-from .._decode._host import decode_shrunk, shrunk
-from .._decode._windows import Window, runs_backwards
-from ..raw_kernels._table import Filter
-from ._branches import single_row_jobs
-from ._planner import window_of
-from ._sources import FileSource, Pixels, Source
-from ._steps import Crop, Flip, Resize
-from ._tape import Job
+from ..._decode._windows import Window, runs_backwards
+from ..._plan._branches import single_row_jobs
+from ..._plan._planner import window_of
+from ..._plan._sources import DownscaledJpeg, FileSource, Source
+from ..._plan._steps import Crop, Flip, Resize
+from ..._plan._tape import Job
+from ...raw_kernels._table import Filter
 
 _LEFT_TO_RESIZE = 2  # The DCT's filter is poor, so a good one does at least this much.
-
-
-class _Shrunk(FileSource):
-    def __init__(self, whole: FileSource, factor: int) -> None:
-        super().__init__(shrunk(whole.file, factor))
-        self.whole, self.factor = whole.file, factor
-
-    def read(self, window: Window) -> Pixels:
-        origin, y_stride, x_stride, channel_stride, owner = decode_shrunk(self.whole, self.factor, window)
-        return Pixels(origin, y_stride, x_stride, channel_stride, (0,), owner)
 
 
 def _before_resize(job: Job) -> tuple[Window, int, int]:
@@ -52,7 +41,11 @@ def with_smaller_decodes(jobs: Sequence[Job]) -> list[Job]:
     factors: dict[Source, int] = {}
     for job, (_, _, factor) in zip(jobs, found, strict=True):
         factors[job.source] = min(factor, factors.get(job.source, factor))
-    sources = {s: _Shrunk(s, f) for s, f in factors.items() if f > 1 and isinstance(s, FileSource) and s.file.ordinary}
+    sources = {
+        s: DownscaledJpeg(s.file, f)
+        for s, f in factors.items()
+        if f > 1 and isinstance(s, FileSource) and s.file.ordinary
+    }
     changed = []
     for job, (window, count, _) in zip(jobs, found, strict=True):
         if (source := sources.get(job.source)) is not None:  # type: ignore[call-overload]

@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._decode._choice import arrive_packed
-from .._decode._files import Files
-from .._decode._options import DecoderOptions
-from ..interop._dtypes import FLOAT16, FLOAT32, UINT8, UINT16
-from ..raw_kernels._table import Filter, Op, Rim
-from ._branches import single_row_jobs
-from ._linked import Measured
-from ._operators import Finish, OnOperator, Operator, arrives_packed, is_packed
-from ._planner import Shape, plan_with_notes, window_of
-from ._program import instructions_in
-from ._sources import FileSource, Pixels, Source
-from ._spatial import Blur, Warp
-from ._steps import Crop, Effect, Flip, Pad, Pointwise, Resize
-from ._tape import Job, Step
+from ..._decode._choice import arrive_packed
+from ..._decode._files import Files
+from ..._decode._options import DecoderOptions
+from ..._plan._branches import single_row_jobs
+from ..._plan._linked import Measured
+from ..._plan._planner import Shape, plan_with_notes, window_of
+from ..._plan._program import instructions_in
+from ..._plan._sources import FileSource, Pixels, Source
+from ..._plan._spatial import Blur, Warp
+from ..._plan._steps import Crop, Effect, Flip, Pad, Pointwise, Resize
+from ..._plan._tape import Job, Step
+from ...interop._dtypes import FLOAT16, FLOAT32, UINT8, UINT16
+from ...raw_kernels._table import Filter, Op, Rim
+from ._steps import Finish, OnOperator, Operator, arrives_packed, is_packed
 
 _DTYPES = (UINT8, UINT16, np.dtype(np.int16), FLOAT32)
 
