@@ -43,7 +43,7 @@ class Branches:
 
 
 class Permuted(NamedTuple):
-    """Each row takes `chains` in its own order: `order` has a line for each turn, and -1 takes none."""
+    """Each row takes `chains` in its own order. `order[turn, row]` is a chain's number, or -1 for none."""
 
     chains: Sequence[Chain]
     order: np.ndarray
@@ -62,7 +62,7 @@ class Permuted(NamedTuple):
 
 
 class ChainTable:
-    """Numbered chains that read no other source. Each is written once, and then serves any number of batches."""
+    """Chains by number, which read no other source. Each is written once, and then serves any number of batches."""
 
     def __init__(self, size: int) -> None:
         self.chains: dict[int, tuple[Chain, Any]] = {}
@@ -132,7 +132,7 @@ def _selected(value: Any, rows: Any) -> Any:
 
 
 def single_row_jobs(jobs: Sequence[Job]) -> Iterator[Job]:
-    """With a job for each row of a group."""
+    """The jobs, with one for each row in place of a group's."""
     for source, steps, target, rows in jobs:
         if rows is None:
             yield Job(source, own_steps(steps), target)
@@ -142,7 +142,7 @@ def single_row_jobs(jobs: Sequence[Job]) -> Iterator[Job]:
 
 
 def tape_of(jobs: Sequence[Job]) -> Tape:
-    """Single rows that are all of a group, in order, still share the steps that they took together."""
+    """The jobs on a tape. If a group was split into all its single rows, the steps it took are still written once."""
     tape, number = Tape(), 0
     groups: dict[int, list[tuple[int, Selection]]] = {}
     for _, steps, _, rows in jobs:

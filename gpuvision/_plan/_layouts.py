@@ -20,10 +20,11 @@ def dtype_of(element: int) -> np.dtype:
 
 
 ELEMENTS = _Elements()
+# The dtypes that have values which float32 cannot hold.
 WIDE = frozenset(dtype for dtype in SUPPORTED if ELEMENTS[dtype] >= Element.INT32)
 
-NOTHING_WANTED = 2**62, 2**62, -(2**62), -(2**62)
-SHARED = -1  # the `group` of a source that jobs with different sources of their own read
+EMPTY_WINDOW = 2**62, 2**62, -(2**62), -(2**62)  # Its union with any window is that window.
+SHARED = -1  # the `job_source` of a source that is read by jobs of different sources
 
 
 class StageKind(IntEnum):
@@ -40,13 +41,15 @@ class StageKind(IntEnum):
     OPERATOR = 8
 
 
-def _record(*fields: str | tuple[str, np.dtype]) -> np.dtype:
+def record(*fields: str | tuple[str, np.dtype]) -> np.dtype:
+    """A structured dtype whose fields are int64, unless they come with a type."""
     return np.dtype([(field, np.int64) if isinstance(field, str) else field for field in fields])
 
 
 # Where pixels lie. `origin` is where element (0, 0, 0) would be. A frame's offset is a multiple of `frame_stride`, or
 # is in the array at `frame_offsets`.
 _MEMORY = ("origin", "y_stride", "x_stride", "channel_stride", "frame_stride", "frame_offsets", "frames")
+MEMORY_BYTES = 8 * len(_MEMORY)
 
 # What a stage can read: a source, or the output of a stage, whose record starts in the same way.
 _IMAGE = (
@@ -54,30 +57,30 @@ _IMAGE = (
     *("top", "left", "bottom", "right"),  # the part that is read
     *("height", "width"),  # of a source
     *("channels", "element"),
-    "is_packed",  # whether CV-CUDA can read it; for a stage, whether its scratch must be so
+    "is_packed",  # whether its channels are interleaved with no gaps, as CV-CUDA needs them
     "depth",  # the most stages before it, or -1 for a source
-    "group",  # of a source: the source of the jobs that read it
+    "job_source",  # of a source: the source of the jobs that read it, 0 if none does, or SHARED
     "has_failed",
 )
-IMAGE = _record(*_IMAGE)
+IMAGE = record(*_IMAGE)
 
 # One direction of a stage. table.cuh explains the fields; index i of the input is `start + direction * i`.
-AXIS = _record(
+AXIS = record(
     *("start", "direction", "size", "resized", "low", "high", "origin", "step", "length", "used_low", "used_high"),
     "corner",  # of the part of the output that is made, if that is not all
 )
 
 # A stage reads a window, resamples at most once, places the result, runs a pointwise program, and stores.
-STAGE = _record(
+STAGE = record(
     *_IMAGE,
     *("next", "kernel", "program_bytes"),  # `next` is its job's next stage
     *("pool", "offset", "frame_bytes"),  # of its scratch memory; the pool is -1 for a job's last stage
     "statistic",  # what it stores in place of pixels
     *("input", "source_channels", "source_element", "filter", "border"),
-    "exact",  # whether it moves and casts values that float32 cannot carry; its program is then only its fill
-    "program",  # the last fragment
+    "exact",  # whether it only moves and casts values, which float32 could not carry; its program is then its fill
+    "program",  # the last of its program's fragments
     "settings",  # the words at the start of the program that are the filter's
-    "has_links",
+    "has_links",  # whether its program reads another image or a statistic
     "positional",  # whether the program would give a repeated pixel another value
     "padding",  # the fragment of its one constant pad
     "in_words",  # whether it moves one wide channel as several of 16 bits
@@ -90,11 +93,11 @@ STAGE = _record(
 )
 
 # Canvas positions [low, high) read another image, each at index `start + direction * position`.
-REACH = _record("low", "high", "start", "direction")
+REACH = record("low", "high", "start", "direction")
 
 # A piece of a program, whose bytes lie on the tape. Four int32 are written over them at `patch_at`, unless that is 0,
 # and a link to the image `input`, if there is one, at `link_at`.
-FRAGMENT = _record(
+FRAGMENT = record(
     *("previous", "address", "size"),
     *("patch_at", "first", "second", "third", "fourth"),
     *("input", "link_at", "channel_shift"),
@@ -103,17 +106,20 @@ FRAGMENT = _record(
 )
 
 # One image to make, and the memory to make it in. Operands are folded on a stack, whose top is `stage`.
-JOB = _record(
+JOB = record(
     *_MEMORY, "source", "first_stage", "shared_bytes", "frame_bytes", "failed_source", "stage", "below"
 )  # fmt: skip
+
+# An entry of a job's stack: a stage that waits for its operand, and the entry below it.
+STACKED = record("stage", "below")
 
 # `count` jobs each take a run of steps, which ends at a zero. They are the jobs from `first_job` on, or if there is an
 # array `rows`, those that it counts from there. Their runs are `stride` apart from `steps` on, or if the stride is -1,
 # `steps` is an array of their addresses.
-ENTRY = _record("first_job", "count", "rows", "steps", "stride")
+ENTRY = record("first_job", "count", "rows", "steps", "stride")
 
 # The head of the planner's memory. After it come the tape's sources, jobs and entries, and then free space.
-PLAN = _record(
+PLAN = record(
     *("source_count", "job_count", "entry_count", "end"),
     *("sources", "jobs", "free", "is_full", "newest"),
 )

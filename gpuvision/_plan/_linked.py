@@ -8,14 +8,16 @@ from ..raw_kernels._table import LINK
 from ._packing import Packed
 from ._program import instruction
 from ._sources import Source
+from ._step_layouts import MEASURED, OPERAND, OVERLAY, STEP
 from ._steps import Effect, InverseMap, Pointwise
 from ._tape import Step, Tape, step_packer
 
 EMPTY_LINK = (0,) * (LINK.size // 4)
 _FIRST_ARGUMENT = 8  # bytes into an instruction
 
-_pack_measured, _pack_overlay = step_packer("measured", "qqqq", True), step_packer("overlay", "qqq", True)
-_pack_operand, _pack_fork, _pack_join = step_packer("operand", "q"), step_packer("fork", ""), step_packer("join", "")
+_pack_measured, _pack_overlay = step_packer("measured", MEASURED), step_packer("overlay", OVERLAY)
+_pack_operand = step_packer("operand", OPERAND)
+_pack_fork, _pack_join = step_packer("fork", STEP), step_packer("join", STEP)
 
 
 class Measured(NamedTuple):
@@ -37,7 +39,7 @@ class Measured(NamedTuple):
     def packed(self) -> Packed:
         programs = self.measuring + self.before + instruction(self.op, *self.floats, integers=EMPTY_LINK) + self.after
         link_at = len(self.before) + _FIRST_ARGUMENT
-        return _pack_measured(programs, self.statistic, self.measured_channels, len(self.measuring), link_at)
+        return _pack_measured(self.statistic, self.measured_channels, len(self.measuring), link_at, program=programs)
 
     def write(self, tape: Tape) -> None:
         tape.add(self.packed())
@@ -82,7 +84,7 @@ class Overlay(NamedTuple):
         self.operand.write(tape)
         integers = (*EMPTY_LINK, 0, 0, 0, 0, self.first_channel, self.end_channel)
         program = instruction(self.op, *self.floats, integers=integers)
-        tape.add(_pack_overlay(program, self.top, self.left, self.channel_shift))
+        tape.add(_pack_overlay(self.top, self.left, self.channel_shift, program=program))
 
     def describe(self) -> str:
         return self.name

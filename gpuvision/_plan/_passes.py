@@ -8,24 +8,24 @@ from .._native._intrinsics import call, pointer, record_reader, row_at
 from .._native._jit import helper, kernel
 from .._native._libc import memcpy
 from ..raw_kernels._table import HISTOGRAM_BINS, Border, Element, Filter, Statistic
-from ._layouts import ENTRY, PLAN, SHARED, StageKind
+from ._layouts import ENTRY, MEMORY_BYTES, PLAN, SHARED, StageKind
 from ._stages import (
     IMAGE_BYTES,
     JOB_BYTES,
     crop,
     fragment_at,
+    grow_window,
     image_at,
     indices,
     job_at,
+    new_stage,
     plan_at,
-    reading,
     stage_at,
+    step_at,
     visible,
-    want,
 )
 
 _entry_at, _ENTRY_BYTES, _PLAN_BYTES = record_reader(ENTRY), ENTRY.itemsize, PLAN.itemsize
-_MEMORY_BYTES = 7 * 8
 _CONSTANT, _EDGE, _UINT16, _HISTOGRAM = map(int, (Border.CONSTANT, Border.EDGE, Element.UINT16, Statistic.HISTOGRAM))
 _LINEAR, _TRIANGLE, _BLUR = map(int, (Filter.LINEAR, Filter.TRIANGLE, Filter.BLUR))
 _GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR_KERNEL, _, _, _, _OPERATOR = map(int, StageKind)
@@ -74,13 +74,14 @@ def _needed(reach: Any, canvas: Any) -> tuple[int, int]:
 
 @helper
 def _claim(address: int, reader: Any) -> None:
+    """Note that the stage `reader` needs the image at `address`, so that it is made or read for the same job."""
     image = image_at(address)
     if image.depth >= 0:
         stage = stage_at(address)
         stage.job, stage.remaining = reader.job, max(stage.remaining, reader.remaining + 1)
     else:
         own = job_at(reader.job).source
-        image.group = own if image.group in (0, own) else SHARED
+        image.job_source = own if image.job_source in (0, own) else SHARED
 
 
 @helper
@@ -95,10 +96,8 @@ def _lay_out(stage: Any, job: Any) -> None:
             y.corner, x.corner = stage.top, stage.left
             crop(y, stage.top, stage.bottom - stage.top)
             crop(x, stage.left, stage.right - stage.left)
-        line, packed = (
-            (x.length + 3 & -4) * size,
-            stage.channels if stage.is_packed else 1,
-        )  # whole quads, for wide stores
+        line = (x.length + 3 & -4) * size  # a multiple of 4 pixels, for wide stores
+        packed = stage.channels if stage.is_packed else 1
         stage.y_stride, stage.x_stride = line * packed, size * packed
         stage.channel_stride = size if stage.is_packed else line * y.length
         stage.frame_bytes = line * y.length * stage.channels + 63 & -64
@@ -117,7 +116,7 @@ def _finish(address: int) -> None:
     if stage.remaining:
         _lay_out(stage, job)
     else:
-        memcpy(address, stage.job, _MEMORY_BYTES)
+        memcpy(address, stage.job, MEMORY_BYTES)
         stage.pool = -1
     stage.next, job.first_stage = job.first_stage, address
     if stage.kernel < _OPERATOR and stage.filter < _LINEAR:
@@ -128,13 +127,13 @@ def _finish(address: int) -> None:
     if stage.footprint:
         call(stage.footprint, (address,))
     else:
-        want(stage.input, rows, columns)
+        grow_window(stage.input, rows, columns)
     _claim(stage.input, stage)
     at = stage.program if stage.has_links else 0
     while at:
         fragment = fragment_at(at)
         if fragment.input:
-            want(fragment.input, _needed(fragment.y, stage.y), _needed(fragment.x, stage.x))
+            grow_window(fragment.input, _needed(fragment.y, stage.y), _needed(fragment.x, stage.x))
             _claim(fragment.input, stage)
         at = fragment.previous
 
@@ -150,16 +149,16 @@ def make_plan(address: int) -> bool:
     for at in range(plan.jobs, entries, JOB_BYTES):
         job = job_at(at)
         job.source = plan.sources + job.source * IMAGE_BYTES
-        job.stage = reading(plan, job.source, image_at(job.source).height, image_at(job.source).width)
+        job.stage = new_stage(plan, job.source, image_at(job.source).height, image_at(job.source).width)
 
     for number in range(plan.entry_count):
         entry = _entry_at(entries + number * _ENTRY_BYTES)
         for k in range(entry.count):
             own = plan.jobs + (entry.first_job + (pointer(entry.rows, np.int64)[k] if entry.rows else k)) * JOB_BYTES
             step = pointer(entry.steps, np.int64)[k] if entry.stride < 0 else entry.steps + k * entry.stride
-            while pointer(step, np.int64)[0] and not plan.is_full:  # Each starts with its fold and its size.
-                call(pointer(step, np.int64)[0], (address, own, step + 16))
-                step += pointer(step, np.int64)[1]
+            while step_at(step).fold and not plan.is_full:
+                call(step_at(step).fold, (address, own, step))
+                step += step_at(step).step_bytes
     if plan.is_full:
         return False
 
@@ -178,7 +177,7 @@ def make_plan(address: int) -> bool:
 
 @helper
 def origin_of(address: int, frame: int, first_pool: int, second_pool: int) -> int:
-    """Of this frame of an image. An image of one frame serves all."""
+    """The address of element (0, 0, 0) in a frame of an image. An image of one frame serves for every frame."""
     image = image_at(address)
     origin, frame = image.origin, frame if image.frames > 1 else 0
     if image.depth >= 0 and stage_at(address).pool >= 0:

@@ -11,6 +11,7 @@ from .._decode._windows import Window
 from ..interop._host_memory import address_of
 from ._layouts import IMAGE, JOB, PLAN, SPARE_BYTES, STAGE, dtype_of
 from ._sources import Blank, Pixels, Source
+from ._step_layouts import PROBE, PROBED
 from ._tape import Step, Tape, step_packer
 
 _HEAD = struct.Struct(f"=4q{PLAN.itemsize - 32}x")
@@ -18,7 +19,7 @@ _MEMORY, _WINDOW = struct.Struct("=7q"), struct.Struct("=4q")
 _WINDOW_AT = _MEMORY.size
 _MOST_KEPT_BYTES, _MOST_KEPT = 1 << 25, 8
 _idle: list[tuple[memoryview, int]] = []  # Fresh memory would cost a page fault for each few stages.
-_pack_note = step_packer("note", "q")
+_pack_probe = step_packer("probe", PROBE)
 
 
 @cache
@@ -34,7 +35,7 @@ def _new_memory(size: int) -> tuple[memoryview, int]:
 
 
 class Plan:
-    """`memory` holds its records, and `address` is where that is."""
+    """Making one plans the tape. `memory` then holds the records of `_layouts.py`, and starts at `address`."""
 
     __slots__ = ("address", "memory", "tape")
 
@@ -62,7 +63,7 @@ class Plan:
         del self.memory
 
     def sources(self) -> np.ndarray:
-        """Their records, each as a row of integers."""
+        """The sources' `IMAGE` records, each as a row of integers."""
         return np.ndarray((self.tape.source_count, IMAGE.itemsize // 8), np.int64, self.memory, _HEAD.size)
 
     def job_offset(self, number: int) -> int:
@@ -85,7 +86,7 @@ class Plan:
         return np.ndarray(1, layout, self.memory, address - self.address)[0]
 
     def stages_from(self, address: int, link: str = "next") -> Iterator[tuple[int, Any]]:
-        """Each one's address and record."""
+        """The address and record of each stage in a list that is joined by the field `link`."""
         while address:
             yield address, (stage := self.record(address))
             address = int(stage[link])
@@ -98,22 +99,24 @@ class Shape(NamedTuple):
     dtype: np.dtype
 
 
-class _Note(NamedTuple):
+class _Probe(NamedTuple):
+    """A step that changes nothing, and has the planner write a `PROBED` at `address`."""
+
     address: int
 
     def write(self, tape: Tape) -> None:
-        tape.add(_pack_note(self.address))
+        tape.add(_pack_probe(self.address))
 
 
-def plan_with_notes(source: Source, steps: Sequence[Step]) -> tuple[Plan, list[int], list[Shape]]:
+def plan_with_shapes(source: Source, steps: Sequence[Step]) -> tuple[Plan, list[int], list[Shape]]:
     """The plan of one chain, and at its start and after each step, the stage that is open and the image's shape."""
-    notes, tape = np.zeros((len(steps) + 1, 5), np.int64), Tape()
-    noted: list[Any] = [_Note(address_of(notes))]
-    for step, note in zip(steps, notes[1:], strict=True):
-        noted += step, _Note(address_of(note))
-    tape.add_job(source, noted, Pixels(0, 0, 0, 0))
+    found, tape = np.zeros(len(steps) + 1, PROBED), Tape()
+    probed: list[Any] = [_Probe(address_of(found))]
+    for number, step in enumerate(steps, 1):
+        probed += step, _Probe(address_of(found) + number * PROBED.itemsize)
+    tape.add_job(source, probed, Pixels(0, 0, 0, 0))
     plan = Plan(tape)
-    return plan, notes[:, 0].tolist(), [Shape(h, w, c, dtype_of(element)) for _, h, w, c, element in notes.tolist()]
+    return plan, found["stage"].tolist(), [Shape(h, w, c, dtype_of(element)) for _, h, w, c, element in found.tolist()]
 
 
 def window_of(source: Source, steps: Sequence[Step]) -> Window:

@@ -35,6 +35,8 @@ def frame_offsets(shape: Sequence[int], strides: Sequence[int]) -> Sequence[int]
 
 
 class Source:
+    """Where the pixels of one image, or of one image for each row of a group, come from."""
+
     height: int
     width: int
     channels: int
@@ -43,18 +45,18 @@ class Source:
     device: int | None = HOST  # None for a file, which can be decoded anywhere
     path: str | None = None
     original: Any = None  # the caller's object, which is the result of a chain that changes nothing
-    original_form: object = None
+    original_form: object = None  # the `Form` that `original` came in
     made_from: Any = None  # the pending image that was computed into it, within this call
     is_in_place = False  # whether it has `pixels`, which need no reading
     pixels: Pixels
-    arrives_packed = False  # on a GPU; it is found out only for CV-CUDA
+    arrives_packed = False  # whether CV-CUDA can read it as it arrives on the GPU; set only for that engine
 
     def of_row(self, row: int) -> Source:
-        """What one row of a group has of it."""
+        """The source of one row of a group."""
         return self
 
     def take(self, rows: np.ndarray) -> Source:
-        """What some rows of a group have of it."""
+        """The source of some rows of a group."""
         return self
 
 
@@ -174,7 +176,7 @@ class SourceColumn(Source):
     """A source for each row of a group: `files`, or else `each`. They differ in size, and masks in number."""
 
     files: Files | None = None
-    each: Any  # Files get theirs only when they are asked for.
+    each: Any  # by row; for files, it is filled as rows are asked for
 
     @staticmethod
     def of(each: list[Source]) -> SourceColumn:
@@ -185,7 +187,7 @@ class SourceColumn(Source):
 
     @staticmethod
     def of_files(files: Files, channels: int) -> SourceColumn:
-        """They all decode to so many channels of uint8."""
+        """For files that all decode to `channels` channels of uint8."""
         sources = SourceColumn()
         sources.files, sources.each, sources.channels, sources.dtype, sources.device = files, {}, channels, UINT8, None
         sources.height, sources.width = files.displayed_sizes()

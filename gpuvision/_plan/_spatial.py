@@ -8,10 +8,11 @@ from ..interop._dtypes import UINT16
 from ._layouts import ELEMENTS, WIDE
 from ._linked import EMPTY_LINK, Operand
 from ._packing import packer
+from ._step_layouts import BLUR, WARP
 from ._steps import InverseMap, scaling
 from ._tape import Tape, routine_named, step_packer
 
-_pack_blur, _pack_warp = step_packer("blur", "qqqddq", True), step_packer("warp", "qqqqqqqdddddd", True)
+_pack_blur, _pack_warp = step_packer("blur", BLUR), step_packer("warp", WARP)
 
 
 class Blur(NamedTuple):
@@ -25,7 +26,7 @@ class Blur(NamedTuple):
 
     def write(self, tape: Tape) -> None:
         footprint = routine_named("footprint_of_blur")
-        tape.add(_pack_blur(self.rounding, footprint, *self.radii, *self.sigmas, ELEMENTS[self.dtype]))
+        tape.add(_pack_blur(footprint, *self.radii, ELEMENTS[self.dtype], *self.sigmas, program=self.rounding))
 
     def describe(self) -> str:
         return self.name
@@ -58,13 +59,9 @@ class Warp(NamedTuple):
         return (g != 0) | (h != 0) | (i != 1)
 
     def write(self, tape: Tape) -> None:
-        fill, rounding, has_operand, is_projective = (
-            self.fill,
-            self.rounding,
-            self.operand is not None,
-            self.is_projective,
-        )
-        in_words = self.taps == 1 and len(fill) == 1 and self.dtype in WIDE  # Masks hold such ids.
+        fill, rounding = self.fill, self.rounding
+        has_operand, is_projective = self.operand is not None, self.is_projective
+        in_words = self.taps == 1 and len(fill) == 1 and self.dtype in WIDE  # as masks of int32 ids need
         if in_words:
             value = np.array([fill[0] if self.dtype.kind == "f" else round(fill[0])], self.dtype)
             fill, rounding = tuple(value.view(UINT16).tolist()), b""
@@ -72,9 +69,9 @@ class Warp(NamedTuple):
             self.operand.write(tape)
         pack = packer("i" * (len(EMPTY_LINK) + 3) + "f" * (10 + len(fill)))
         settings = pack(*EMPTY_LINK, self.taps, self.rim, is_projective, *self.matrix, self.sharpness, *fill)
-        known_taps = 0 if has_operand else self.taps * (1 - is_projective)
-        fields = self.height, self.width, has_operand, known_taps, in_words, len(settings) // 4
-        tape.add(_pack_warp(settings + rounding, routine_named("footprint_of_warp"), *fields, *self.matrix[:6]))
+        affine_taps = 0 if has_operand else self.taps * (1 - is_projective)
+        fields = self.height, self.width, has_operand, affine_taps, in_words, len(settings) // 4
+        tape.add(_pack_warp(routine_named("footprint_of_warp"), *fields, *self.matrix[:6], program=settings + rounding))
 
     def describe(self) -> str:
         return self.name

@@ -1,23 +1,25 @@
-"""What the folds of all steps do to stages. It is compiled; `plan` and `job` are records, and the rest addresses."""
+"""Compiled helpers with which the folds build stages. Arguments of type `Any` are records, and not addresses."""
 
 from typing import Any
 
 import numpy as np
 
-from .._native._intrinsics import pointer, record_reader
+from .._native._intrinsics import record_reader
 from .._native._jit import helper
 from .._native._libc import memcpy, memset
 from ..raw_kernels._table import Element
-from ._layouts import FRAGMENT, IMAGE, JOB, NOTHING_WANTED, PLAN, STAGE
+from ._layouts import EMPTY_WINDOW, FRAGMENT, IMAGE, JOB, PLAN, STACKED, STAGE
+from ._step_layouts import STEP
 
 plan_at, job_at, image_at, stage_at, fragment_at = map(record_reader, (PLAN, JOB, IMAGE, STAGE, FRAGMENT))
 JOB_BYTES, IMAGE_BYTES, STAGE_BYTES, FRAGMENT_BYTES = (each.itemsize for each in (JOB, IMAGE, STAGE, FRAGMENT))
-FIRST_WIDE = int(Element.INT32)
+step_at, stacked_at, _STACKED_BYTES = record_reader(STEP), record_reader(STACKED), STACKED.itemsize
+FIRST_WIDE = int(Element.INT32)  # float32 cannot hold all values of this element, or of those after it.
 
 
 @helper
 def allocate(plan: Any, size: int) -> int:
-    """Zeroed memory. If there is none, it is a little that will be thrown away."""
+    """Zeroed memory. If the plan is full, this marks it so and gives spare bytes, since the plan will be made again."""
     if plan.free + size > plan.end:
         plan.is_full = 1
         return plan.end
@@ -26,17 +28,13 @@ def allocate(plan: Any, size: int) -> int:
 
 
 @helper
-def reading(plan: Any, address: int, height: int, width: int) -> int:
+def new_stage(plan: Any, address: int, height: int, width: int) -> int:
     """A new, empty stage that reads the image at `address`."""
     image, new = image_at(address), allocate(plan, np.int64(STAGE_BYTES))
     stage = stage_at(new)
-    stage.top, stage.left, stage.bottom, stage.right = NOTHING_WANTED
-    stage.input, stage.depth, stage.frames, stage.exact = (
-        address,
-        image.depth + 1,
-        image.frames,
-        image.element >= FIRST_WIDE,
-    )
+    stage.top, stage.left, stage.bottom, stage.right = EMPTY_WINDOW
+    stage.input, stage.depth, stage.frames = address, image.depth + 1, image.frames
+    stage.exact = image.element >= FIRST_WIDE
     stage.channels = stage.source_channels = image.channels
     stage.element = stage.source_element = image.element
     y, x = stage.y, stage.x
@@ -51,12 +49,12 @@ def reading(plan: Any, address: int, height: int, width: int) -> int:
 def start_next(plan: Any, job: Any, is_needed: bool) -> int:
     """The job's stage, once it has gone on to a new one if that is needed."""
     if is_needed:
-        job.stage = reading(plan, job.stage, stage_at(job.stage).y.length, stage_at(job.stage).x.length)
+        job.stage = new_stage(plan, job.stage, stage_at(job.stage).y.length, stage_at(job.stage).x.length)
     return job.stage
 
 
 @helper
-def plain(plan: Any, job: Any) -> int:
+def plain_stage(plan: Any, job: Any) -> int:
     """The job's stage if that only crops and flips, and else a new one."""
     stage = stage_at(job.stage)
     return start_next(
@@ -65,7 +63,7 @@ def plain(plan: Any, job: Any) -> int:
 
 
 @helper
-def for_program(plan: Any, job: Any) -> int:
+def stage_for_program(plan: Any, job: Any) -> int:
     """The job's stage, ready for more instructions, or a new one if it cannot take any."""
     stage = stage_at(job.stage)
     start_next(plan, job, stage.exact != 0 and stage.border | stage.element ^ stage.source_element != 0)
@@ -74,7 +72,7 @@ def for_program(plan: Any, job: Any) -> int:
 
 
 @helper
-def copied(plan: Any, address: int) -> int:
+def copy_stage(plan: Any, address: int) -> int:
     new = memcpy(allocate(plan, np.int64(STAGE_BYTES)), address, STAGE_BYTES)
     stage_at(new).older, plan.newest = plan.newest, new
     return new
@@ -82,15 +80,17 @@ def copied(plan: Any, address: int) -> int:
 
 @helper
 def push(plan: Any, job: Any, stage: int) -> None:
-    node = allocate(plan, np.int64(16))
-    pointer(node, np.int64)[0], pointer(node, np.int64)[1] = job.stage, job.below
-    job.stage, job.below = stage, node
+    """Put the job's stage aside, and go on with `stage`."""
+    entry = allocate(plan, np.int64(_STACKED_BYTES))
+    stacked_at(entry).stage, stacked_at(entry).below = job.stage, job.below
+    job.stage, job.below = stage, entry
 
 
 @helper
 def pop(job: Any) -> int:
-    top, node = job.stage, pointer(job.below, np.int64)
-    job.stage, job.below = node[0], node[1]
+    """Go back to the stage that was put aside last. Returns the one that this ends."""
+    top, entry = job.stage, stacked_at(job.below)
+    job.stage, job.below = entry.stage, entry.below
     return top
 
 
@@ -105,7 +105,14 @@ def append(plan: Any, stage: Any, address: int, size: int) -> int:
 
 
 @helper
+def append_program(plan: Any, stage: Any, step: int) -> int:
+    """Add all of a step's program to the stage's. Returns its fragment."""
+    return append(plan, stage, step + step_at(step).program_offset, step_at(step).program_bytes)
+
+
+@helper
 def patch(address: int, at: int, values: tuple[int, int, int, int]) -> None:
+    """Have these four integers written `at` bytes into a fragment, when its program is put together."""
     fragment = fragment_at(address)
     fragment.patch_at = at
     fragment.first, fragment.second, fragment.third, fragment.fourth = values
@@ -152,7 +159,8 @@ def indices(start: int, direction: int, low: int, high: int) -> tuple[int, int]:
 
 
 @helper
-def want(address: int, rows: tuple[int, int], columns: tuple[int, int]) -> None:
+def grow_window(address: int, rows: tuple[int, int], columns: tuple[int, int]) -> None:
+    """Grow the window that is read of an image, to hold these ranges."""
     image = image_at(address)
     image.top, image.bottom = min(image.top, rows[0]), max(image.bottom, rows[1])
     image.left, image.right = min(image.left, columns[0]), max(image.right, columns[1])

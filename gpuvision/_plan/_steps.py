@@ -14,16 +14,18 @@ from ..raw_kernels._table import Border, Filter, Op
 from ._layouts import ELEMENTS, WIDE
 from ._packing import Packed
 from ._program import instruction, quantize
+from ._step_layouts import CAST, FLIP, PAD, POINTWISE, RECTANGLE, RESIZE, STEP
 from ._tape import Tape, step_packer
 
+# The matrix from a step's output to its input, or None if nothing moves; then the output's height and width.
 InverseMap = tuple[Any, int, int]
 
 _ROUND, _FILL_INSIDE, _NO_BOX = Op.ROUND, int(Op.FILL_INSIDE), (0, 0, 0, 0)
-_pack_crop, _pack_cast = step_packer("crop", "qqqq"), step_packer("cast", "q")
-_pack_flip = cache(step_packer("flip", "q"))
-_pack_resize, _pack_pad = step_packer("resize", "qqq", True), step_packer("pad", "qqqqq", True)
-_pack_erase, _pack_pattern = step_packer("erase", "qqqq", True), step_packer("pattern", "", True)
-_pack_pointwise = step_packer("pointwise", "qq", True)
+_pack_crop, _pack_cast = step_packer("crop", RECTANGLE), step_packer("cast", CAST)
+_pack_flip = cache(step_packer("flip", FLIP))
+_pack_resize, _pack_pad = step_packer("resize", RESIZE), step_packer("pad", PAD)
+_pack_erase, _pack_pattern = step_packer("erase", RECTANGLE), step_packer("pattern", STEP)
+_pack_pointwise = step_packer("pointwise", POINTWISE)
 
 
 class Effect(Enum):
@@ -71,7 +73,7 @@ class Flip(NamedTuple):
 
 
 class Resize(NamedTuple):
-    """Of an image of `dtype`."""
+    """To `height` x `width`, with a `Filter`. The result is rounded to the image's `dtype`."""
 
     height: int
     width: int
@@ -90,7 +92,7 @@ class Resize(NamedTuple):
 
 
 def _packed_resize(height: Any, width: Any, kind: int, dtype: np.dtype) -> Packed:
-    return _pack_resize(quantize(dtype, _ROUND), height, width, kind)
+    return _pack_resize(height, width, kind, program=quantize(dtype, _ROUND))
 
 
 _remembered_resize = lru_cache(maxsize=256)(_packed_resize)
@@ -109,7 +111,8 @@ class Pad(NamedTuple):
     dtype: np.dtype
 
     def packed(self) -> Packed:
-        return _pack_pad(_filling(self.fill, self.channels, self.dtype), *self[:5])
+        fill = _filling(self.fill, self.channels, self.dtype)
+        return _pack_pad(self.top, self.left, self.bottom, self.right, self.border, program=fill)
 
     def write(self, tape: Tape) -> None:
         tape.add(self.packed())
@@ -140,7 +143,7 @@ class Pointwise(NamedTuple):
 
     def write(self, tape: Tape) -> None:
         pack = _remembered_pointwise if type(self.program) is bytes else _pack_pointwise
-        tape.add(pack(self.program, ELEMENTS[self.dtype], self.channels))
+        tape.add(pack(ELEMENTS[self.dtype], self.channels, program=self.program))
 
     def describe(self) -> str:
         return self.name
@@ -163,7 +166,8 @@ class Erase(NamedTuple):
     in_place: bool = False
 
     def write(self, tape: Tape) -> None:
-        tape.add(_pack_erase(instruction(_FILL_INSIDE, *self.fill, integers=_NO_BOX), *self[:4]))
+        fill = instruction(_FILL_INSIDE, *self.fill, integers=_NO_BOX)
+        tape.add(_pack_erase(self.top, self.left, self.height, self.width, program=fill))
 
     def describe(self) -> str:
         return f"erase {self.height}x{self.width} at ({self.top}, {self.left})"
@@ -173,7 +177,10 @@ class Erase(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """An instruction that takes a corner, these arguments and, if it has one, `first_frame` as its last integer."""
+    """An instruction whose result depends on the pixel's position, such as noise or a grid.
+
+    Its integers are four that the fold fills in with the image's corner, then `integers`, then `first_frame` if given.
+    """
 
     name: str
     op: int
@@ -184,7 +191,7 @@ class Pattern(NamedTuple):
 
     def write(self, tape: Tape) -> None:
         integers = _NO_BOX + self.integers + (() if self.first_frame is None else (self.first_frame,))
-        tape.add(_pack_pattern(instruction(self.op, *self.floats, integers=integers) + self.rounding))
+        tape.add(_pack_pattern(program=instruction(self.op, *self.floats, integers=integers) + self.rounding))
 
     def describe(self) -> str:
         return self.name

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
-from ._layouts import ELEMENTS, ENTRY, IMAGE, JOB, NOTHING_WANTED
+from ._layouts import ELEMENTS, EMPTY_WINDOW, ENTRY, IMAGE, JOB
 from ._packing import Packed, RowBytes, joined, packer
 from ._sources import ArrayColumn, ColumnSubset, Pixels, Source, SourceColumn
 
@@ -19,9 +19,9 @@ END = bytes(8)  # of a run of steps
 
 _pack_images, _pack_jobs = (packer("q" * (record.itemsize // 8)) for record in (IMAGE, JOB))
 # For one image, whose call may take only a few microseconds in all. The bytes that are left out are zeros.
-_pack_image = struct.Struct(f"=7q{8 * len(NOTHING_WANTED)}s6q16x").pack
+_pack_image = struct.Struct(f"=7q{8 * len(EMPTY_WINDOW)}s6q16x").pack
 _pack_job, _pack_entry = struct.Struct(f"=8q{JOB.itemsize - 64}x").pack, struct.Struct(f"={ENTRY.itemsize // 8}q").pack
-_NOTHING_WANTED = struct.pack("=4q", *NOTHING_WANTED)
+_EMPTY_WINDOW = struct.pack("=4q", *EMPTY_WINDOW)
 _COLUMNS = (SourceColumn, ArrayColumn, ColumnSubset)
 _routines: dict[str, Any] = {}
 
@@ -63,30 +63,32 @@ def compile_folds() -> None:
             routine_named(name)
 
 
-def step_packer(name: str, codes: str, has_program: bool = False) -> Callable[..., Packed]:
-    """What packs a step for `fold_<name>`, from fields of these types ("q" or "d") and perhaps a program.
+def step_packer(name: str, layout: np.dtype) -> Callable[..., Packed]:
+    """A function that packs a step for `fold_<name>`. It takes the fields of `layout` in order, and a `program`."""
+    pack = packer("".join("d" if layout[field].kind == "f" else "q" for field in layout.names or ()))
+    size, fold = layout.itemsize, 0
 
-    A program's size becomes a last field.
-    """
-    pack, size, fold = packer(f"qq{codes}{'q' * has_program}"), 16 + 8 * (len(codes) + has_program), 0
-
-    def packed(*fields: Any) -> Packed:
+    def packed(*fields: Any, program: Packed = b"") -> Packed:
         nonlocal fold
-        fold = fold or routine_named(f"fold_{name}")
-        if not has_program:
-            return pack(fold, size, *fields)
-        length = len(program := fields[0])
-        return pack(fold, size + (length + 7 & -8), *fields[1:], length) + program + END[: -length % 8]
+        fold, length = fold or routine_named(f"fold_{name}"), len(program)
+        head = pack(fold, size + (length + 7 & -8), size, length, *fields)
+        return head + (program + END[: -length % 8]) if length else head
 
     return packed
 
 
 class Tape:
-    """`sources` has each source, and the number of its first row. `operators` and `calls` are for CV-CUDA."""
+    """Collects a batch's sources, jobs and steps as bytes. A run is a list of packed steps, which ends with `END`.
+
+    Attributes:
+        sources: each source's number. A column of sources has the number of its first row.
+        images, jobs, entries: packed records of `_layouts.py`.
+        operators, calls: for CV-CUDA, the number of each operator, and each sample's own parameters.
+    """
 
     source_count = job_count = _first_job = 0
-    count = 1  # of the jobs that steps now go to
-    _rows: Any = None  # and which those are, if not all of a group
+    count = 1  # the number of jobs that steps now go to
+    _rows: Any = None  # which jobs those are, if not all of a group's
 
     def __init__(self) -> None:
         self.sources: dict[Source, int] = {}
@@ -98,7 +100,7 @@ class Tape:
         self._subsets: dict[Hashable, Source] = {}
         self._run: list[Packed] = []
         self.add = self._run.append
-        self._alive: list[object] = []  # all that is named by its address
+        self._alive: list[object] = []  # what the records point to
 
     def add_job(self, source: Source, steps: Sequence[Step], target: Pixels, rows: int | None = None) -> None:
         self._first_job, self.count = self.job_count, rows or 1
@@ -114,7 +116,7 @@ class Tape:
         self.flush()
 
     def memory(self, pixels: Pixels) -> tuple[int, ...]:
-        """As the first fields of a record."""
+        """`pixels` as the first fields of an image's or a job's record."""
         origin, y_stride, x_stride, channel_stride, frames, _ = pixels
         if len(frames) == 1:
             return origin + frames[0], y_stride, x_stride, channel_stride, 0, 0, 1
@@ -124,7 +126,7 @@ class Tape:
         return origin, y_stride, x_stride, channel_stride, 0, offsets.buffer_info()[0], len(frames)
 
     def number_of(self, source: Source) -> Any:
-        """Its row among the sources, or for a group's a column of them."""
+        """The source's number, or a column of numbers for a group's. A new source is added to the tape."""
         if type(source) in _COLUMNS:
             return self._numbers_of(source, self.count)
         if source not in self.sources:
@@ -133,13 +135,13 @@ class Tape:
             element, is_packed = ELEMENTS[source.dtype], source.arrives_packed
             self.images.append(
                 _pack_image(
-                    *memory, _NOTHING_WANTED, source.height, source.width, source.channels, element, is_packed, -1
+                    *memory, _EMPTY_WINDOW, source.height, source.width, source.channels, element, is_packed, -1
                 )
             )
         return self.sources[source]
 
     def _numbers_of(self, source: Source, count: int) -> np.ndarray:
-        """Of a group's sources, or of a blank for each row."""
+        """`number_of` for `count` rows. The source is a column, or a `Blank` of which each row gets its own."""
         if type(source) is ColumnSubset:  # Views of the same rows must share their sources, to be decoded once.
             if (key := (source.whole, source.rows.tobytes())) not in self._subsets:
                 self._subsets[key] = source.whole.only(source.rows)
@@ -150,7 +152,7 @@ class Tape:
             self.sources[source], self.source_count = self.source_count, self.source_count + count
             sizes = source.height, source.width, source.channels, ELEMENTS[source.dtype]
             memory = source.pixels[:4] if type(source) is ArrayColumn else (0, 0, 0, 0)
-            image = _pack_images(*memory, 0, 0, 1, *NOTHING_WANTED, *sizes, 0, -1, 0, 0)
+            image = _pack_images(*memory, 0, 0, 1, *EMPTY_WINDOW, *sizes, 0, -1, 0, 0)
             self.images.append(image * count if type(image) is bytes else image.for_rows(count))
         return np.arange(self.sources[source], self.sources[source] + count)
 
@@ -163,6 +165,7 @@ class Tape:
         return address_of_bytes(run)
 
     def flush(self) -> None:
+        """End the run that is being written, and give it to the current jobs."""
         if not self._run:
             return
         self._run.append(END)

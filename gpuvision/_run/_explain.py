@@ -10,7 +10,7 @@ from .._base._engines import steps_for_cvcuda
 from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
 from .._plan._layouts import StageKind, dtype_of
-from .._plan._planner import Plan, plan_with_notes, window_of
+from .._plan._planner import Plan, plan_with_shapes, window_of
 from .._plan._sources import Blank, CachedSource, FileSource, JpegRoundTrip, PilSource, Pixels, Source
 from .._plan._tape import Step
 from .._record._pending import Pending
@@ -64,7 +64,7 @@ def _describe_image(image: Pending, output: Output, call: Call) -> list[str]:
 
 def _describe_stages(source: Source, steps: Sequence[Any], schedule: Callable[[Plan], object] | None) -> list[str]:
     """A line for each stage. `schedule` is the back end's, if that chooses among kernels."""
-    plan, stages, _ = plan_with_notes(source, steps)
+    plan, stages, _ = plan_with_shapes(source, steps)
     if schedule is not None:
         schedule(plan)
     names: dict[int, list[str]] = {}

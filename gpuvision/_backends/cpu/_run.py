@@ -117,18 +117,18 @@ class _Batch:
         """Do an action that the builtin decoder cannot, and keep the pixels in `held`. Returns the next action."""
         following, subject, _, _ = self._action_at(address).item()
         plan, number = self.plan, self.plan.source_number(subject)
-        group = SHARED if is_prelude else int(plan.record(subject, IMAGE)["group"])
-        if group not in held:  # The thread has gone on to another task.
+        job_source = SHARED if is_prelude else int(plan.record(subject, IMAGE)["job_source"])
+        if job_source not in held:  # The thread has gone on to another task.
             held.clear()
         try:
             pixels = self._pixels_of(number)
         except DecodeError as error:
             if is_prelude:
                 raise
-            self.errors.update(dict.fromkeys((plan.jobs()["source"] == group).nonzero()[0].tolist(), error))
+            self.errors.update(dict.fromkeys((plan.jobs()["source"] == job_source).nonzero()[0].tolist(), error))
             return 0
         plan.place(number, pixels)
-        held.setdefault(group, []).append(pixels)
+        held.setdefault(job_source, []).append(pixels)
         return following
 
     def _pixels_of(self, number: int) -> Pixels:

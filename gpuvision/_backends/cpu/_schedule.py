@@ -80,9 +80,9 @@ def write_schedule(memory: np.ndarray, address: int, readers: np.ndarray, memory
 
     for number in range(plan.source_count):
         source, file = plan.sources + number * IMAGE_BYTES, pointer(address_of(readers), np.int64)[number]
-        group = image_at(source).group
-        if file != IN_PLACE and group:
-            place = -1 if is_lone or group == SHARED else (group - plan.sources) // IMAGE_BYTES
+        job_source = image_at(source).job_source
+        if file != IN_PLACE and job_source:
+            place = -1 if is_lone or job_source == SHARED else (job_source - plan.sources) // IMAGE_BYTES
             task = task_at(schedule.tasks + place * TASK_BYTES)
             _append(schedule, task, source, np.int64(READ), file)
             if file != BY_PYTHON:

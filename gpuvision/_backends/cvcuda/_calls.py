@@ -11,8 +11,9 @@ from ..._decode._windows import Window
 from ..._plan._layouts import FRAGMENT, IMAGE, StageKind, dtype_of
 from ..._plan._planner import Plan, Shape, passes
 from ..._plan._sources import Pixels
+from ..._plan._step_layouts import OPERATOR
 from ...interop._gpu import Queue
-from ._steps import CALL_FIELD, Operator
+from ._steps import Operator
 from ._translate import TRUNCATION
 
 _MOST_IMAGES = 65535
@@ -144,7 +145,8 @@ def _frames(plan: Plan, operator: Operator, first_stage: int, pools: Sequence[in
         shape = Shape(
             int(stage["y"]["length"]), int(stage["x"]["length"]), operator.channels, dtype_of(stage["element"])
         )
-        parameters = plan.tape.calls[ctypes.c_int64.from_address(int(stage["step"]) + 8 * CALL_FIELD).value]
+        step = np.frombuffer(ctypes.string_at(int(stage["step"]), OPERATOR.itemsize), OPERATOR)[0]
+        parameters = plan.tape.calls[step["call"]]
         mean = int(plan.record(int(stage["program"]), FRAGMENT)["input"]) if stage["has_links"] else 0
         for frame in range(stage["frames"]):
             window = top, left, top + rows, left + columns

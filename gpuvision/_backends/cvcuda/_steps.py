@@ -7,14 +7,14 @@ import numpy as np
 from ..._plan._layouts import ELEMENTS
 from ..._plan._linked import Measured
 from ..._plan._sources import ArraySource, Blank, Pixels, Source
+from ..._plan._step_layouts import FINISH, OPERATOR
 from ..._plan._steps import Pad
 from ..._plan._tape import Tape, routine_named, step_packer
 from ...interop._dtypes import FLOAT32
 from ...interop._gpu import HOST
 from ...raw_kernels._table import Border
 
-CALL_FIELD = 2  # of an operator's step: its number among the tape's calls
-_pack_operator, _pack_finish = step_packer("operator", "qqqqqqqq", True), step_packer("finish", "q")
+_pack_operator, _pack_finish = step_packer("operator", OPERATOR), step_packer("finish", FINISH)
 
 
 class Operator(NamedTuple):
@@ -65,13 +65,13 @@ class OnOperator(NamedTuple):
 
     def write(self, tape: Tape) -> None:
         number, blank, pad, measure = tape.operators.setdefault(self.operator, len(tape.operators)), -1, b"", b""
-        if self.mean is not None:  # Our kernels measure it, and a pixel of no contrast at all is it.
+        if self.mean is not None:  # Our kernels make it, as one pixel whose contrast is set to 0.
             blank = tape.number_of(Blank(1, FLOAT32, self.lead))
             pad = Pad(0, 0, 1, 1, Border.CONSTANT, (0,), 1, FLOAT32).packed()  # type: ignore[assignment]
             measure = self.mean._replace(floats=(0, 1, self.mean.floats[2]), after=b"").packed()  # type: ignore[assignment]
         fields = number, len(tape.calls), self.height, self.width, ELEMENTS[self.dtype], blank, len(pad)
         tape.calls.append(self.parameters)
-        tape.add(_pack_operator(pad + measure, routine_named("footprint_of_operator"), *fields))
+        tape.add(_pack_operator(routine_named("footprint_of_operator"), *fields, program=pad + measure))
 
     def describe(self) -> str:
         return self.name

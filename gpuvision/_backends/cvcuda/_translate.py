@@ -10,7 +10,7 @@ from ..._decode._files import Files
 from ..._decode._options import DecoderOptions
 from ..._plan._branches import single_row_jobs
 from ..._plan._linked import Measured
-from ..._plan._planner import Shape, plan_with_notes, window_of
+from ..._plan._planner import Shape, plan_with_shapes, window_of
 from ..._plan._program import instructions_in
 from ..._plan._sources import FileSource, Pixels, Source
 from ..._plan._spatial import Blur, Warp
@@ -75,7 +75,7 @@ def translate(
     source: Source, steps: Sequence[Any], kinds: frozenset[str], target: Pixels | None, one_hue: bool = True
 ) -> tuple[list[Step], list[Choice]]:
     """The chain with its steps of these `kinds` on operators where they can be, and who runs each step and why."""
-    plan, _, shapes = plan_with_notes(source, steps)
+    plan, _, shapes = plan_with_shapes(source, steps)
     plan.release()
     start, tail = _normalizing_tail(steps, shapes) if "normalize" in kinds else (len(steps), None)
 
