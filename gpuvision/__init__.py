@@ -5,7 +5,7 @@ import typing as _typing
 
 from ._base import _moved
 from ._base._engines import get_engine, set_engine
-from ._base._errors import DecodeError, DeviceCopyWarning
+from ._base._errors import DecodeError, DeviceCopyWarning, GuessWarning
 from ._base._limits import get_limits, set_limits
 from ._base._memory import empty_cache
 from ._base._random import manual_seed, rng
@@ -18,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DecodeError",
     "DeviceCopyWarning",
+    "GuessWarning",
     "data",
     "empty_cache",
     "get_engine",

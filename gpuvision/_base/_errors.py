@@ -1,6 +1,7 @@
 """The errors and warnings that callers may want to catch by type."""
 
 import re
+import warnings
 from typing import Any
 
 _SECRETS = re.compile(
@@ -43,6 +44,18 @@ class DecodeError(OSError, ValueError, RuntimeError):
 
 class DeviceCopyWarning(UserWarning):
     """Warns that pixels were copied between devices. It is given once for each direction."""
+
+
+class GuessWarning(UserWarning):
+    """Warns that gpuvision had to guess what part of a sample is, or what a transform expects, and may be wrong.
+
+    The message says how to state it. If the guess is right, filter the warning.
+    """
+
+
+def warn_of_guess(message: str) -> None:
+    """Python shows each message once, so it must hold nothing that differs from sample to sample."""
+    warnings.warn(message, GuessWarning, stacklevel=1)
 
 
 def name_sample(error: Exception, index: int, path: str | None = None) -> Exception:
