@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
+from .._base._errors import warn_of_guess
 from .._decode._encoded import EncodedImage
+from .._plan._spatial import Warp
+from .._plan._steps import Crop, Flip, Pad, Resize
 from ..tv_tensors import BoundingBoxes, Mask
 from ._columns import Values, kinds_of, lift_column, take_row, take_rows
 from ._host_targets import is_target, lower, size_of
+from ._image_leaves import find_images, holds_indices, is_text_only, is_torch, leaf_name, shape_of
 from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
-from ._rules import Split, always, check_alike
-from ._sample import find_images, flatten, is_torch, rank_of, unflatten
+from ._rules import Split, always, check_alike, ever
+from ._sample import flatten, unflatten
 from ._streams import streams_of
 
 _ONLY_ROW = np.zeros(1, np.int64)
 _MAY_BE_BARE = (Kind.IMAGE, Kind.ARRAY)
+_MOVES = {Crop, Flip, Pad, Resize, Warp}
 
 
 class Group:
@@ -30,9 +35,12 @@ class Group:
         images: the positions of the leaves that are pending images, or None until it is lifted.
         targets: once it is lifted, the positions of the other leaves that transforms apply to.
         computed: until it is lifted again, the pending images that were computed for users' code, by position.
+        left_behind: the positions of plain arrays that have the size of an image, and are not transformed with it.
     """
 
     targets: Sequence[int] = ()
+    left_behind: tuple[int, ...] = ()
+    is_text_only = False  # whether it was let through without an image
     is_traceable = True  # whether its images are still known to come from those that were given
     has_views = False  # whether several plain tensors may all be images
 
@@ -79,12 +87,17 @@ class Group:
         leaves, computed = self.leaves, self.computed
         shown = leaves if self.count == 1 else _like_every_row(leaves)
         if self.structure is None and role_of(shown[0]) in _MAY_BE_BARE:
-            images, self.targets = [0], ()
+            images, self.targets, roles = [0], (), []
         else:
-            images = find_images(shown, computed, self.has_views)
-            self.targets = [i for i, role in enumerate(map(role_of, shown)) if role is Kind.TARGET]
-            if required and not images and not self.targets:
-                raise not_an_image(shown[0] if shown else self.tree)
+            roles = list(map(role_of, shown))
+            images = find_images(shown, self.structure, computed, self.has_views, roles)
+            self.targets = [i for i, role in enumerate(roles) if role is Kind.TARGET]
+        self.is_text_only = required and not images and not self.targets
+        if self.is_text_only:
+            if self.count > 1:
+                raise Split
+            if not is_text_only(leaves, self.structure):
+                raise not_an_image(leaves[0] if leaves else self.tree)
         for i in images:
             if i in computed and type(leaves[i]) is not Pending:
                 leaves[i] = _lift_again(leaves[i], computed[i], layout)
@@ -95,8 +108,34 @@ class Group:
                 self._lift_target(i, images if required else ())
             elif self.count > 1:
                 raise Split
-        self.images, self.computed = images, {}
+        self.images, self.computed, self.left_behind = images, {}, ()
+        for i, role in enumerate(roles) if Kind.ARRAY in roles else ():
+            if role is Kind.ARRAY and i not in images and self._has_an_images_size(leaves[i], images):
+                self.left_behind += (i,)
         return images
+
+    def _has_an_images_size(self, leaf: Any, images: Sequence[int]) -> bool:
+        """Whether a plain array has the size of one of the images, in any row, with its channels first or last."""
+        each = leaf.each if type(leaf) is Values else [leaf]
+        shapes = list(map(attrgetter("shape"), each)) if hasattr(each[0], "shape") else [()]
+        if min(map(len, shapes)) < 2:
+            return False
+        sides = np.array(list(map(itemgetter(-2, -1), shapes))).T
+        sizes = [sides] + ([(list(map(itemgetter(-3), shapes)), sides[0])] if min(map(len, shapes)) > 2 else [])
+        for image in map(self.leaves.__getitem__, images):
+            for height, width in sizes:
+                if ever(np.equal(height, image.height) & np.equal(width, image.width)):
+                    return True
+        return False
+
+    def warn_if_moved(self) -> None:
+        """Warn of the arrays that are `left_behind`, if an image's pixels are no longer where theirs are."""
+        if any(_MOVES.intersection(map(type, self.leaves[i].steps)) for i in self.images or ()):
+            for i in self.left_behind:
+                warn_of_guess(
+                    f"{self.name_of(i)} has the size of the image, but it is a plain array, so it is not moved with "
+                    "the image. If it should be, wrap it in tv_tensors.Mask(...) or tv_tensors.Image(...)"
+                )
 
     def _lift_target(self, position: int, images: Sequence[int]) -> None:
         """It must have the size of one of the `images`, if there are any."""
@@ -117,8 +156,7 @@ class Group:
             )
 
     def name_of(self, position: int) -> str:
-        path = () if self.structure is None else self.structure.paths()[position]
-        return f"leaf {''.join(f'[{key!r}]' for key in path)}".strip()
+        return leaf_name(self.structure, position)
 
     def path(self) -> str | None:
         """The name of its first file."""
@@ -133,7 +171,8 @@ class Group:
         if self.images and len(self.images) > 1 and not self.has_views:
             leaves = self.leaves
             kept = [i for i in self.images if leaves[i].form.explicit or leaves[i].form.framework.name != "torch"]
-            self.images = kept or self.images[:1]
+            kept = kept or self.images[:1]
+            self.images, self.left_behind = kept, (*self.left_behind, *(i for i in self.images if i not in kept))
 
 
 def _like_every_row(columns: list[Any]) -> list[Any]:
@@ -150,9 +189,13 @@ def _like_every_row(columns: list[Any]) -> list[Any]:
                 check_alike(list(map(role_of, column.each)))
     if len(columns) > 1 and arrays and Kind.IMAGE not in map(role_of, shown):  # The arrays' shapes then decide.
         for each in arrays:
-            check_alike(list(map(attrgetter("ndim") if type(each[0]) is np.ndarray else rank_of, each)))
-            if rank_of(each[0]) == 2 and any(isinstance(leaf, BoundingBoxes) for leaf in shown):
-                raise Split
+            shapes = list(map(attrgetter("shape") if type(each[0]) is np.ndarray else shape_of, each))
+            check_alike(list(map(len, shapes)))
+            if len(shapes[0]) == 2:
+                if any(isinstance(leaf, BoundingBoxes) for leaf in shown):
+                    raise Split
+                check_alike(indices := list(map(holds_indices, map(getattr, each, repeat("dtype"), repeat(None)))))
+                check_alike(list(map((1).__eq__, map(itemgetter(0), shapes))) if indices[0] else indices)
     return shown
 
 

@@ -128,7 +128,8 @@ def regroup(groups: list[Group], counters: np.ndarray) -> list[Group]:
     alike: dict[Hashable, list[Group]] = {}
     for group in in_order(groups):
         key: Hashable = group
-        if group.count == 1 and group.images is not None and all(leaves := tuple(map(signature, group.leaves))):
+        is_single = group.count == 1 and group.images is not None and not group.is_text_only
+        if is_single and all(leaves := tuple(map(signature, group.leaves))):
             key = group.structure, tuple(group.images), tuple(group.targets), *_traits(group)[3:], leaves
         alike.setdefault(key, []).append(group)
     return [_joined(rows, counters) if len(rows) > 1 else rows[0] for rows in alike.values()]
@@ -137,7 +138,10 @@ def regroup(groups: list[Group], counters: np.ndarray) -> list[Group]:
 def _joined(groups: list[Group], counters: np.ndarray) -> Group:
     rows = np.concatenate(list(map(attrgetter("rows"), groups)))
     leaves = list(map(column_of, zip(*map(attrgetter("leaves"), groups), strict=True)))
-    return groups[0].but(leaves=leaves, rows=rows, count=len(rows), stream=Streams(counters, rows))
+    left_behind = max(map(attrgetter("left_behind"), groups))
+    return groups[0].but(
+        leaves=leaves, rows=rows, count=len(rows), stream=Streams(counters, rows), left_behind=left_behind
+    )
 
 
 def aligned(versions: Sequence[list[Group]]) -> list[tuple[Group, ...]]:

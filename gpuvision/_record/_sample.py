@@ -1,4 +1,4 @@
-"""A caller's nested sample as a flat list of leaves, and which of them are images."""
+"""A caller's nested sample as a flat list of leaves, and a batch as a list of samples."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from .._base._limits import LIMITS, past_limit
-from ..interop._framework import framework_of
-from ..tv_tensors import BoundingBoxes, Image, Video
-from ._pending import Kind, Pending, kind_of, lift, role_of
+from ._pending import Kind, Pending, kind_of, lift
 
 NAMESPACE = "gpuvision"
 
@@ -55,48 +53,6 @@ def columns_of(trees: list[Any]) -> tuple[list[list[Any]], Any] | None:
 
 def unflatten(leaves: list[Any], structure: Any) -> Any:
     return leaves[0] if structure is None else structure.unflatten(leaves)
-
-
-def find_images(leaves: list[Any], computed: dict[int, Pending], has_views: bool = False) -> list[int]:
-    """The images' positions. `computed` has the images that were computed for users' code, by position."""
-    kinds = list(map(role_of, leaves))
-    for i, image in computed.items():
-        # A file is still the sample's image once it is decoded into a bare array, and so is each of several views.
-        was_explicit = image.form.explicit and not image.form.is_mask
-        if kinds[i] is Kind.ARRAY and (has_views or (was_explicit and not is_torch(leaves[i]))):
-            kinds[i] = Kind.IMAGE if rank_of(leaves[i]) >= 2 else Kind.ARRAY
-    if Kind.IMAGE in kinds or (Kind.TARGET in kinds and any(isinstance(leaf, Image | Video) for leaf in leaves)):
-        return [i for i, kind in enumerate(kinds) if kind is Kind.IMAGE]
-    arrays = [i for i, kind in enumerate(kinds) if kind is Kind.ARRAY]
-    if len(leaves) == 1:
-        return arrays
-    arrays = [i for i in arrays if rank_of(leaves[i]) >= 2]
-    if Kind.TARGET in kinds:
-        arrays = [i for i in arrays if not _has_row_for_each_box(leaves[i], leaves)]
-    for i in arrays:
-        if is_torch(leaves[i]):
-            return [i]
-    if len(arrays) > 1:
-        raise ValueError(
-            f"{len(arrays)} arrays in this sample could be the image; wrap the images in tv_tensors.Image(...), "
-            "and the other arrays will pass through"
-        )
-    return arrays
-
-
-def _has_row_for_each_box(array: Any, leaves: list[Any]) -> bool:
-    """As one-hot labels do. A gray image has the size of the boxes' canvas."""
-    shape = tuple(getattr(array, "shape", ()))
-    boxes = [leaf for leaf in leaves if isinstance(leaf, BoundingBoxes)] if len(shape) == 2 else []
-    return any(shape[0] == each.shape[0] and shape != tuple(each.canvas_size) for each in boxes)
-
-
-def is_torch(array: Any) -> bool:
-    return framework_of(array).name == "torch"  # type: ignore[union-attr]
-
-
-def rank_of(array: Any) -> int:
-    return len(array.shape if hasattr(array, "shape") else framework_of(array).view(array).shape)  # type: ignore[union-attr]
 
 
 class Stack(Sequence[Pending]):

@@ -72,7 +72,12 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
 def _ready(groups: list[Group], call: Call) -> list[Group]:
     """The groups of the rows that can be collated, with their images pending."""
 
+    is_text = set(map(attrgetter("is_text_only"), groups))
+    is_mixed = len(is_text) > 1 and (call.collate == "stack" or isinstance(call.collate, Padded))
+
     def check(group: Group) -> None:
+        if is_mixed and group.is_text_only:
+            raise TypeError("it has no image, so it cannot be stacked with those that do; pass collate='list'")
         try:
             if group.images is None:
                 group.lift(required=False)
@@ -84,7 +89,7 @@ def _ready(groups: list[Group], call: Call) -> list[Group]:
             check_limits(group, call.collate)
 
     is_ready = None not in map(attrgetter("images"), groups) and not isinstance(call.collate, Padded)
-    return groups if is_ready else for_each_group(check, groups, call)
+    return groups if is_ready and not is_mixed else for_each_group(check, groups, call)
 
 
 def _as_computed(rows: list[Group], outputs: dict[Any, Output], is_stacked: bool, call: Call) -> list[Group]:

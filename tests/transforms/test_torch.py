@@ -109,6 +109,7 @@ def test_without_torchvision():
     """)
 
 
+@pytest.mark.filterwarnings("ignore::gpuvision.GuessWarning")
 def test_only_the_first_plain_tensor_is_an_image():
     for sample in [
         (torch.rand(3, 4, 4), torch.rand(3, 4, 4)),

@@ -106,6 +106,8 @@ class CropMirrorNormalize(Transform):
                 leaves[i] = stack_now([self._settings.record(entry, *drawn) for entry, drawn in entries], call)
             else:
                 leaves[i] = self._settings.record(image, *self._draw(stream, index, call.count))
+        if group.left_behind:
+            group.warn_if_moved()
 
     def _draws(self) -> bool:
         mirror, *position = self._each.values.values()

@@ -12,8 +12,8 @@ from ..._plan._program import instruction, quantize
 from ..._plan._sources import ArraySource
 from ..._plan._steps import Crop, Pointwise
 from ..._record._group import Group
+from ..._record._image_leaves import find_images
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
-from ..._record._sample import find_images
 from ..._run._call import Call
 from ..._run._force import computed, finish
 from ...interop._convert import place
@@ -58,7 +58,7 @@ class _Mixing(Transform):
         if kind_of(labels) is not Kind.ARRAY or len(labels.shape) not in (1, 2):
             found = f"shape {tuple(labels.shape)}" if hasattr(labels, "shape") else type(labels).__name__
             raise ValueError(f"labels must be an array of (N,) classes or (N, num_classes) weights, got {found}")
-        images = find_images([None if leaf is labels else leaf for leaf in leaves], sample.computed)
+        images = find_images([None if leaf is labels else leaf for leaf in leaves], sample.structure, sample.computed)
         params = {"labels": labels, "batch_size": labels.shape[0], **self.make_params([leaves[i] for i in images])}
         for i, leaf in enumerate(leaves):
             if i in images or leaf is labels:

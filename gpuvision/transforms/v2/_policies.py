@@ -13,10 +13,10 @@ from ..._plan._branches import ChainTable, TableChoice
 from ..._plan._linked import Fork, Operand, Overlay
 from ..._plan._program import brightest, instruction, quantize
 from ..._plan._steps import Pointwise
+from ..._record._image_leaves import find_images
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import for_each_value
 from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, shared
-from ..._record._sample import find_images
 from ..._run._call import Call
 from ..._run._force import finish, stack_now
 from ...interop._dtypes import FLOAT32, as_dtype
@@ -102,7 +102,7 @@ class _Policy(_Warp):
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
         refuse_targets(self, flat_inputs)
-        if len(flat_inputs) > 1 and len(find_images(flat_inputs, {})) > 1:
+        if len(flat_inputs) > 1 and len(find_images(flat_inputs)) > 1:
             raise TypeError(f"{type(self).__name__} takes one image in a sample; to transform several, use batch()")
 
     def _draw(self, stream: Stream, op: int, index: int, bins: int, p: float = -1) -> int:

@@ -18,11 +18,12 @@ from ..._base._random import Stream, current, derive, drawing_from, sample_keys
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
 from ..._record._group import Group
+from ..._record._image_leaves import find_images, is_text_only
 from ..._record._input_batch import InputBatch
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import on_single_rows, regroup
 from ..._record._rules import plain_number
-from ..._record._sample import find_images, flatten
+from ..._record._sample import flatten
 from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
@@ -351,6 +352,8 @@ class Transform:
         """Check the group, and say which of its rows are transformed."""
         if not group.images:
             group.lift()
+        if group.is_text_only:
+            return False
         self.check_inputs(group.leaves)
         if (p := self._probability) is None:
             return True
@@ -371,6 +374,8 @@ class Transform:
         self._edit_labels(group, params)
         if group.images is None:
             group.replace(group.tree)
+        elif group.left_behind:
+            group.warn_if_moved()
 
     def _run_on_arrays(self, singles: list[Group], call: Call) -> list[Group]:
         """In place of `_record`, for a class that is not fusable."""
@@ -383,10 +388,12 @@ class Transform:
         if self._probability is not None and single.stream.chance() >= self._probability:
             return
         if type(self)._needs_transform_list is Transform._needs_transform_list:
-            needs = self._choose(leaves, single.computed, single.has_views)
+            needs = self._choose(leaves, find_images(leaves, single.structure, single.computed, single.has_views))
         else:
             needs = self._needs_transform_list(leaves)
         wanted = [i for i, needed in enumerate(needs) if needed]
+        if not wanted and not single.computed and is_text_only(leaves, single.structure):
+            return
         params = self.make_params([leaves[i] for i in wanted])
         for i in wanted:
             leaves[i] = self.transform(leaves[i], params)
@@ -402,10 +409,9 @@ class Transform:
 
     def _needs_transform_list(self, flat_inputs: list[Any]) -> list[bool]:
         """For each leaf, whether `transform` gets it."""
-        return self._choose(flat_inputs, {}, False)
+        return self._choose(flat_inputs, find_images(flat_inputs))
 
-    def _choose(self, leaves: list[Any], computed: dict[int, Pending], has_views: bool) -> list[bool]:
-        images = find_images(leaves, computed, has_views)
+    def _choose(self, leaves: list[Any], images: list[int]) -> list[bool]:
         return [
             check_type(leaf, self._transformed_types) and (i in images or kind_of(leaf) is not Kind.ARRAY)
             for i, leaf in enumerate(leaves)
