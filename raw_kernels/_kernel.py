@@ -37,13 +37,14 @@ class Kernel:
     """The `__global__` function `name`, in the file `name`.cu.
 
     Without `all_ops` it lacks the instructions from `Op.CLAMP` on, and so needs fewer registers and compiles sooner.
+    One that `cuts` stores tiles and patches, and nothing else.
     """
 
     types = _TYPES
 
-    def __init__(self, name: str, text: str | None = None, all_ops: bool = False) -> None:
+    def __init__(self, name: str, text: str | None = None, all_ops: bool = False, cuts: bool = False) -> None:
         self.name = self.file = name
-        self.all_ops = all_ops
+        self.all_ops, self.cuts = all_ops, cuts
         self._text = text
 
     @cached_property
@@ -52,7 +53,8 @@ class Kernel:
         return self._finished(_paste_includes(self._text or (_FOLDER / f"{self.file}.cu").read_text(), set()))
 
     def _finished(self, body: str) -> str:
-        constants = f"ALL_OPS = {int(self.all_ops)}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS}"
+        variant = f"ALL_OPS = {int(self.all_ops)}, CUTS = {int(self.cuts)}"
+        constants = f"{variant}, LINK = {LINK.size // 4}, BINS = {HISTOGRAM_BINS}"
         return prelude(constants, ENUMS) + body.replace("ASSERT_TABLE_LAYOUT;", layout_assertions(STRUCTS))
 
     @cached_property

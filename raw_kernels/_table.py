@@ -126,9 +126,15 @@ AXIS = np.dtype(
     align=True,
 )
 
+CUT = np.dtype(
+    [(name, np.int64) for name in ("piece_stride", "copy_stride")]
+    + [(name, np.int32) for name in ("height", "width", "group_height", "group_width", "across", "copies")],
+    align=True,
+)
+
 ROW = np.dtype(
     [(name, np.int64) for name in ("source", "target", "source_channel_stride", "target_channel_stride")]
-    + [("y", AXIS), ("x", AXIS)]
+    + [("y", AXIS), ("x", AXIS), ("cut", CUT)]
     + [
         (name, np.int32)
         for name in (
@@ -149,7 +155,7 @@ ROW = np.dtype(
 
 RESIZING = np.dtype([("weights", np.int64, 2), ("tile_lines", np.int32), ("is_tabulated", np.int32)], align=True)
 
-STRUCTS = {"Axis": AXIS, "Row": ROW, "Resizing": RESIZING}
+STRUCTS = {"Axis": AXIS, "Cut": CUT, "Row": ROW, "Resizing": RESIZING}
 ENUMS = (Element, Statistic, Filter, Rim, Border, Op)
 
 # Other memory that a program reads: where canvas position (0, 0) would be, the y, x and channel strides, the element.

@@ -1,5 +1,6 @@
 // A row's pointwise program, run in registers. A block works on one row, so no branch here diverges.
 #include "colour.cuh"
+#include "pieces.cuh"
 #include "positions.cuh"
 #include "statistics.cuh"
 
@@ -96,7 +97,7 @@ DEVICE void run_program(const Row& row, const int* __restrict__ programs, Quad& 
 
 DEVICE void finish(const Row& row, const int* __restrict__ programs, Quad& quad) {
     run_program(row, programs, quad);
-    store(row, quad);
+    CUTS ? store_pieces(row, quad) : store(row, quad);
 }
 
 DEVICE int channel_groups(const Row& row) { return ceil_div(row.target_channels, GROUP); }

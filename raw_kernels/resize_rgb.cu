@@ -162,7 +162,7 @@ DEVICE void make_tile(Shared& shared, const int* __restrict__ programs) {
             FOR_CHANNELS(c, 3) FOR_PIXELS(p) quad.value[c][p] = (float)sums[p].level(c);
             run_program(row, programs, quad);
         }
-        store(row, quad);
+        CUTS ? store_pieces(row, quad) : store(row, quad);
     }
 }
 

@@ -11,11 +11,22 @@ struct Axis {
     int used_low, used_high;           // the content that reaches the output; only what it needs was decoded
 };
 
+// How an output is stored as tiles or patches. The row's target strides are then those within one piece.
+// The pieces lie in reading order, group by group, and in reading order within each group.
+struct Cut {
+    i64 piece_stride, copy_stride;  // bytes
+    int height, width;              // of a piece, in pixels
+    int group_height, group_width;  // in pieces
+    int across;                     // the pieces in one line of the image
+    int copies;                     // of each pixel; 0 for an output that is not cut
+};
+
 struct Row {
     i64 source;  // where element (0, 0, 0) would be, which may be outside a decoded window
     i64 target;
     i64 source_channel_stride, target_channel_stride;
     Axis y, x;
+    Cut cut;
     Filter filter;
     Border border;
     Element source_element, target_element;

@@ -87,6 +87,13 @@ def fold_cast(plan: int, job: int, step: int) -> int:
     return 0
 
 
+def fold_cut(plan: int, job: int, step: int) -> int:
+    """Only the kernels that gather and resample can store pieces."""
+    stage = stage_at(job_at(job).stage)
+    stage_at(start_next(plan_at(plan), job_at(job), stage.exact != 0 or stage.filter >= _BLUR)).cut = step
+    return 0
+
+
 @helper
 def _narrow_to_content(before: Any, axis: Any) -> None:
     """Resize only the part of a padded axis whose filter can reach the image. The rest becomes a border."""
@@ -377,7 +384,7 @@ def fold_finish(plan: int, job: int, step: int) -> int:
     stage = stage_at(job_at(job).stage)
     if (
         image_at(stage.input).depth < 0
-        or stage.filter | stage.border | stage.program | stage.element ^ stage.source_element
+        or stage.filter | stage.border | stage.program | stage.cut | stage.element ^ stage.source_element
     ):
         return 0
     made, y, x = stage_at(stage.input), stage.y, stage.x

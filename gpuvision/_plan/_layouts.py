@@ -85,6 +85,7 @@ STAGE = record(
     "padding",  # the fragment of its one constant pad
     "in_words",  # whether it moves one wide channel as several of 16 bits
     *("step", "footprint"),  # of a blur, a warp or an operator: its step, and the routine that gives its window
+    "cut",  # the step that says how it is stored as tiles or patches, if it is
     "is_mean",  # whether it is one float, for an operator; those of a call lie side by side
     *("older", "job", "remaining"),  # the stage made before it; its job, if anything reads it; the most stages after it
     *("launch", "next_in_launch"),

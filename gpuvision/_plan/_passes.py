@@ -8,6 +8,7 @@ from .._native._intrinsics import call, pointer, record_reader, row_at
 from .._native._jit import helper, kernel
 from .._native._libc import memcpy
 from ..raw_kernels._table import HISTOGRAM_BINS, Border, Element, Filter, Statistic
+from . import _step_layouts
 from ._layouts import ENTRY, MEMORY_BYTES, PLAN, SHARED, StageKind
 from ._stages import (
     IMAGE_BYTES,
@@ -26,6 +27,7 @@ from ._stages import (
 )
 
 _entry_at, _ENTRY_BYTES, _PLAN_BYTES = record_reader(ENTRY), ENTRY.itemsize, PLAN.itemsize
+_cut_at = record_reader(_step_layouts.CUT)
 _CONSTANT, _EDGE, _UINT16, _HISTOGRAM = map(int, (Border.CONSTANT, Border.EDGE, Element.UINT16, Statistic.HISTOGRAM))
 _LINEAR, _TRIANGLE, _BLUR = map(int, (Filter.LINEAR, Filter.TRIANGLE, Filter.BLUR))
 _GATHER, _RESAMPLE, _MOVE, _MEASURE, _BLUR_KERNEL, _, _, _, _OPERATOR = map(int, StageKind)
@@ -196,6 +198,17 @@ def _write_axis(row: Any, axis: Any, source_stride: int, target_stride: int) -> 
 
 
 @helper
+def _write_cut(cut: Any, stage: Any) -> None:
+    if stage.cut:
+        step = _cut_at(stage.cut)
+        cut.piece_stride, cut.copy_stride, cut.copies = step.piece_stride, step.copy_stride, step.copies
+        cut.height, cut.width, cut.across = step.height, step.width, stage.x.length // step.width
+        cut.group_height, cut.group_width = step.group_height, step.group_width
+    else:
+        cut.copies = 0
+
+
+@helper
 def write_row(address: int, frame: int, first_pool: int, second_pool: int, out: int, program: int, start: int) -> None:
     """Write one frame of a stage as the row at `out`, and its program at `program`, its table's word `start`."""
     stage, row = stage_at(address), row_at(out)
@@ -208,6 +221,7 @@ def write_row(address: int, frame: int, first_pool: int, second_pool: int, out: 
     )
     _write_axis(row.y, y, source.y_stride, stage.y_stride)
     _write_axis(row.x, x, source.x_stride, stage.x_stride)
+    _write_cut(row.cut, stage)
     row.source_channel_stride, row.target_channel_stride = source.channel_stride, stage.channel_stride
     row.source_element, row.target_element = stage.source_element, stage.statistic or stage.element
     row.source_channels, row.target_channels = stage.source_channels, stage.channels

@@ -19,6 +19,9 @@ RESIZE = _step("height", "width", "filter")
 PAD = _step("top", "left", "bottom", "right", "border")
 POINTWISE = _step("element", "channels")  # 0 channels leaves their number as it is.
 CAST = _step("element")
+CUT = _step(
+    "piece_stride", "copy_stride", "height", "width", "group_height", "group_width", "copies"
+)  # as in table.cuh
 
 # The first `measuring_bytes` of the program prepare the values to measure. The rest apply the statistic, through a
 # link that lies `link_at` bytes into them.

@@ -14,7 +14,7 @@ from ..raw_kernels._table import Border, Filter, Op
 from ._layouts import ELEMENTS, WIDE
 from ._packing import Packed
 from ._program import instruction, quantize
-from ._step_layouts import CAST, FLIP, PAD, POINTWISE, RECTANGLE, RESIZE, STEP
+from ._step_layouts import CAST, CUT, FLIP, PAD, POINTWISE, RECTANGLE, RESIZE, STEP
 from ._tape import Tape, step_packer
 
 # The matrix from a step's output to its input, or None if nothing moves; then the output's height and width.
@@ -25,7 +25,7 @@ _pack_crop, _pack_cast = step_packer("crop", RECTANGLE), step_packer("cast", CAS
 _pack_flip = cache(step_packer("flip", FLIP))
 _pack_resize, _pack_pad = step_packer("resize", RESIZE), step_packer("pad", PAD)
 _pack_erase, _pack_pattern = step_packer("erase", RECTANGLE), step_packer("pattern", STEP)
-_pack_pointwise = step_packer("pointwise", POINTWISE)
+_pack_pointwise, _pack_cut = step_packer("pointwise", POINTWISE), step_packer("cut", CUT)
 
 
 class Effect(Enum):
@@ -213,3 +213,21 @@ class Cast(NamedTuple):
 
     def inverse_map(self, height: int, width: int) -> InverseMap:
         return None, height, width
+
+
+class StorePieces(NamedTuple):
+    """The last step of an image that is stored as tiles or patches. `Cut` in table.cuh explains the fields."""
+
+    piece_stride: int
+    copy_stride: int
+    height: int
+    width: int
+    group_height: int
+    group_width: int
+    copies: int
+
+    def write(self, tape: Tape) -> None:
+        tape.add(_pack_cut(*self))
+
+    def describe(self) -> str:
+        return f"store in pieces of {self.height}x{self.width}"

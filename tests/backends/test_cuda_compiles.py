@@ -36,7 +36,7 @@ def compiled(source, architecture, options=OPTIONS):
 
 
 # The kernels of one file share their source.
-ALL = {f"{name}{'+' * all_ops}": kernel for (name, all_ops), kernel in KERNELS.items()}
+ALL = {f"{name}{'+' * variant}": kernel for (name, variant), kernel in KERNELS.items()}
 ALL |= {f"{kernel.file}-{real}": kernel for (_, real), kernel in _cuda_ops.KERNELS.items()}
 ALL["jpeg"] = _jpeg.KERNELS["jpeg_tables"]
 

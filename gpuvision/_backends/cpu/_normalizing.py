@@ -24,7 +24,7 @@ def _find_arguments(row: Any, program: int) -> tuple[int, int, int, bool]:
 
 @helper
 def is_normalization(row: Any, program: int) -> bool:
-    is_planar = row.x.target_stride == 4 and row.target_element == Element.FLOAT32
+    is_planar = row.x.target_stride == 4 and row.target_element == Element.FLOAT32 and not row.cut.copies
     return is_planar and row.source_element == Element.UINT8 and not row.border and _find_arguments(row, program)[3]
 
 

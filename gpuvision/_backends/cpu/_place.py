@@ -7,10 +7,12 @@ from ..._native._jit import helper
 from ..._native._scalars import float32, int32, int64
 from ._codes import LINK_WORDS, Border, Element, Filter, Op, Statistic
 from ._indices import OUTSIDE, index_range, map_axis, map_bytes, picks_pixels
-from ._slots import BLEND, BLUR, DONE, EQUALIZE, GATHER, LOAD, OP, OUT_OF_MEMORY, PICK, STORE
+from ._slots import BLEND, BLUR, DONE, EQUALIZE, GATHER, LOAD, OP, OUT_OF_MEMORY, PICK, STORE, STORE_PIECES
 
 # Pixels worked on at a time. Their float planes stay in the L1 cache through the whole program.
 BLOCK = 1024
+# Pieces of up to this many pixels are made a whole line of them at a time, so that each is stored in one run.
+_LARGEST_PATCH = 64 * 64
 
 
 @helper
@@ -69,12 +71,16 @@ def place(address: int, program: int, routines_address: int, blended: int, blend
             return slot
     if row.target_element == Statistic.HISTOGRAM and not routines[EQUALIZE]:
         return EQUALIZE
+    if row.cut.copies and not routines[STORE_PIECES]:
+        return STORE_PIECES
     missing = _missing_instruction(row, words, routines)
     if missing != DONE:
         return missing
 
     lines = 1 if width >= BLOCK else BLOCK // width if BLOCK // width < height else height
-    pitch = 4 * (lines * width + 15 & -16) + (256 if maker else 0)
+    if row.cut.copies:
+        lines = int64(row.cut.height) if int64(row.cut.height) * row.cut.width <= _LARGEST_PATCH else 1
+    pitch = 4 * (lines * width + 15 & -16) + (256 if maker or row.cut.copies else 0)
     planes_size = pitch * (4 if row.target_channels < 4 else row.target_channels)
     state_size = 0
     if maker:
@@ -122,7 +128,9 @@ def place(address: int, program: int, routines_address: int, blended: int, blend
                 call(routine, (address, arguments, planes, pitch, live, top, count, spare, load_other))
             at += 2 + words[at + 1]
 
-        for k in range(1 if packed else count):
+        if row.cut.copies:
+            call(routines[STORE_PIECES], (address, store, live, top, count, planes, pitch, spare))
+        for k in range(0 if row.cut.copies else 1 if packed else count):
             target, n = row.target + (top + k) * row.y.target_stride, count * width if packed else width
             strides = row.x.target_stride, row.target_channel_stride
             call(store, (target, *strides, row.target_element, live, n, planes + 4 * k * width, pitch))

@@ -28,6 +28,8 @@ def _run_row(kernel: int, address: int, program: int, routines_address: int) -> 
         slot = MOVE
     elif kernel == _RESAMPLE and row.y.used_low < row.y.used_high and row.x.used_low < row.x.used_high:
         slot = RESAMPLE_BYTES if row.source_element == Element.UINT8 else RESAMPLE_FLOATS
+    elif row.cut.copies:
+        slot = PLACE
     elif kernel == _GATHER and bit_operations(row, program)[1]:
         slot = COPY_BYTES
     elif kernel == _GATHER and write_as_fill(row, program):

@@ -20,15 +20,15 @@ from .._started import Started
 from ..cvcuda._calls import OperatorCall, calls_for
 from ..cvcuda._translate import on_operators
 from ._inputs import Inputs
-from ._schedule import LAUNCH, schedule, write_table
+from ._schedule import ALL_OPS, BASIC, CUTS, LAUNCH, schedule, write_table
 
-# By name, and by whether the programs use the instructions that the first ones lack.
 KERNELS = {
-    **{(name, False): Kernel(name) for name in ("gather", "resample", "move", "crop_rgb", "weigh", "resize_rgb")},
+    **{(name, BASIC): Kernel(name) for name in ("gather", "resample", "move", "crop_rgb", "weigh", "resize_rgb")},
     **{
-        (name, True): Kernel(name, all_ops=True)
+        (name, ALL_OPS): Kernel(name, all_ops=True)
         for name in ("gather", "resample", "measure", "blur", "warp", "resize_rgb")
     },
+    **{(name, CUTS): Kernel(name, all_ops=True, cuts=True) for name in ("gather", "resample", "resize_rgb")},
 }
 _NAMES = [kind.name.lower() for kind in StageKind][: StageKind.OPERATOR]
 
@@ -84,7 +84,7 @@ def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
     write_table(address_of(launches), len(launches), *pools, address_of(staged), programs)
     table = queue.upload(staged)
     words = table[programs:].view(np.int32)
-    for number, (kind, count, all_ops, share, first, end_of_rows, weight_words, *_) in enumerate(launches.tolist()):
+    for number, (kind, count, variant, share, first, end_of_rows, weight_words, *_) in enumerate(launches.tolist()):
         for call in calls.get(number, ()):
             call.run(queue, table.data.ptr + at)
             at += len(call.data)
@@ -95,8 +95,8 @@ def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
         if weight_words:
             resizings = table[end_of_rows : end_of_rows + RESIZING.itemsize * count]
             weights = [resizings, queue.empty((size_class(weight_words),), np.int32)]
-            KERNELS["weigh", False].launch(queue, 2 * count, rows, *weights)
-        KERNELS[_NAMES[kind], all_ops > 0].launch(queue, share * count, rows, words, np.int32(share), *weights)
+            KERNELS["weigh", BASIC].launch(queue, 2 * count, rows, *weights)
+        KERNELS[_NAMES[kind], variant].launch(queue, share * count, rows, words, np.int32(share), *weights)
     del plain, zeroed  # The stream's next allocation may reuse them, which is safe only now.
 
 

@@ -13,12 +13,15 @@ from ..._plan._stages import JOB_BYTES, fragment_at, image_at, job_at, plan_at, 
 from ...raw_kernels._kernel import MAX_BLOCKS, THREADS
 from ...raw_kernels._table import RESIZING, ROW, Element, Filter, Op
 
+# The builds of a kernel: with the commonest instructions, with all, and with all for rows that are stored as pieces.
+BASIC, ALL_OPS, CUTS = range(3)
+
 # `table` and `resizings` are where its rows, and what `resize_rgb` needs besides, lie in what is uploaded.
 LAUNCH = np.dtype(
     [
         (name, np.int64)
         for name in (
-            *("kernel", "rows", "all_ops", "blocks_per_row", "table", "resizings", "weight_words", "first_stage"),
+            *("kernel", "rows", "variant", "blocks_per_row", "table", "resizings", "weight_words", "first_stage"),
             *("last_stage", "tuned_rows", "resizes"),
         )
     ]
@@ -74,7 +77,8 @@ def _suits_tuned(stage: Any) -> bool:
         return False
     if stage.filter >= _LINEAR:
         return stage.channels <= 4
-    return stage.x.size == stage.x.resized and stage.y.size == stage.y.resized and _can_tabulate(stage)
+    is_crop = stage.x.size == stage.x.resized and stage.y.size == stage.y.resized
+    return is_crop and not stage.cut and _can_tabulate(stage)
 
 
 @helper
@@ -129,12 +133,15 @@ def _join_launch(stage: Any, launches: int, count: int) -> int:
     """Put it in the first launch that can run it after its inputs. Returns the new number of launches."""
     place = _after_inputs(stage)[0]
     while place < count:
-        other = _launch_at(launches + 2 * place * _LAUNCH_BYTES).kernel
-        if other == stage.kernel or max(other, stage.kernel) <= _RESAMPLE:  # `resample` does all that `gather` does.
+        other = _launch_at(launches + 2 * place * _LAUNCH_BYTES)
+        # `resample` does all that `gather` does.
+        is_able = other.kernel == stage.kernel or max(other.kernel, stage.kernel) <= _RESAMPLE
+        if is_able and (other.variant == CUTS) == (stage.cut != 0):
             break
         place += 1
     launch = _launch_at(launches + 2 * place * _LAUNCH_BYTES)
     stage.launch, launch.kernel, launch.rows = place, max(launch.kernel, stage.kernel), launch.rows + stage.frames
+    launch.variant = CUTS if stage.cut else BASIC
     if _suits_tuned(stage):
         launch.tuned_rows, launch.resizes = launch.tuned_rows + stage.frames, launch.resizes | (stage.filter >= _LINEAR)
     return max(count, place + 1)
@@ -158,11 +165,12 @@ def _enter_launch(address: int, launches: int) -> None:
         launch.rows + stage.frames,
     )
     if launch.kernel == _RESIZE_RGB:
-        launch.all_ops |= not _can_tabulate(stage)
+        needs_all_ops = not _can_tabulate(stage)
     elif launch.kernel <= _RESAMPLE:
-        launch.all_ops |= _ops_in(stage) >> _CLAMP != 0
+        needs_all_ops = _ops_in(stage) >> _CLAMP != 0
     else:
-        launch.all_ops = _MEASURE <= launch.kernel <= _WARP
+        needs_all_ops = _MEASURE <= launch.kernel <= _WARP
+    launch.variant = max(launch.variant, CUTS if stage.cut else ALL_OPS if needs_all_ops else BASIC)
 
 
 @helper
