@@ -47,6 +47,13 @@ class Output:
         self.images, self.form, self.device, self.stack, self.places = images, form, device, stack, places
         self.errors: dict[int, Exception] = {}
 
+    def allocate(self, framework: Framework, queue: Queue | None) -> None:
+        first = self.images[0]
+        if self.places is not None and (type(first.height) is np.ndarray or type(first.width) is np.ndarray):
+            first = first.but(height=collapsed(first.height), width=collapsed(first.width))
+        self.buffer, self.first = allocate(first, self.form, self.stack, framework, queue)
+        self.step = math.prod(first.source.lead) * first.height * first.width * first.channels * first.dtype.itemsize
+
     def target(self, place: int) -> Pixels:
         return Pixels(self.first.origin + place * self.step, *self.first[1:]) if place else self.first
 
@@ -84,7 +91,10 @@ def compute(image: Pending, call: Call) -> Any:
         buffer, target = allocate(image, form, (), framework, None)
         cpu_backend().run_one(image.source, image.steps, target)
         return present(framework.publish(buffer, None), form)
-    output = Output((image,), form, call.device_for((image,)))
+    return result_of(Output((image,), form, call.device_for((image,))), call)
+
+
+def result_of(output: Output, call: Call) -> Any:
     execute([output], call)
     for error in output.errors.values():
         raise error
@@ -127,12 +137,7 @@ def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Sta
     with working_on(queue):
         for output in outputs:
             first, output.queue = output.images[0], queue
-            if output.places is not None and (type(first.height) is np.ndarray or type(first.width) is np.ndarray):
-                first = first.but(height=collapsed(first.height), width=collapsed(first.width))
-            output.buffer, output.first = allocate(first, output.form, output.stack, framework, queue)
-            output.step = (
-                math.prod(first.source.lead) * first.height * first.width * first.channels * first.dtype.itemsize
-            )
+            output.allocate(framework, queue)
             for job, places in output.jobs():
                 owners += [output] * len(places)
                 all_places += places

@@ -6,17 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._decode._encoded import EncodedImage
+from .._record._cut import is_cut
 from .._record._group import Group
 from .._record._host_targets import ON_HOST, restore
 from .._record._pending import Pending, lift
 from ._call import Call
-from ._execute import Output, compute, execute, overwrite
+from ._execute import Output, compute, execute, overwrite, result_of
 from ._explain import describe
+from ._pieces import output_of
 from ._splitting import for_each_group
 
 
 def finish(image: Pending, call: Call) -> Any:
     """The result of one image's chain."""
+    if is_cut(image):
+        return result_of(output_of(image, image.form, call.device_for((image,))), call)
     original = _unchanged(image, call)
     return compute(image, call) if original is None else original
 
@@ -85,7 +89,7 @@ def force(singles: list[Group], call: Call) -> list[Group]:
 
     singles = for_each_group(find_work, singles, call)
     outputs = {
-        (single, i): Output((image,), image.form, call.device_for((image,)))
+        (single, i): output_of(image, image.form, call.device_for((image,)))
         for single in singles
         for i, image in work[single].items()
     }
