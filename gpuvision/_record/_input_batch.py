@@ -99,15 +99,15 @@ class InputBatch:
         kept = {new: errors[row] for new, row in enumerate(chosen) if row in errors}
         return InputBatch(columns, self.structure, self.is_split, kept)
 
-    def in_fours(self) -> InputBatch | None:
-        """Samples that are lists of four, one from each quarter of these. None if any of these has an error."""
+    def in_lists_of(self, count: int) -> InputBatch | None:
+        """Samples that are lists, with an entry from each of `count` equal parts of these. None if any has an error."""
         if self.errors:
             return None
-        quarters = [self.take(rows) for rows in np.arange(len(self)).reshape(4, -1)]
+        parts = [self.take(rows) for rows in np.arange(len(self)).reshape(count, -1)]
         if not self.is_split:
-            return InputBatch([list(map(list, zip(*(quarter.trees() for quarter in quarters), strict=True)))])
-        _, structure = flatten([unflatten([0] * len(self.columns), self.structure)] * 4)
-        return InputBatch([column for quarter in quarters for column in quarter.columns], structure, True)
+            return InputBatch([list(map(list, zip(*(part.trees() for part in parts), strict=True)))])
+        _, structure = flatten([unflatten([0] * len(self.columns), self.structure)] * count)
+        return InputBatch([column for part in parts for column in part.columns], structure, True)
 
     def joined(self, other: InputBatch) -> InputBatch:
         """Neither may have errors."""

@@ -22,7 +22,7 @@ from .._run._force import finish
 from ..data import Coco
 from ..transforms import v2
 from ..transforms.v2 import functional as F
-from ..transforms.v2._mosaic import takes_four
+from ..transforms.v2._joining import samples_needed
 from ._arguments import ALL_RECIPES, count, load_recipe, pictures_in, printable
 from ._overlay import with_targets
 from ._sheet import Cell, draw_sheet
@@ -116,8 +116,8 @@ def _row(chain: v2.Transform, samples: Any, index: int, options: argparse.Namesp
     sample, statistics, epoch = samples[index], _last_normalization(chain), 0
     image = flatten(sample)[0][0]
     row = [Cell(with_targets(Image.fromarray(io.decode(image)), sample), os.path.relpath(image.path, options.folder))]
-    if takes_four(chain):
-        sample = [samples[(index + k) % len(samples)] for k in range(4)]
+    if (needed := samples_needed(chain)) > 1:
+        sample = [samples[(index + k) % len(samples)] for k in range(needed)]
     while epoch < options.draws if options.draws else len(row) <= 6:
         draw = {"seed": options.seed, "epoch": epoch, "indices": [index], "device": options.device}
         batch, epoch = chain.batch([sample], collate="list", **draw), epoch + 1

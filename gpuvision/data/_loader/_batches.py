@@ -20,7 +20,7 @@ from ..._run._collate import Collate
 from ..._run._failures import Failures
 from ...interop._framework import framework_of
 from ...transforms.v2 import Transform
-from ...transforms.v2._mosaic import takes_four
+from ...transforms.v2._joining import samples_needed
 from ...transforms.v2._transform import record
 from ...transforms.v2._user_code import takes_several
 from ...tv_tensors import Mask
@@ -76,15 +76,15 @@ class BatchBuilder(NamedTuple):
     def read(
         self, order: Order, positions: np.ndarray, indices: np.ndarray, for_each_row: ForEachRow = _on_this_thread
     ) -> InputBatch:
-        is_mosaic, places, groups = takes_four(self.transform), positions.tolist(), indices[None]
+        needed, places, groups = samples_needed(self.transform), positions.tolist(), indices[None]
         source = self.source if order.source is None else order.source
-        if is_mosaic:
-            others = derive(groups.astype(np.uint64), np.arange(3, dtype=np.uint64)[:, None])
+        if needed > 1:  # Each sample is a list, as a mosaic's is, of its own item and some at random.
+            others = derive(groups.astype(np.uint64), np.arange(needed - 1, dtype=np.uint64)[:, None])
             groups = np.concatenate([groups, order.stand_ins(positions, others)])
         if self.cache is None:
             with drawing_from(Stream(derive(0, self.seed, order.epoch, places[0], _READING))):
                 given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
-            if given is not None and (given := given.in_fours() if is_mosaic else given) is not None:
+            if given is not None and (given := given.in_lists_of(needed) if needed > 1 else given) is not None:
                 return given
         wanted, samples = groups.T.tolist(), list[Any]([None] * len(places))
         errors: dict[int, Exception] = {}
@@ -100,7 +100,7 @@ class BatchBuilder(NamedTuple):
                 if not (self.skips and is_data_error(error)):
                     raise
             else:
-                samples[row] = items if is_mosaic else items[0]
+                samples[row] = items if needed > 1 else items[0]
 
         for_each_row(read_row, len(wanted))
         return InputBatch([samples], errors=errors)

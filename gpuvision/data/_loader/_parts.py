@@ -7,7 +7,7 @@ from ..._base._devices import merge_devices, parse_device
 from ...interop._gpu import HOST
 from ...transforms import v2
 from ...transforms.v2._container import starts_with_user_code
-from ...transforms.v2._mosaic import takes_four
+from ...transforms.v2._joining import samples_needed
 from ...tv_tensors._wrappers import parse_layout
 from .._sources._items import ItemConverter
 from .._sources._stream_source import stream_of
@@ -55,7 +55,7 @@ def parts_for(given: Arguments, seed: int) -> Parts:
 
 def _epochs(given: Arguments, chain: v2.Transform) -> Epochs:
     if (stream := stream_of(given.source, bool(given.shuffle))) is not None:
-        lookback = _STAND_INS if given.on_error == "skip" or takes_four(chain) else 0
+        lookback = _STAND_INS if given.on_error == "skip" or samples_needed(chain) > 1 else 0
         return StreamEpochs(stream, bool(given.shuffle), operator.index(given.shuffle_buffer), lookback)
     is_batched = given.batch_sampler is not None
     sampling = Sampling(given.batch_sampler if is_batched else given.sampler, is_batched)

@@ -29,7 +29,7 @@ from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, Random
 from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
 from ._mixing import CutMix, MixUp
-from ._mosaic import Mosaic
+from ._mosaic import Mosaic, RandomMosaic
 from ._objects import (
     ClampBoundingBoxes,
     ClampKeyPoints,
@@ -99,6 +99,7 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomInvert",
     "RandomIoUCrop",
+    "RandomMosaic",
     "RandomOrder",
     "RandomPerspective",
     "RandomPhotometricDistort",

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..._plan._linked import Operand, Overlay
-from ..._record._columns import examples, map_rows
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Destination, host_array
-from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._regroup import aligned, singles
+from ..._record._host_targets import ON_HOST, host_array
+from ..._record._pending import Pending
+from ..._record._regroup import aligned, branch, singles
 from ..._record._rules import alone, holds, larger, smaller
 from ..._record._sample import unflatten
 from ..._run._call import Call
@@ -21,11 +20,12 @@ from ..._run._failures import Failures
 from ..._run._force import finish
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...raw_kernels._table import Op
-from ...tv_tensors._wrappers import with_metadata
 from . import functional as F
 from ._container import Compose, _Container
 from ._detection import Letterbox, fill_for
 from ._geometry import FillByType, check_fill
+from ._joining import check_masks_alike, entry_of, joined_labels, joined_objects, mask_like, matching_leaves
+from ._ranges import probability
 from ._transform import record
 from .functional._arguments import parse_fill
 
@@ -47,6 +47,8 @@ class Mosaic(_Container):
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
+    _samples_needed = 4
+
     def __init__(
         self,
         size: int = 640,
@@ -66,8 +68,10 @@ class Mosaic(_Container):
         return super()._stated_arguments() | {"transform": self.transforms[0]}
 
     def _record(self, groups: list[Group], call: Call) -> list[Group]:
-        groups = for_each_group(_check_four, groups, call)
-        corners = [[_tile(group, k) for group in groups] for k in range(4)]
+        return self._record_tiles(4, for_each_group(_check_four, groups, call), call)
+
+    def _record_tiles(self, count: int, groups: list[Group], call: Call) -> list[Group]:
+        corners = [[entry_of(group, k) for group in groups] for k in range(count)]
         unpacks, call.unpacks = call.unpacks, False
         # A sample's four tiles draw from one stream, so the order is fixed: step by step, and in each tile by tile.
         for step in _steps_in(self.transforms[0]):
@@ -80,24 +84,24 @@ class Mosaic(_Container):
         return groups
 
     def _join(self, group: Group, tiles: Sequence[Group]) -> None:
-        structure, images = tiles[0].structure, [tile.leaves[i] for tile in tiles for i in tile.images or ()]
-        try:
-            rows = [
-                tile.leaves if tile.structure == structure else structure.flatten_up_to(tile.tree) for tile in tiles
-            ]
-        except (ValueError, AttributeError):
-            raise ValueError("the four samples of a mosaic must be nested alike, with the same keys") from None
+        columns = matching_leaves(tiles, "a mosaic")
+        images = [tile.leaves[i] for tile in tiles for i in tile.images or ()]
         if (
-            len(images) != 4
+            len(images) != len(tiles)
             or len({(image.channels, image.dtype, image.source.lead) for image in images}) > 1
             or images[0].source.lead
         ):
             raise ValueError(
                 f"each sample of a mosaic needs one image, all of one dtype and channel count; got {images}"
             )
-        y, x = (self.size // 2 + group.stream.integers(self.size + 1) for _ in range(2))
-        places = [(y - image.height * (k < 2), x - image.width * (k % 2 == 0)) for k, image in enumerate(images)]
-        group.replace(unflatten([self._merged(column, places) for column in zip(*rows, strict=True)], structure))
+        places = self._places(images, group.stream)
+        group.replace(unflatten([self._merged(column, places) for column in columns], tiles[0].structure))
+
+    def _places(self, images: Sequence[Pending], stream: Any) -> list[Place]:
+        if len(images) == 1:
+            return [((2 * self.size - images[0].height) // 2, (2 * self.size - images[0].width) // 2)]
+        y, x = (self.size // 2 + stream.integers(self.size + 1) for _ in range(2))
+        return [(y - image.height * (k < 2), x - image.width * (k % 2 == 0)) for k, image in enumerate(images)]
 
     def _merged(self, column: Sequence[Any], places: list[Place]) -> Any:
         first, side = column[0], 2 * self.size
@@ -105,10 +109,8 @@ class Mosaic(_Container):
             return self._pasted(column, places) if not first.form.is_mask else self._merged_masks(column, places)
         if type(first) in ON_HOST:
             moved = [F.crop(leaf, -top, -left, side, side) for leaf, (top, left) in zip(column, places, strict=True)]
-            if len({getattr(leaf, "format", None) for leaf in column}) > 1:
-                raise ValueError("the boxes of a mosaic's four samples must have one format")
-            return _joined_objects(moved)
-        return map_rows(_joined_labels, *column) if any(map(_has_rows, examples(first))) else first
+            return joined_objects(moved, "a mosaic")
+        return joined_labels(column)
 
     def _visible(self, tile: Pending, place: Place) -> tuple[Pending | None, int, int]:
         (top, left), side = place, 2 * self.size
@@ -132,10 +134,7 @@ class Mosaic(_Container):
         """On the host, since a chain's frames come from one array."""
         alone()
         first, side = masks[0], 2 * self.size
-        if len({mask.source.lead[1:] for mask in masks}) > 1 or len({mask.ndim for mask in masks}) > 1:
-            raise ValueError(
-                f"the masks of a mosaic must be all (H, W) or all (N, H, W), got {[mask.shape for mask in masks]}"
-            )
+        check_masks_alike(masks, "a mosaic")
         counts = np.cumsum([0, *(mask.shape[0] for mask in masks)])
         lead = (counts[-1], *first.source.lead[1:]) if first.source.lead else ()
         merged = np.full((*lead, side, side), parse_fill(fill_for(first, self.fill), 1, first.dtype)[0], first.dtype)
@@ -143,24 +142,46 @@ class Mosaic(_Container):
             if tile is not None:
                 own = merged[counts[k] : counts[k + 1]] if lead else merged
                 own[..., top : top + tile.height, left : left + tile.width] = host_array(finish(tile, Call()))
-        array = Destination(first.form.framework, first.source.device or 0, object).array(merged)
-        return lift(with_metadata(array, first.form.wrapper, {})).but(device=first.device)
+        return mask_like(first, merged)
 
 
-def takes_four(chain: Any) -> bool:
-    """Whether each of its samples is a list of four."""
-    return isinstance(chain, Mosaic) or (isinstance(chain, Compose) and takes_four(chain.transforms[0]))
+class RandomMosaic(Mosaic):
+    """With probability `p`, a `Mosaic`. Otherwise the first sample lies alone in the middle of a result of that size.
+
+    Its input is a list of four samples either way. Those that are not used are not decoded.
+
+    Args:
+        size: half the side of the square result.
+        fill: the value of uncovered pixels, on the image's own scale. Masks get 0, unless you give a dict by type.
+        transform: applied first to each sample that is used, with its own random parameters. By default it resizes the
+            longer side to `size`.
+        p: the probability of a mosaic.
+        device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+    """
+
+    def __init__(
+        self,
+        size: int = 640,
+        fill: FillByType = 114,
+        transform: Callable[..., Any] | None = None,
+        p: float = 0.5,
+        *,
+        device: Any = None,
+    ) -> None:
+        super().__init__(size, fill, transform, device=device)
+        self.p = float(probability(p))
+
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        return branch(
+            for_each_group(_check_four, groups, call),
+            lambda group: group.stream.chance() < self.p,
+            lambda is_mosaic, chosen: self._record_tiles(4 if is_mosaic else 1, chosen, call),
+        )
 
 
 def _check_four(group: Group) -> None:
     if not isinstance(group.tree, list | tuple) or len(group.tree) != 4:
         raise ValueError("Mosaic takes a list of four samples, so put it first in its pipeline and give it such lists")
-
-
-def _tile(group: Group, corner: int) -> Group:
-    tile = group.but(computed={}, has_views=False)
-    tile.replace(group.tree[corner])
-    return tile
 
 
 def _steps_in(chain: Any) -> list[Any]:
@@ -169,7 +190,7 @@ def _steps_in(chain: Any) -> list[Any]:
 
 def _record_fours(container: Any, corners: list[list[Group]], call: Call) -> list[list[Group]]:
     """Sample by sample, since a container draws for all four tiles before any of its own steps does."""
-    inner, results = copy(call), list[list[Group]]([[], [], [], []])
+    inner, results = copy(call), [list[Group]() for _ in corners]
     inner.failures, inner.counters = Failures(), None
 
     def record_four(four: Sequence[Group], first: Group) -> None:
@@ -181,30 +202,3 @@ def _record_fours(container: Any, corners: list[list[Group]], call: Call) -> lis
         for_each_group(partial(record_four, four), [four[0]], call)
     call.has_users_code = inner.has_users_code
     return results
-
-
-def _has_rows(leaf: Any) -> bool:
-    return kind_of(leaf) is Kind.ARRAY and len(leaf.shape) > 0
-
-
-def _concatenated(leaves: Sequence[Any]) -> np.ndarray:
-    arrays = leaves if set(map(type, leaves)) == {np.ndarray} else list(map(host_array, leaves))
-    return np.concatenate(list(filter(len, arrays)) or arrays[:1])  # An empty list has the wrong dtype.
-
-
-def _joined_labels(*four: Any) -> Any:
-    if type(four[0]) is np.ndarray and four[0].ndim:
-        return _concatenated(four)
-    return Destination.of(four[0]).array(_concatenated(four)) if _has_rows(four[0]) else four[0]
-
-
-def _joined_objects(four: Sequence[Any]) -> Any:
-    """Each row's boxes or keypoints of all four tiles."""
-    if len({(leaf.data.dtype, leaf.data.shape[1:]) for leaf in four}) > 1:
-        alone()  # The result's dtype then depends on which tiles are empty.
-    data = _concatenated([leaf.data for leaf in four])
-    if four[0].owners is None:
-        return four[0].but(data)
-    owners = np.concatenate([leaf.owners for leaf in four])
-    order = owners.argsort(kind="stable")
-    return four[0].but(data.take(order, 0), owners=owners[order])
