@@ -25,6 +25,7 @@ from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrd
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
 from ._crop_mirror_normalize import CropMirrorNormalize
 from ._detection import FixedSizeCrop, Letterbox, RandomIoUCrop
+from ._detection_mixup import DetectionMixUp
 from ._geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
 from ._learned_policies import AutoAugmentPolicy
 from ._misc import Identity, Lambda, LinearTransformation
@@ -64,6 +65,7 @@ __all__ = [
     "ConvertImageDtype",
     "CropMirrorNormalize",
     "CutMix",
+    "DetectionMixUp",
     "ElasticTransform",
     "FiveCrop",
     "FixedSizeCrop",
