@@ -3,6 +3,7 @@
 `labels_getter` is `SanitizeBoundingBoxes`'s, and finds what must be dropped along with a box.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from .. import tv_tensors
@@ -11,6 +12,7 @@ from .._record._extents import Box
 from .._record._rules import rule
 from ..transforms import v2
 from ..transforms.v2._labels import LabelsGetter
+from ..transforms.v2._ranges import probability
 from ._classification import normalized
 
 _MEAN_COLOUR = {tv_tensors.Mask: 0, "others": (123, 117, 104)}
@@ -99,22 +101,49 @@ def detr_multiscale(labels_getter: LabelsGetter = "default") -> v2.Compose:
     )
 
 
-def yolo(size: int = 640, mosaic: bool = True, labels_getter: LabelsGetter = "default") -> v2.Compose:
+def _visibility(sample: Any) -> Any:
+    """The keypoints' visibility, where `Coco` and `Yolo` put it."""
+    target = sample[1] if isinstance(sample, tuple | list) else sample
+    return target.get("visibility") if isinstance(target, dict) else None
+
+
+v2.register_transform(_visibility, "gpuvision.visibility")
+
+
+def yolo(
+    size: int = 640,
+    mosaic: bool | float = True,
+    labels_getter: LabelsGetter = "default",
+    *,
+    mixup: float = 0.0,
+    flip_index: Sequence[int] | None = None,
+) -> v2.Compose:
     """Return YOLO's training pipeline: mosaic, zoom, shift, colour changes and flip, with values from 0 to 1.
+
+    With a mosaic, each sample is a list of four. MixUp makes that eight, or two with no mosaic. A `Loader` supplies
+    these lists by itself.
 
     Args:
         size: the side of the square result, in pixels.
-        mosaic: whether to join four samples. Each sample is then a list of four, which a `Loader` supplies by itself.
+        mosaic: whether to join four samples, or the probability of it.
         labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+        mixup: the probability of blending two such images, with the boxes of both, before the colour changes.
+        flip_index: for keypoints, as in `RandomHorizontalFlip`. A target's "visibility" is reordered with them.
     """
+    mosaic, mixup = probability(float(mosaic or 0), "mosaic"), probability(mixup, "mixup")
     gray, shift = {tv_tensors.Mask: 0, "others": 114}, 0.05 if mosaic else 0.1
+    placing: list[Any] = [
+        v2.Mosaic(size) if mosaic == 1 else v2.RandomMosaic(size, p=mosaic) if mosaic else v2.Letterbox(size),
+        v2.RandomAffine(0, (shift, shift), (0.5, 1.5), interpolation="bilinear", fill=gray),
+        v2.CenterCrop(size),
+    ]
     return v2.Compose(
         [
-            v2.Mosaic(size) if mosaic else v2.Letterbox(size),
-            v2.RandomAffine(0, (shift, shift), (0.5, 1.5), interpolation="bilinear", fill=gray),
-            v2.CenterCrop(size),
+            *([v2.DetectionMixUp(v2.Compose(placing), p=mixup)] if mixup else placing),
             v2.ColorJitter(brightness=0.4, saturation=0.7, hue=0.015),
-            v2.RandomHorizontalFlip(),
+            v2.RandomHorizontalFlip(
+                flip_index=flip_index, visibility_getter=None if flip_index is None else _visibility
+            ),
             v2.ToDtype("float32", scale=True),
             v2.SanitizeBoundingBoxes(min_size=2, labels_getter=labels_getter),
         ]
