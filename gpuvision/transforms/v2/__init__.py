@@ -41,6 +41,7 @@ from ._objects import (
     SetClampingMode,
     UniformTemporalSubsample,
 )
+from ._on import On
 from ._on_images import OnImages
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
@@ -83,6 +84,7 @@ __all__ = [
     "MultiView",
     "Normalize",
     "NormalizeBoundingBoxes",
+    "On",
     "OnImages",
     "PILToTensor",
     "Pad",
