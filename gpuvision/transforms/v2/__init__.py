@@ -43,6 +43,7 @@ from ._objects import (
 )
 from ._on import On
 from ._on_images import OnImages
+from ._paired_crop import PairedRandomCrop
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
 from ._transform import PartialBatch, Transform
@@ -88,6 +89,7 @@ __all__ = [
     "OnImages",
     "PILToTensor",
     "Pad",
+    "PairedRandomCrop",
     "PartialBatch",
     "RandAugment",
     "RandomAdjustSharpness",
