@@ -23,6 +23,7 @@ from ._colour import (
 )
 from ._container import Compose, MultiView, RandomApply, RandomChoice, RandomOrder
 from ._conversion import PILToTensor, ToImage, ToPILImage, ToPureTensor, ToTensor
+from ._cover import CoverCrop
 from ._crop_mirror_normalize import CropMirrorNormalize
 from ._detection import FixedSizeCrop, Letterbox, RandomIoUCrop
 from ._detection_mixup import DetectionMixUp
@@ -65,6 +66,7 @@ __all__ = [
     "Compose",
     "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
+    "CoverCrop",
     "CropMirrorNormalize",
     "CutMix",
     "DetectionMixUp",
