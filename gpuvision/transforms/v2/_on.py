@@ -6,9 +6,9 @@ from typing import Any
 
 from ..._record._columns import examples
 from ..._record._group import Group
+from ..._record._image_leaves import shape_of
 from ..._record._pending import Kind, kind_of
 from ..._record._rules import Split
-from ..._record._sample import rank_of
 from ..._run._call import Call
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ._container import _Container, _lifts_first
@@ -85,7 +85,7 @@ class On(_Container):
 
     def _as_image(self, part: Group, entry: Any) -> Any:
         """Only one plain array of a sample is taken for its image, but all that are named here are meant."""
-        are_images = {kind_of(each) is Kind.ARRAY and rank_of(each) > 2 for each in examples(entry)}
+        are_images = {kind_of(each) is Kind.ARRAY and len(shape_of(each)) > 2 for each in examples(entry)}
         if len(are_images) > 1:
             raise Split
         if not are_images.pop():
