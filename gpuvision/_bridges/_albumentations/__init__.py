@@ -1,0 +1,1 @@
+"""Running an Albumentations pipeline: the steps that we have are fused, and the others run in Albumentations."""
