@@ -1,5 +1,6 @@
 """torchvision v2's transforms, fused, for every framework's arrays and for encoded files."""
 
+from ..._bridges._albumentations import from_albumentations
 from ..._bridges._config import from_config, register_transform
 from ..._bridges._from_timm import from_timm
 from ..._bridges._from_torchvision import from_torchvision
@@ -134,6 +135,7 @@ __all__ = [
     "TrivialAugmentWide",
     "UniformTemporalSubsample",
     "check_type",
+    "from_albumentations",
     "from_config",
     "from_timm",
     "from_torchvision",
