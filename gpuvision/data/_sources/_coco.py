@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, chain, repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..._base._errors import DecodeError
 from ..._decode._disk import read_bytes
 from ..._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
+from ._annotated import checked_keys, orient, split_rows, wrap_boxes
 from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
 
 _PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
@@ -55,10 +56,8 @@ class Coco:
         crowds: bool = False,
         apply_exif_orientation: bool | None = None,
     ) -> None:
-        self.root, self.target_keys = os.fsdecode(root), tuple(target_keys)
+        self.root, self.target_keys = os.fsdecode(root), checked_keys(target_keys, _KEYS)
         self.apply_exif_orientation = apply_exif_orientation
-        if not set(self.target_keys) <= set(_KEYS):
-            raise ValueError(f"target_keys must be a list from {', '.join(_KEYS)}; got {target_keys!r}")
         if not os.path.isdir(self.root):
             raise FileNotFoundError(f"{self.root!r} is not a folder; give the folder of images, then the JSON file")
         if "masks" in self.target_keys:
@@ -178,7 +177,7 @@ class Coco:
         path = os.path.join(self.root, self._names[index])
         image = named_bytes(read_bytes(path), path)
         try:
-            self._orient(image, self._images[index])
+            orient(image, _stated_size(self._images[index]), self.apply_exif_orientation)
             objects, size = self._objects[str(self.ids[index])], (image.height, image.width)
             return image, {
                 key: self.ids[index] if key == "image_id" else self._column(key, objects, size)
@@ -221,34 +220,11 @@ class Coco:
         if key not in ("boxes", "labels"):
             return list(map(self._column, repeat(key), objects, sizes))
         counts, annotations = list(map(len, objects)), list(chain.from_iterable(objects))
-        ends = list(accumulate(counts, initial=0))
-        spans = map(slice, ends, ends[1:])
         if key == "labels":
             labels = map(self._labels.__getitem__, map(str, map(itemgetter("category_id"), annotations)))
-            return list(map(np.fromiter(labels, np.int64).__getitem__, spans))
+            return split_rows(np.fromiter(labels, np.int64), counts)
         corners = _corners(boxes_of(annotations), np.repeat(sizes, counts, 0))
-        return _wrap_boxes(list(map(corners.__getitem__, spans)), sizes)
-
-    def _orient(self, image: EncodedImage, entry: dict[str, Any]) -> None:
-        displayed, header = (image.height, image.width), image._read_header()
-        stored, choice = (header.height, header.width), self.apply_exif_orientation
-        stated = (
-            (int(entry["height"]), int(entry["width"]))
-            if filled_in(entry, "height") and filled_in(entry, "width")
-            else None
-        )
-        if choice is None and header.orientation > 1 and (stated is None or stored == displayed):
-            warnings.warn(
-                f"EXIF turns {image.path!r}, and its size does not tell whether the annotations are turned too. They "
-                "are taken to be on the image as displayed; pass apply_exif_orientation=True or False to say",
-                stacklevel=3,
-            )
-        image.apply_exif_orientation = (stated != stored or stored == displayed) if choice is None else choice
-        if stated not in (None, (image.height, image.width)):
-            raise ValueError(
-                f"they give a (height, width) of {stated}, but the image has {(image.height, image.width)}; "
-                "if it was resized, scale the annotations too"
-            )
+        return wrap_boxes(split_rows(corners, counts), sizes)
 
     def _column(self, key: str, objects: list[Any], size: tuple[int, int]) -> Any:
         if key == "labels":
@@ -283,13 +259,9 @@ def _corners(boxes: Any, sizes: Any) -> np.ndarray:
     return corners.clip(0, np.tile(np.array(sizes, np.float32)[..., ::-1], 2))
 
 
-def _wrap_boxes(arrays: list[np.ndarray], sizes: list[Any]) -> list[BoundingBoxes]:
-    """As `BoundingBoxes` in XYXY, without the constructor's checks, which would cost more than reading the files."""
-    like = BoundingBoxes(arrays[0], format="XYXY", canvas_size=sizes[0])
-    wrappers = [object.__new__(type(like)) for _ in arrays]
-    for wrapper, array, size in zip(wrappers, arrays, sizes, strict=True):
-        wrapper.__dict__ = {**like.__dict__, "data": array, "canvas_size": size}
-    return wrappers
+def _stated_size(entry: dict[str, Any]) -> tuple[int, int] | None:
+    is_stated = filled_in(entry, "height") and filled_in(entry, "width")
+    return (int(entry["height"]), int(entry["width"])) if is_stated else None
 
 
 def _each(value_of: Callable[[Any], Any], objects: list[Any]) -> list[Any]:
