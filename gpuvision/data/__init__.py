@@ -10,6 +10,7 @@ from ._sources._parquet import Parquet
 from ._sources._segmentation_folder import SegmentationFolder
 from ._sources._tfrecord import TFRecord
 from ._sources._webdataset import WebDataset
+from ._sources._yolo import Yolo
 
 __all__ = [
     "Coco",
@@ -23,5 +24,6 @@ __all__ = [
     "SegmentationFolder",
     "TFRecord",
     "WebDataset",
+    "Yolo",
     "ray",
 ]
