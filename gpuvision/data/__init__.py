@@ -9,6 +9,7 @@ from ._sources._image_folder import ImageFolder
 from ._sources._parquet import Parquet
 from ._sources._segmentation_folder import SegmentationFolder
 from ._sources._tfrecord import TFRecord
+from ._sources._voc import Voc
 from ._sources._webdataset import WebDataset
 from ._sources._yolo import Yolo
 
@@ -23,6 +24,7 @@ __all__ = [
     "Parquet",
     "SegmentationFolder",
     "TFRecord",
+    "Voc",
     "WebDataset",
     "Yolo",
     "ray",
