@@ -21,12 +21,11 @@ from .._decode._files import read_file
 from .._decode._header import Header
 from .._decode._modes import ImageReadMode
 from .._record._sample import flatten
-from ..data import TFRecord
 from ..data._sources._image_folder import class_folders
 from ..data._storage._remote import Remote
 from ..tv_tensors import Mask
 from ._arguments import printable
-from ._data_checks import open_coco, reader_for, readings
+from ._data_checks import is_voc, openers, reader_for, readings
 
 _EXTENSIONS = {
     "JPEG": "jpg jpeg jpe jfif",
@@ -57,9 +56,10 @@ def add_to(commands: Any) -> None:
         "paths",
         nargs="+",
         metavar="path",
-        help="a folder of images or shards; a COCO annotation file; or a tar, TFRecord or Parquet file",
+        help="a folder of images or shards; a COCO annotation file; a YOLO data set's YAML file; with --images, a "
+        "folder of Pascal VOC's XML files; or a tar, TFRecord or Parquet file",
     )
-    parser.add_argument("--images", help="the folder of an annotation file's images; by default, the file's own folder")
+    parser.add_argument("--images", help="the folder of the annotations' images; by default, their own folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     parser.set_defaults(run=_run)
 
@@ -102,30 +102,40 @@ def _examine(read: Callable[[], Any], path: str) -> list[Finding]:
         return [Finding(path, "unreadable", str(error) or "there is not enough memory to decode it")]
 
 
-def _files_in(path: str) -> list[str]:
+def _files_in(path: str, images: str | None) -> list[str]:
+    if images is not None and is_voc(path):
+        return [path]
     if not os.path.isdir(path):
         if not os.path.isfile(path) and "://" not in path:
             raise ValueError(f"{path!r} is not a folder or a file")
         return [path]
     if not (found := find_files(path, lambda file: has_image_name(file) or reader_for(file) is not None)):
-        raise ValueError(f"found no images or shards in {path!r}")
+        advice = "; to check its XML files, give the folder of their photos as --images" * is_voc(path)
+        raise ValueError(f"found no images or shards in {path!r}{advice}")
     return found
 
 
 def _readings(paths: list[str], images: str | None) -> Iterator[tuple[Callable[[], Any], str]]:
     for path in paths:
+        if has_image_name(path):
+            yield partial(EncodedImage, path), path
+            continue
         try:
-            if has_image_name(path):
-                yield partial(EncodedImage, path), path
-                continue
-            source = open_coco(path, images) if path.lower().endswith(".json") else (reader_for(path) or TFRecord)(path)
-            waiting = readings(source)
-            if (first := next(waiting, None)) is None:
-                warnings.warn(f"{path!r} has no samples", stacklevel=1)
-                continue
-            yield from zip(itertools.chain([first], waiting), itertools.repeat(path))
+            for open_source in openers(path, images):
+                yield from zip(_readings_of(open_source, path), itertools.repeat(path))
         except (OSError, ValueError) as error:
             yield partial(_raise, error), path
+
+
+def _readings_of(open_source: Callable[[], Any], path: str) -> Iterator[Callable[[], Any]]:
+    try:
+        waiting = readings(open_source())
+        if (first := next(waiting, None)) is None:
+            warnings.warn(f"{path!r} has no samples", stacklevel=1)
+        else:
+            yield from itertools.chain([first], waiting)
+    except (OSError, ValueError) as error:
+        yield partial(_raise, error)
 
 
 def _raise(error: Exception) -> None:
@@ -142,7 +152,7 @@ def _dangling_links(folder: str) -> list[Finding]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    paths = [file for path in options.paths for file in _files_in(path)]
+    paths = [file for path in options.paths for file in _files_in(path, options.images)]
     findings = [finding for path in filter(os.path.isdir, options.paths) for finding in _dangling_links(path)]
     are_images, count = all(map(has_image_name, paths)), 0
     waiting, noun = _readings(paths, options.images), "files" if are_images else "samples"

@@ -1,4 +1,4 @@
-"""Opening an annotation file, a shard or a record file for `gpuvision check`."""
+"""Opening the files that describe or hold a data set, for `gpuvision check`."""
 
 import os
 import re
@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ..data import Coco, Parquet, TFRecord, WebDataset
+from .._base._folders import find_files
+from ..data import Coco, Parquet, TFRecord, Voc, WebDataset, Yolo
 from ..data._sources._stream_source import stream_of
+from ..data._sources._yolo_config import YoloConfig
 
 _READERS: dict[str, Callable[[str], Any]] = {
     r"\.(tar(\.\w+)?|tgz)$": WebDataset,
@@ -21,7 +23,22 @@ def reader_for(path: str) -> Callable[[str], Any] | None:
     return next((reader for pattern, reader in _READERS.items() if re.search(pattern, name)), None)
 
 
-def open_coco(path: str, images: str | None) -> Coco:
+def is_voc(path: str) -> bool:
+    return os.path.isdir(path) and bool(find_files(path, lambda file: file.lower().endswith(".xml")))
+
+
+def openers(path: str, images: str | None) -> list[Callable[[], Any]]:
+    """For each data set that the path stands for, a call that opens it. A YOLO file has one for each split."""
+    if os.path.isdir(path):
+        return [partial(Voc, images or path, path)]
+    if path.lower().endswith((".yaml", ".yml")):
+        return [partial(Yolo, path, split) for split in YoloConfig(path).splits() or ["train"]]
+    if path.lower().endswith(".json"):
+        return [partial(_open_coco, path, images)]
+    return [partial(reader_for(path) or TFRecord, path)]
+
+
+def _open_coco(path: str, images: str | None) -> Coco:
     """With every kind of target that the file has. Opening it with the defaults first gives their warnings."""
     root, keys = images or os.path.dirname(path) or ".", ["boxes", "labels", "area", "iscrowd"]
     return Coco(root, path, [*keys, *Coco(root, path, keys)._optional_keys], crowds=True)

@@ -51,11 +51,11 @@ def test_groups_stay_whole_and_give_what_saved_copies_give_each_sample(chain, ma
 
 
 def test_listed_entries_share_their_parameters_even_as_plain_tensors():
-    image = require("torch").from_numpy(noise(3, 20, 20))
-    for sample, keys in [({"a": image, "b": image, "c": image}, ["c", "b"]), ((image, image, image), [-1, 1])]:
+    photo, plain = io.EncodedImage(FILES[0]), require("torch").from_numpy(noise(3, 20, 20))
+    for sample, keys in [({"a": photo, "b": plain, "c": plain}, ["c", "b"]), ((photo, plain, plain), [-1, 1])]:
         result = v2.On(keys, v2.RandomCrop(4))(sample)
         first, second, third = result.values() if isinstance(result, dict) else result
-        assert first is image and second.shape == (3, 4, 4) and (second == third).all()
+        assert first.shape == (30, 70, 3) and second.shape == (3, 4, 4) and (second == third).all()
 
 
 def test_a_named_plain_array_is_no_image_to_later_transforms():
