@@ -8,6 +8,7 @@ from ...interop._gpu import HOST
 from ...transforms import v2
 from ...transforms.v2._container import starts_with_user_code
 from ...transforms.v2._joining import samples_needed
+from ...transforms.v2._user_code import is_albumentations
 from ...tv_tensors._wrappers import parse_layout
 from .._sources._items import ItemConverter
 from .._sources._stream_source import stream_of
@@ -34,7 +35,7 @@ class Parts(NamedTuple):
 
 def parts_for(given: Arguments, seed: int) -> Parts:
     """The ranks and the GPU are not final yet, since a trainer may start the ranks later."""
-    chain = given.transform
+    chain = v2.from_albumentations(given.transform) if is_albumentations(given.transform) else given.transform
     chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
     epochs = _epochs(given, chain)
     schedule = Schedule(

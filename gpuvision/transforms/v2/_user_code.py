@@ -21,6 +21,8 @@ _TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
 
 
 def run_user_code(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
+    if is_albumentations(step):
+        raise TypeError(f"{_name_of(step)} is from Albumentations; convert it with v2.from_albumentations(...)")
     lent: dict[Group, dict[int, Form | Destination]] = {}
     if _needs_torch(step):
         singles = for_each_group(lambda single: lent.setdefault(single, _lend_to_torch(single)), singles, call)
@@ -77,6 +79,11 @@ def takes_several(step: Callable[..., Any]) -> bool:
         return False
     positional = [p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return sum(parameter.default is parameter.empty for parameter in positional) > 1
+
+
+def is_albumentations(step: Any) -> bool:
+    """Whether it is called as Albumentations' steps are, with keywords only."""
+    return (getattr(type(step).__call__, "__module__", None) or "").startswith("albumentations.")
 
 
 def _needs_torch(step: Any) -> bool:
