@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import random
+import warnings
 
 import numpy as np
 import PIL.Image
@@ -226,8 +227,8 @@ def test_a_loader_takes_paths_of_photos_and_masks(tmp_path):
     pipeline = A.Compose([A.CenterCrop(32, 32), A.Equalize(p=1), A.VerticalFlip(p=1), A.ToFloat(), A.ToTensorV2()])
     rows = [{"image": str(tmp_path / "photo.jpg"), "mask": str(tmp_path / "mask.png"), "id": k} for k in range(3)]
     ours, expected = v2.from_albumentations(pipeline), pipeline(image=pillow_pixels(photo), mask=MASK)
-    for to in (None, "torch"):
-        (batch,) = gv.data.Loader(rows, ours, batch_size=3, columns={"mask": tv_tensors.Mask}, to=to, device="cpu")
+    for given, to in ((ours, None), (pipeline, "torch")):
+        (batch,) = gv.data.Loader(rows, given, batch_size=3, columns={"mask": tv_tensors.Mask}, to=to, device="cpu")
         assert batch["id"].tolist() == [0, 1, 2]
         for key in ("image", "mask"):
             torch.testing.assert_close(batch[key][2], expected[key])
@@ -277,7 +278,30 @@ def test_a_bad_sample_is_named_and_costs_the_others_nothing(message):
     assert_same(made[1], ours.batch([SAMPLE], seed=0, indices=[2], collate=unstacked)[0])
 
 
+def test_a_sample_with_no_objects_keeps_its_empty_stack_of_masks():
+    ours = v2.from_albumentations([A.Resize(20, 30, interpolation=3), A.Transpose(p=1)])
+    for masks in (np.zeros((0, HEIGHT, WIDTH), np.uint8), tv_tensors.Mask(np.zeros((0, HEIGHT, WIDTH), np.uint8))):
+        made = ours.batch([{"image": IMAGE, "masks": masks}] * 2, collate=unstacked)[1]["masks"]
+        assert (type(made), made.shape, made.dtype) == (type(masks), (0, 30, 20), np.uint8)
+
+
+def test_a_target_that_would_be_left_where_it_is_does_not_pass_in_silence():
+    ours, image = v2.from_albumentations(A.Compose([A.Perspective()], A.BboxParams("coco"))), tv_tensors.Image(IMAGE)
+    with pytest.warns(gv.GuessWarning, match=r"leaf \[1\] has the size of the image.*key 'mask'"):
+        ours(image, MASK)
+    with pytest.warns(gv.GuessWarning, match=r"leaf \[1\]\['boxes'\].*key 'bboxes'"):
+        ours(image, {"boxes": BOXES})
+    with warnings.catch_warnings(action="error", category=gv.GuessWarning):
+        v2.from_albumentations(A.CLAHE())(image, MASK, {"boxes": BOXES})
+        v2.Compose([v2.RGB(), ours, v2.ToDtype("float32")])({"image": image, "mask": MASK, "bboxes": BOXES[:1]})
+
+
 def test_what_cannot_be_converted_says_what_to_do():
+    for unconverted in (v2.OnImages(A.HorizontalFlip()), v2.Compose([A.Compose([A.HorizontalFlip()])])):
+        with pytest.raises(TypeError, match=r"convert it with v2\.from_albumentations"):
+            unconverted.batch([(IMAGE, 0)], on_error="skip")
+    with pytest.raises(TypeError, match="p=1"):
+        v2.from_albumentations(A.HorizontalFlip())(image=IMAGE, force_apply=True)
     with pytest.raises(TypeError, match=r"expected an albumentations\.Compose"):
         v2.from_albumentations(v2.Resize(8))
     with pytest.raises(ValueError, match="ReplayCompose; use a plain Compose"):

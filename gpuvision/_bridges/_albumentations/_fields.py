@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._errors import warn_of_guess
 from ..._record._columns import Values, examples, kinds_of, lift_column
 from ..._record._cut import is_cut
 from ..._record._group import Group
@@ -29,6 +30,7 @@ class Schema(NamedTuple):
     boxes: BoxRules | None
     points: PointRules | None
     checks_shapes: bool
+    moves_pixels: bool
 
     @property
     def label_fields(self) -> tuple[str, ...]:
@@ -73,7 +75,22 @@ def find_fields(group: Group, schema: Schema) -> list[Field]:
         fields[name] = Field(name, roles[i], i)
     if schema.checks_shapes:
         _check_sizes(group, [i for i in order if roles[i] not in OBJECTS])
+    if schema.moves_pixels:
+        _warn_of_unmoved(group, [i for i, key in enumerate(keys) if key in ("boxes", "bbox") and i not in roles])
     return list(fields.values())
+
+
+def _warn_of_unmoved(group: Group, boxes: list[int]) -> None:
+    for i in group.left_behind:
+        warn_of_guess(
+            f"{group.name_of(i)} has the size of the image, but it is not moved with it. If it should be, put it "
+            "under the key 'mask' or one of additional_targets, or wrap it in tv_tensors.Mask(...)"
+        )
+    for i in boxes:
+        warn_of_guess(
+            f"{group.name_of(i)} is not moved with the image. If it should be, put it under the key 'bboxes', or wrap "
+            "it in tv_tensors.BoundingBoxes(...)"
+        )
 
 
 def _is_given(leaf: Any) -> bool:

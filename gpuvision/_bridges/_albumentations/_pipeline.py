@@ -64,13 +64,16 @@ class AlbumentationsPipeline(Transform):
         boxes = rules_of(pipeline.processors.get("bboxes"), BoxRules)
         points = rules_of(pipeline.processors.get("keypoints"), PointRules)
         roles = {role: role for role in (*IMAGES, *MASKS, *OBJECTS, *VOLUMES)} | pipeline.additional_targets
-        if not any(isinstance(step, albumentations().DualTransform) for step in _steps_in(pipeline)):
+        moves = any(isinstance(step, albumentations().DualTransform) for step in _steps_in(pipeline))
+        if not moves:
             unstated = [role for role, rules in (("bboxes", boxes), ("keypoints", points)) if rules is None]
             roles = {key: role for key, role in roles.items() if role not in unstated}  # Nothing would move them.
-        self._schema = Schema(roles, boxes, points, pipeline.is_check_shapes)
+        self._schema = Schema(roles, boxes, points, pipeline.is_check_shapes, moves)
 
     def __call__(self, *inputs: Any, to: Any = None, layout: Any = None, device: Any = None, **entries: Any) -> Any:
         """Transform one sample. Its entries may be given by keyword, and then come back as a dict."""
+        if entries.pop("force_apply", False):
+            raise TypeError("force_apply is not supported; give the pipeline p=1 before you convert it")
         if inputs and entries:
             raise TypeError(f"give a sample or its entries by keyword, not both; got {', '.join(entries)} as well")
         return super().__call__(*([entries] if entries else inputs), to=to, layout=layout, device=device)

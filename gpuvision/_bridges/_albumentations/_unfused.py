@@ -170,6 +170,8 @@ class Backlog:
             if place in output.errors:
                 raise output.errors[place]
         arrays = {names[i]: output.buffer[place] for i, output in outputs.items()}
+        # Albumentations' steps fail on a stack of no masks, which a sample with no objects has.
+        empty = {name: arrays.pop(name) for name in list(arrays)[1:] if not len(arrays[name])}
         objects = [table.of_row(row) for table in self._tables] if row in self.moving else []
         for original, seed, is_forced in self._deferred[row]:
             data = self._entries_of(row) | arrays if original.reads_entries else dict(arrays)
@@ -180,6 +182,7 @@ class Backlog:
             arrays = {name: data[name] for name in arrays}
             for k, annotation in enumerate(annotations):
                 objects[k] = _objects_after(annotation, objects[k], data, self._size_in(arrays), original.name)
+        arrays |= {name: np.empty((0, *self._size_in(arrays), *a.shape[3:]), a.dtype) for name, a in empty.items()}
         return {i: arrays[name] for i, name in names.items()}, objects
 
     def _size_in(self, arrays: dict[str, Any]) -> tuple[int, int]:
