@@ -4,11 +4,10 @@ import re
 import sys
 import warnings
 from functools import lru_cache
-from pathlib import Path
 
 from ..interop._framework import Framework
 from ..interop._gpu import HOST, Driver, Gpu, current_gpu, device_name
-from ._errors import DeviceCopyWarning
+from ._errors import DeviceCopyWarning, depth_of_caller
 
 # A request for whichever GPU is current when the call runs.
 CURRENT_GPU = -2
@@ -66,14 +65,5 @@ def warn_copy(source: int, target: int) -> None:
             f"gpuvision is copying images from {device_name(source)} to {device_name(target)}. "
             "Leave device=None to work where they are. This warning is given only once.",
             DeviceCopyWarning,
-            stacklevel=_depth_of_caller(),
+            stacklevel=depth_of_caller(),
         )
-
-
-def _depth_of_caller() -> int:
-    import inspect
-
-    ours, frame, depth = str(Path(__file__).parents[1]), inspect.currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(ours):
-        frame, depth = frame.f_back, depth + 1
-    return depth

@@ -1,5 +1,7 @@
 """The errors and warnings that callers may want to catch by type."""
 
+import inspect
+import os
 import re
 import warnings
 from typing import Any
@@ -51,6 +53,15 @@ class GuessWarning(UserWarning):
 
     The message says how to state it. If the guess is right, filter the warning.
     """
+
+
+def depth_of_caller() -> int:
+    """The `stacklevel` at which a warning names the line that called gpuvision."""
+    ours, compilers = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.join("torch", "_dynamo")
+    frame, depth = inspect.currentframe(), 0
+    while frame is not None and ((name := frame.f_code.co_filename).startswith(ours) or compilers in name):
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 def warn_of_guess(message: str) -> None:
