@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ._dtypes import SUPPORTED, as_dtype, bfloat16, is_bfloat16
+from ._eager import eager
 from ._framework import Framework, View, unsupported_device, upload
 from ._gpu import HOST, OUT_OF_MEMORY_ADVICE, Gpu, Queue
 from ._host_memory import LARGE_BYTES, aligned_empty
@@ -37,17 +38,13 @@ class TransformModule(torch.nn.Module):
         super().__init__()
         self.transform = transform
 
+    @eager
     def forward(self, *inputs: Any) -> Any:
         """Transform one sample.
 
         Args:
             *inputs: the sample, as one argument or several.
         """
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(self._eager)(*inputs)
-        return self.transform(*inputs)
-
-    def _eager(self, *inputs: Any) -> Any:
         return self.transform(*inputs)
 
     def extra_repr(self) -> str:
@@ -144,18 +141,21 @@ class _Torch(Framework):
         except RuntimeError:
             address = 0
         if not address and array.numel():
-            raise TypeError("this tensor has no memory of its own; transform it outside vmap, grad and tracing")
+            raise TypeError("this tensor has no memory of its own; transform it outside vmap, or use transform.batch")
         return View(address, tuple(array.shape), strides, dtype, device, array, queue)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, queue: Queue | None) -> tuple[Any, int]:
-        if queue is None and math.prod(shape) * dtype.itemsize >= LARGE_BYTES:  # torch would fault in every page
-            buffer, address = aligned_empty(shape, dtype)
-            return self.from_numpy(buffer), address
-        if queue is None:
-            tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=_CPU)
-        else:
-            tensor = self._empty_on(queue.gpu, shape, _torch_dtype(dtype))
-        return tensor, tensor.data_ptr()
+        if torch._C._len_torch_dispatch_stack():
+            _refuse_recording()
+        with torch._C._DisableFuncTorch():  # Under torch.func.grad, a new tensor would be a wrapper with no memory.
+            if queue is None and math.prod(shape) * dtype.itemsize >= LARGE_BYTES:  # torch would fault in every page
+                buffer, address = aligned_empty(shape, dtype)
+                return self.from_numpy(buffer), address
+            if queue is None:
+                tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=_CPU)
+            else:
+                tensor = self._empty_on(queue.gpu, shape, _torch_dtype(dtype))
+            return tensor, tensor.data_ptr()
 
     def _empty_on(self, gpu: Gpu, shape: tuple[int, ...], dtype: Any) -> Any:
         device = torch.device("cuda", gpu.index)
@@ -188,8 +188,20 @@ class _Torch(Framework):
             torch.autograd.graph.increment_version(array)
 
 
+def _refuse_recording() -> None:
+    """A graph would hold only the allocation of our result, and a fake result has no memory to write to."""
+    keys = torch._C._TorchDispatchModeKey
+    if any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)):
+        raise RuntimeError(
+            "gpuvision's transforms need real tensors, so torch.export, make_fx and FakeTensorMode cannot record "
+            "them; run them before the model, or use transform.to_torchvision()"
+        )
+
+
 def _readable(tensor: Any) -> Any:
     """A plain tensor whose memory holds its values."""
+    if torch._C._len_torch_dispatch_stack():
+        _refuse_recording()
     if tensor.requires_grad:
         raise ValueError(
             "this tensor requires grad, and gpuvision's transforms are not differentiable; "

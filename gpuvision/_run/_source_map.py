@@ -13,6 +13,7 @@ from .._record._pending import Kind, Pending, plain_array, role_of
 from .._record._regroup import singles
 from ..interop._convert import convert
 from ..interop._dtypes import FLOAT32, FLOAT64, as_dtype
+from ..interop._eager import eager
 from ..interop._framework import Framework, framework_of
 from ..interop._gpu import HOST
 from ._failures import Failures
@@ -37,6 +38,7 @@ class Geometry:
     def __len__(self) -> int:
         return len(self.matrices)
 
+    @eager
     def to_source(self, boxes: Any, *, format: str = "XYXY", normalized: bool = False) -> Any:
         """Map predicted boxes back to the original images. Returns XYXY boxes in pixels, clipped to each image.
 

@@ -12,6 +12,7 @@ from .._record._host_targets import Destination
 from .._record._pending import Form, lift
 from .._run._call import Call
 from .._run._force import finish
+from ..interop._eager import eager
 from ..interop._gpu import HOST
 
 Path = str | os.PathLike[str]
@@ -46,6 +47,7 @@ class _UnsuitableError(ValueError, RuntimeError):
     """torchvision raises RuntimeError for these."""
 
 
+@eager
 def encode_jpeg(input: Any, quality: int = 75) -> Any:
     """Encode an image as a JPEG. Returns the bytes as a 1-D uint8 array of the image's framework.
 
@@ -72,6 +74,7 @@ def encode_jpeg(input: Any, quality: int = 75) -> Any:
     return files
 
 
+@eager
 def encode_png(input: Any, compression_level: int = 6) -> Any:
     """Encode an image as a PNG. Returns the bytes as a 1-D uint8 array of the image's framework.
 
@@ -84,6 +87,7 @@ def encode_png(input: Any, compression_level: int = 6) -> Any:
     return _encoded(input, "PNG", compress_level=compression_level)
 
 
+@eager
 def write_file(filename: Path, data: Any) -> None:
     """Write bytes to a file.
 
@@ -96,6 +100,7 @@ def write_file(filename: Path, data: Any) -> None:
         file.write(content)
 
 
+@eager
 def write_jpeg(input: Any, filename: Path, quality: int = 75) -> None:
     """Save an image as a JPEG file.
 
@@ -107,6 +112,7 @@ def write_jpeg(input: Any, filename: Path, quality: int = 75) -> None:
     write_file(filename, encode_jpeg(input, quality))
 
 
+@eager
 def write_png(input: Any, filename: Path, compression_level: int = 6) -> None:
     """Save an image as a PNG file.
 

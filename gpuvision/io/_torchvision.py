@@ -17,10 +17,12 @@ from .._run._call import Call
 from .._run._collate import start_collating
 from .._run._failures import Failures
 from ..interop import convert
+from ..interop._eager import eager
 from ..interop._framework import framework_named
 from ._decode import decode_windows
 
 
+@eager
 def read_file(path: str | os.PathLike[str], *, to: str = "torch") -> Any:
     """Return a file's bytes as a 1-D uint8 array.
 
@@ -31,6 +33,7 @@ def read_file(path: str | os.PathLike[str], *, to: str = "torch") -> Any:
     return convert(np.frombuffer(bytearray(read_bytes(os.fsdecode(path))), np.uint8), to)
 
 
+@eager
 def decode_image(
     input: Any,
     mode: str | ImageReadMode = ImageReadMode.UNCHANGED,
@@ -53,6 +56,7 @@ def decode_image(
     return _decode_only(None, input, mode, apply_exif_orientation, device, to)
 
 
+@eager
 def read_image(
     path: str | os.PathLike[str],
     mode: str | ImageReadMode = ImageReadMode.UNCHANGED,
@@ -75,6 +79,7 @@ def read_image(
     return decode_image(path, mode, apply_exif_orientation, device=device, to=to)
 
 
+@eager
 def decode_jpeg(
     input: Any,
     mode: str | ImageReadMode = ImageReadMode.UNCHANGED,
@@ -100,6 +105,7 @@ def decode_jpeg(
     return _decode_only("JPEG", input, mode, apply_exif_orientation, device, to)
 
 
+@eager
 def decode_png(
     input: Any,
     mode: str | ImageReadMode = ImageReadMode.UNCHANGED,
@@ -122,6 +128,7 @@ def decode_png(
     return _decode_only("PNG", input, mode, apply_exif_orientation, device, to)
 
 
+@eager
 def decode_webp(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
@@ -138,6 +145,7 @@ def decode_webp(
     return _decode_only("WEBP", input, mode, False, device, to)
 
 
+@eager
 def decode_avif(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
@@ -154,6 +162,7 @@ def decode_avif(
     return _decode_only("AVIF", input, mode, False, device, to)
 
 
+@eager
 def decode_heic(
     input: Any, mode: str | ImageReadMode = ImageReadMode.UNCHANGED, *, device: Any = "cpu", to: str = "torch"
 ) -> Any:
@@ -172,6 +181,7 @@ def decode_heic(
     return _decode_only("HEIF", input, mode, False, device, to)
 
 
+@eager
 def decode_gif(input: Any, *, device: Any = "cpu", to: str = "torch") -> Any:
     """Decode a GIF into an RGB tensor: (3, H, W), or (N, 3, H, W) if it has several frames.
 

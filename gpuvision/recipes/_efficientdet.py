@@ -12,6 +12,7 @@ from .._record._group import Group
 from .._record._host_targets import host_array, lower, take
 from .._record._pending import Pending, lift
 from .._record._sample import samples_of
+from ..interop._eager import eager
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._labels import LabelsGetter, drop_objects, parse_labels_getter, stated_getter
@@ -60,6 +61,7 @@ def _each_sample(
     return [list(column) for column in zip(*results, strict=True)]
 
 
+@eager
 def normalize_flip(
     images: Any,
     bboxes: Sequence[Any],
@@ -98,6 +100,7 @@ def normalize_flip(
     return v2.Identity().batch(pending, seed=0, layout="HWC", device=device, collate="list"), boxes
 
 
+@eager
 def random_crop_resize(
     images: Any,
     bboxes: Sequence[Any],

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from ...interop._eager import eager
 from ._batches import BatchBuilder
 from ._order import EpochStep, Schedule, repeated
 from ._ranks import from_every_rank
@@ -27,6 +28,7 @@ class LoaderIterator:
         if not loader._epochs.is_stream:
             self._begin()
 
+    @eager
     def _begin(self) -> None:
         loader = self._loader
         loader._settle_seed()

@@ -6,8 +6,10 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from ..._base._errors import depth_of_caller
 from ..._base._random import global_seed
 from ..._run._collate import Collate
+from ...interop._eager import eager
 from .._sources._stream_source import stream_of
 from .._storage._remote import RETRIES
 from ._arguments import Arguments
@@ -87,6 +89,7 @@ class Loader:
     batch_size: int | None
     num_workers, prefetch_factor = 0, None  # of processes, as trainers ask
 
+    @eager
     def __init__(
         self,
         source: Any,
@@ -187,7 +190,8 @@ class Loader:
             self._builder = self._builder._replace(seed=from_every_rank(self.seed)[0])
         else:
             warnings.warn(
-                "without torch.distributed or JAX, seed=None needs the same global seed on every rank", stacklevel=5
+                "without torch.distributed or JAX, seed=None needs the same global seed on every rank",
+                stacklevel=depth_of_caller(),
             )
         self._arguments = self._arguments._replace(seed=self.seed)
 

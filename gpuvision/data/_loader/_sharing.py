@@ -2,6 +2,7 @@
 
 import warnings
 
+from ..._base._errors import depth_of_caller
 from ._indexed_epochs import IndexedEpochs
 from ._order import Epochs, Schedule
 from ._stream_epochs import StreamEpochs
@@ -20,11 +21,11 @@ def check_sharing(epochs: Epochs, schedule: Schedule, is_automatic: bool, starte
         warnings.warn(
             "this sampler does not know of the ranks, so each may get the same data; use a DistributedSampler, "
             "or pass shard=(rank, world) to split what it gives, or shard=None if that is meant",
-            stacklevel=4,
+            stacklevel=depth_of_caller(),
         )
     if isinstance(epochs, StreamEpochs) and epochs.stream.may_split_itself:
         warnings.warn(
             "each rank reads this whole iterable and keeps its share, so it must give all of them the same "
             "samples; pass shard=(rank, world) if it does, or shard=None if it splits itself",
-            stacklevel=4,
+            stacklevel=depth_of_caller(),
         )

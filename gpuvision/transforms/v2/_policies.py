@@ -20,6 +20,7 @@ from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, r
 from ..._run._call import Call
 from ..._run._force import finish, stack_now
 from ...interop._dtypes import FLOAT32, as_dtype
+from ...interop._eager import eager
 from ...raw_kernels._table import Op
 from ...tv_tensors import Video
 from . import functional as F
@@ -363,6 +364,7 @@ class AugMix(_Policy):
         own = generator.beta(self.alpha, self.alpha)
         return [own, *(generator.dirichlet([self.alpha] * self.mixture_width) * (1 - own))]
 
+    @eager
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if kind_of(inpt) is Kind.TARGET:
             return inpt

@@ -33,6 +33,7 @@ from ..._run._padded import Padded
 from ..._run._source_map import geometry_of
 from ..._run._splitting import for_each_group, lifted
 from ..._run._warmup import compile_kernels, example_image
+from ...interop._eager import eager, forwarder
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
@@ -63,9 +64,12 @@ def _drawing_as_in_a_call(make_params: Callable[..., Any]) -> Any:
     """Called by itself, `make_params` takes one stream, so that a seed gives it what it would give a whole call."""
 
     @wraps(make_params)
+    @forwarder
     def draw(self: Transform, *args: Any, **kwargs: Any) -> Any:
-        if current.stream is not None:
-            return make_params(self, *args, **kwargs)
+        return (draw_alone if current.stream is None else make_params)(self, *args, **kwargs)
+
+    @eager
+    def draw_alone(self: Transform, *args: Any, **kwargs: Any) -> Any:
         stream = Stream()
         if getattr(self, "_probability", None) is not None:
             stream.chance()  # A call first draws whether the transform happens.
@@ -111,6 +115,8 @@ class Transform:
                 BUILT_IN[saved_as or cls.__name__] = cls
             if "__init__" in vars(cls):
                 cls.__init__ = finite_arguments(cls.__init__)  # type: ignore[method-assign]
+            if "get_params" in vars(cls):
+                cls.get_params = staticmethod(eager(cls.get_params))  # type: ignore[attr-defined]
             remember(cls)
             return
         hooks, place = users_hooks(cls), cls.__mro__.index
@@ -142,6 +148,7 @@ class Transform:
         """
         raise NotImplementedError(f"{type(self).__name__} must define transform(self, inpt, params)")
 
+    @eager
     def __call__(self, *inputs: Any, to: str | None = None, layout: str | None = None, device: Any = None) -> Any:
         """Transform one sample. Its images, boxes and masks all get the same random parameters.
 
@@ -163,6 +170,7 @@ class Transform:
             group = Group(*flatten(inputs if call.unpacks else inputs[0]), stream)
             return start_collating(record(self, [group], call), call).finish().batch[0]
 
+    @eager
     def forward(self, *inputs: Any) -> Any:
         """Transform one sample. A plain call runs this, and a subclass may replace it.
 
@@ -188,6 +196,7 @@ class Transform:
             force([group], call)
         return group.tree
 
+    @eager
     def random_map(self, element: Any, rng: np.random.Generator) -> Any:
         """Transform one sample with random parameters from a NumPy generator, as Grain asks.
 
@@ -198,6 +207,7 @@ class Transform:
         with drawing_from(Stream(derive(0, int(rng.integers(2**63))))):
             return self(element)
 
+    @eager
     def batch(
         self,
         samples: Any,
@@ -246,6 +256,7 @@ class Transform:
             batch = batch, geometry_of(groups, call.failures)
         return PartialBatch(batch, call.failures.errors) if on_error == "skip" else batch
 
+    @eager
     def explain(
         self, sample: Any, *, seed: int = 0, to: str | None = None, device: Any = None, decoder: str | None = None
     ) -> str:
@@ -265,6 +276,7 @@ class Transform:
         self._run_batch([sample], call, seed)
         return "\n".join(call.log)
 
+    @eager
     def warmup(
         self, sample: Any = None, *, to: str | None = None, device: Any = None, decoder: str | None = None
     ) -> None:

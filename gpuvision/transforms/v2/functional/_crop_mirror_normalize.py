@@ -23,6 +23,7 @@ from ...._run._failures import Failures
 from ...._run._force import finish, stack_now
 from ...._run._splitting import for_each_group
 from ....interop._dtypes import as_dtype
+from ....interop._eager import eager
 from ....raw_kernels._table import Op
 from ....tv_tensors._wrappers import parse_layout
 from ._arguments import check_per_channel, numbers_in, parse_fill, parse_size
@@ -143,6 +144,7 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
 
 
+@eager
 @finite_arguments
 def crop_mirror_normalize(
     images: Any,

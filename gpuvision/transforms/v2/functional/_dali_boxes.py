@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...._base._errors import depth_of_caller
 from ...._base._finite import finite_arguments
 from ...._base._random import Stream, derive, rng
 from ...._record._host_targets import Destination, host_array, take
 from ....interop._dtypes import FLOAT32
+from ....interop._eager import eager
 from ._box_formats import as_floats
 
 # DALI searches for ever if no window can do. This is enough for one that a thousandth of all attempts would find.
@@ -32,6 +34,7 @@ def like(values: np.ndarray, given: Any) -> Any:
     return Destination.of(given).array(values) if hasattr(given, "shape") else values
 
 
+@eager
 def bb_flip(bboxes: Any, *, horizontal: int = 1, vertical: int = 0, ltrb: bool = False) -> Any:
     """Mirror boxes whose coordinates run from 0 to 1, as DALI's operator does.
 
@@ -97,6 +100,7 @@ def _draw_window(stream: Stream, scaling: Any, aspect_ratio: Any, crop: Any, ima
     return anchor, shape, np.r_[anchor, anchor + shape]
 
 
+@eager
 @finite_arguments
 def random_bbox_crop(
     boxes: Any,
@@ -201,7 +205,8 @@ def random_bbox_crop(
             )
         if not quiet:
             warnings.warn(
-                f"none of {total_num_attempts} crops overlapped the boxes enough, so the best is taken", stacklevel=3
+                f"none of {total_num_attempts} crops overlapped the boxes enough, so the best is taken",
+                stacklevel=depth_of_caller(),
             )
 
     _, anchor, shape, window, keep = best

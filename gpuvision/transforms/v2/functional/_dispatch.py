@@ -16,6 +16,7 @@ from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role
 from ...._record._sample import flatten
 from ...._run._call import Call
 from ...._run._force import finish, force
+from ....interop._eager import eager, forwarder
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 from ._docstrings import docstring_for
 
@@ -39,41 +40,41 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
     first_name, *names = inspect.signature(record).parameters
 
     @functools.wraps(record)
+    @forwarder
     def run(inpt: Any = None, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        if type(inpt) is not Pending:
+            return (run_on_leaf if type(inpt) in ON_HOST else run_eagerly)(inpt, args, device, kwargs)
         if args or kwargs:
             check_arguments(names, args, kwargs)
-        if type(inpt) is Pending:
-            image = inpt
-        else:
-            inpt = kwargs.pop(first_name, None) if inpt is None else inpt
-            if kind_of(inpt) is _TARGET:
-                if (kernel := kernel_for(run, inpt)) is not None:
-                    return kernel(inpt, **_by_name(record, args, kwargs))
-                if not takes(run, inpt):
-                    raise _not_taken(run, inpt)
-                if isinstance(inpt, BoundingBoxes | KeyPoints):
-                    moved = _movers[run](lower(inpt), *args, **kwargs)
-                    return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
-            image = lift(inpt)
-        if image.form.is_mask and run not in _movers:
-            raise _not_taken(run, image)
-        is_empty = type(image.height) is type(image.width) is int and not image.height * image.width
-        if is_empty or not image.channels or image.form.rank < 2:
-            if (
-                not (is_empty or image.channels)
-                and run in _movers
-                and kind_of(inpt) is Kind.ARRAY
-                and image.form.layout == "CHW"
-            ):
-                return plain_array(run(Mask(inpt), *args, device=device, **kwargs))  # the masks of no objects
-            _refuse_unless_elementwise(record, image)
+        if inpt.form.is_mask and run not in _movers:
+            raise _not_taken(run, inpt)
+        is_empty = type(inpt.height) is type(inpt.width) is int and not inpt.height * inpt.width
+        if is_empty or not inpt.channels or inpt.form.rank < 2:
+            _refuse_unless_elementwise(record, inpt)
         if device is not None:
-            image = image.but(device=merge_devices(image.device, device))
-        result = record(image, *args, **kwargs)  # type: ignore[arg-type]
+            inpt = inpt.but(device=merge_devices(inpt.device, device))
+        return record(inpt, *args, **kwargs)  # type: ignore[arg-type]
+
+    def run_on_leaf(inpt: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Any:
+        inpt = kwargs.pop(first_name, None) if inpt is None else inpt
+        if (kind := kind_of(inpt)) is _TARGET:
+            check_arguments(names, args, kwargs)
+            if (kernel := kernel_for(run, inpt)) is not None:
+                return kernel(inpt, **_by_name(record, args, kwargs))
+            if not takes(run, inpt):
+                raise _not_taken(run, inpt)
+            if isinstance(inpt, BoundingBoxes | KeyPoints):
+                moved = _movers[run](lower(inpt), *args, **kwargs)
+                return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
+        image = lift(inpt)
+        if not image.channels and kind is Kind.ARRAY and run in _movers and _is_stack_of_no_masks(image):
+            return plain_array(run(Mask(inpt), *args, device=device, **kwargs))
+        result = run(image, *args, device=device, **kwargs)
         if type(inpt) is Pending:
             return result
         return finish(result, _PLAIN_CALL) if type(result) is Pending else _finish_all(result)
 
+    run_eagerly = eager(run_on_leaf)
     _kernels[run] = {}
     return cast(Callable[Arguments, Any], run)
 
@@ -82,12 +83,22 @@ def question(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A functional that needs no pixels."""
 
     @functools.wraps(answer)
+    @forwarder
     def ask(inpt: Any) -> Any:
+        return (ask_leaf if type(inpt) is Pending or type(inpt) in ON_HOST else ask_eagerly)(inpt)
+
+    def ask_leaf(inpt: Any) -> Any:
         kernel = kernel_for(ask, inpt) if kind_of(inpt) is _TARGET else None
         return (kernel or answer)(inpt)
 
+    ask_eagerly = eager(ask_leaf)
     _kernels[ask] = {}
     return ask
+
+
+def _is_stack_of_no_masks(image: Pending) -> bool:
+    """For a plain array of no channels: whether its shape is (0, H, W), as the masks of no objects have."""
+    return image.form.layout == "CHW" and image.height * image.width > 0
 
 
 def _finish_all(images: Any) -> Any:
@@ -188,4 +199,4 @@ def published(run: Any, function: Function, suffix: str, signature: inspect.Sign
     run.__name__ = run.__qualname__ = f"{function.__name__}_{suffix}"
     run.__module__, run.__signature__ = __package__, signature
     run.__doc__ = docstring_for(function, suffix, list(signature.parameters))
-    return run
+    return eager(run)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._base._errors import depth_of_caller
 from ...._plan._program import instruction
 from ...._plan._steps import Pointwise, Resize
 from ...._record._extents import check_sides, keep_aspect, whole_number
@@ -80,7 +81,7 @@ def record_resize(image: Pending, height: int, width: int, interpolation: Any, a
 
 def _record_pil_resize(image: Pending, height: int, width: int, interpolation: Any, antialias: bool | None) -> Pending:
     if antialias is False:
-        warnings.warn("antialias=False has no effect: PIL images are always antialiased", stacklevel=5)
+        warnings.warn("antialias=False has no effect: PIL images are always antialiased", stacklevel=depth_of_caller())
     kind, mode = filter_for(interpolation, True), image.form.pil_mode or ""
     if height == image.height and width == image.width:
         return image
