@@ -7,6 +7,7 @@ import numpy as np
 
 from .._plan._branches import own_steps
 from .._plan._sources import Blank
+from .._record._cut import is_cut
 from .._record._group import Group
 from .._record._host_targets import Destination
 from .._record._pending import Kind, Pending, plain_array, role_of
@@ -98,6 +99,8 @@ def _map_corners(boxes: Any, table: np.ndarray, format: str, framework: Framewor
 
 def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
     """The matrix back to the first source, and that one's size."""
+    if is_cut(image):
+        raise ValueError("return_geometry cannot undo tiles or patches; leave out one or the other")
     source = image.source
     (height, width), before = (source.height, source.width), source.made_from
     if isinstance(source, Blank) or (before is not None and (before.height, before.width) != (height, width)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._base._devices import merge_devices, parse_device
 from ..._base._finite import finite_arguments
-from ..._base._random import Stream, current, derive, drawing_from, sample_keys
+from ..._base._random import Stream, current, derive, drawing_from, sample_keys, sample_streams
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
 from ..._record._group import Group
@@ -30,6 +30,7 @@ from ..._run._collate import Collate, Collated, check_collate, start_collating
 from ..._run._failures import Failures
 from ..._run._force import finish, force
 from ..._run._padded import Padded
+from ..._run._shapes import shapes_in
 from ..._run._source_map import geometry_of
 from ..._run._splitting import for_each_group, lifted
 from ..._run._warmup import compile_kernels, example_image
@@ -275,6 +276,24 @@ class Transform:
         call.log = []
         self._run_batch([sample], call, seed)
         return "\n".join(call.log)
+
+    @eager
+    def output_shape(self, sample: Any, *, seed: int = 0, to: str | None = None, layout: str | None = None) -> Any:
+        """The shape that an image would come out in, from its header alone. Nothing is decoded.
+
+        For a nested sample, it gives the same nesting with a shape in place of each image and target. Pixels are
+        computed only if your own code in the pipeline needs them.
+
+        Args:
+            sample: one sample.
+            seed: chooses the random parameters, as it does for the first sample of a `batch`.
+            to: the framework, as in `batch`.
+            layout: "CHW" or "HWC", as in `batch`.
+        """
+        call, (stream,) = self._batch_call(to, None, layout=layout), sample_streams(1, seed, 0, None)
+        with drawing_from(stream):
+            (group,) = record(self, [Group(*flatten(sample), stream)], call)
+        return shapes_in(group, call)
 
     @eager
     def warmup(
