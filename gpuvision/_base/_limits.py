@@ -11,6 +11,7 @@ LIMITS = {
     "entry_bytes": 2**30,
     "file_bytes": 2**31,
     "max_output": 2**24,
+    "repeats": 10_000,
 }
 
 
@@ -22,6 +23,7 @@ def set_limits(**limits: int) -> None:
             `output_pixels` limits the result of a transform that changes an image's size. `kernel_size` limits a blur
             along one axis. `nesting` limits the depth of a sample's tuples, lists and dicts. `entry_bytes` limits a
             member of a tar file or a record of a TFRecord file. `max_output` limits that argument of `ops.nms_padded`.
+            `repeats` limits a transform's counts of operations, strengths, trials and frames, such as `num_ops`.
     """
     for name, value in limits.items():
         if name not in LIMITS or operator.index(value) < 1:
@@ -36,3 +38,8 @@ def get_limits() -> dict[str, int]:
 
 def past_limit(name: str) -> str:
     return f"past the limit of {LIMITS[name]:,}; if that is meant, call gpuvision.set_limits({name}=...)"
+
+
+def check_repeats(count: int, name: str) -> None:
+    if count > LIMITS["repeats"]:
+        raise ValueError(f"{name} is {count}, which is {past_limit('repeats')}")

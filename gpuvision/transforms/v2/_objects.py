@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from ..._base._limits import check_repeats
 from ..._record._group import Group
 from ..._record._host_targets import lower
 from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
@@ -172,6 +173,7 @@ class UniformTemporalSubsample(Transform):
         super().__init__(device=device)
         if operator.index(num_samples) < 1:
             raise ValueError(f"num_samples must be at least 1, got {num_samples}")
+        check_repeats(num_samples, "num_samples")
         self.num_samples = num_samples
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:

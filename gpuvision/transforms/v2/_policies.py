@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base._limits import check_repeats
 from ..._base._random import Stream, rng
 from ..._plan._branches import ChainTable, TableChoice
 from ..._plan._linked import Fork, Operand, Overlay
@@ -80,6 +81,7 @@ def _level(first: float, last: float, index: int, bins: int) -> float:
 def _checked_count(value: Any, name: str, lowest: int, highest: float = math.inf) -> int:
     if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
         raise ValueError(f"{name} must be an integer from {lowest} to {highest}, got {value!r}")
+    check_repeats(int(value), name)
     return int(value)
 
 
@@ -341,6 +343,7 @@ class AugMix(_Policy):
         self.severity = _checked_count(severity, "severity", 1, 10)
         self.mixture_width = _checked_count(mixture_width, "mixture_width", 1)
         self.chain_depth = operator.index(chain_depth)
+        check_repeats(self.mixture_width * self.chain_depth, "mixture_width times chain_depth")
         if not alpha > 0:
             raise ValueError(f"alpha must be positive, got {alpha}")
         self.alpha = alpha
