@@ -2,9 +2,11 @@
 
 import enum
 import importlib
+import inspect
 import math
 import numbers
 import os
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -16,8 +18,10 @@ from .._decode._encoded import EncodedImage
 from ..interop._convert import convert
 from ..interop._dtypes import as_dtype
 from ..interop._framework import framework_of
+from ..transforms.v2._subclasses import is_ours
 from ..transforms.v2._transform import BUILT_IN
 from ._arguments_of import arguments_of
+from ._config_types import described, fits
 
 Registered = TypeVar("Registered", bound=Callable[..., Any])
 
@@ -173,11 +177,31 @@ def _loaded(saved: Any, depth: int) -> Any:
     raise ValueError(f"this config is damaged: {str(saved)[:80]} has no meaning in it")
 
 
-def _built(cls: Callable[..., Any], saved: dict[Any, Any], depth: int) -> Any:
-    arguments = {name: _loaded(value, depth + 1) for name, value in saved.items()}
+def _built(cls: Any, saved: dict[Any, Any], depth: int) -> Any:
+    parameters = inspect.signature(cls, eval_str=is_ours(cls)).parameters
+    arguments = {name: _argument(cls, name, parameters.get(name), value, depth) for name, value in saved.items()}
     try:
         if cls is BUILT_IN["Lambda"]:
             return cls(arguments.pop("lambd"), *arguments.pop("types"), **arguments)
         return cls(**arguments)
-    except (TypeError, ValueError, KeyError, AttributeError) as error:
-        raise ValueError(f"this config's {cls.__name__} has a wrong argument: {error}") from error
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        given = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in saved.items())
+        raise ValueError(f"this config's {cls.__name__} has a wrong argument: {error}. It was given {given}") from error
+
+
+def _argument(cls: type, name: Any, parameter: inspect.Parameter | None, saved: Any, depth: int) -> Any:
+    try:
+        value = _loaded(saved, depth + 1)
+    except (TypeError, ValueError, OverflowError) as error:
+        place = f"in {name} of {cls.__name__}"
+        raise ValueError(str(error) if place in str(error) else f"{error} ({place})") from error
+    if parameter is not None and not fits(value, wanted := _wanted_type(cls, parameter, saved)):
+        given = f"{name}={reprlib.repr(saved)}"
+        raise ValueError(f"this config's {cls.__name__} has {given}, but it must be {described(wanted)}")
+    return value
+
+
+def _wanted_type(cls: type, parameter: inspect.Parameter, saved: Any) -> Any:
+    if not is_ours(cls):  # Its annotations may be only roughly true. But "false" for a flag would count as true.
+        return bool if isinstance(parameter.default, bool) and saved in ("false", "False") else Any
+    return list[parameter.annotation] if parameter.kind is parameter.VAR_POSITIONAL else parameter.annotation  # type: ignore[name-defined]

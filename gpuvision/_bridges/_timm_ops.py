@@ -1,6 +1,7 @@
 """timm's augmentations, where they are not torchvision's."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -164,7 +165,7 @@ class DistinctChoices(_Branching):
         super().__init__(transforms, None)
         if len(weights) != len(transforms) or min(weights) < 0 or not 0 <= count <= np.count_nonzero(weights):
             raise ValueError(f"cannot draw {count} of {len(transforms)} transforms with the weights {weights}")
-        self.count, self.weights = count, list(map(float, weights))
+        self.count, self.weights = operator.index(count), list(map(float, weights))
 
     def _draw(self, stream: Any) -> np.ndarray:
         """A line for each turn. Waiting times at these rates end in the order that successive draws would give."""

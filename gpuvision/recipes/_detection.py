@@ -3,6 +3,7 @@
 `labels_getter` is `SanitizeBoundingBoxes`'s, and finds what must be dropped along with a box.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,7 +71,7 @@ class _RandomSizeCrop(v2.Transform, saved_as="RandomSizeCrop"):
 
     def __init__(self, shortest: int, longest: int) -> None:
         super().__init__()
-        self.shortest, self.longest = shortest, longest
+        self.shortest, self.longest = operator.index(shortest), operator.index(longest)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         box = _draw_box(rng(), *v2.query_size(flat_inputs), self.shortest, self.longest)
