@@ -28,6 +28,7 @@ nav:
       - ops.md
       - engines.md
       - compatibility.md
+      - albumentations.md
       - performance.md
       - gpu-status.md
   - API:
