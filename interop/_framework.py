@@ -108,13 +108,13 @@ class Framework:
         """The stream on which to work for this library's arrays."""
         return gpu.own_queue
 
-    def working_on(self, queue: Queue) -> Any:
-        """A context in which this library works on `queue`, which is active."""
+    def use_queue(self, queue: Queue) -> None:
+        """Have this library work on `queue` from now on, in this thread."""
         raise NotImplementedError
 
-    def adopt(self, array: Any, gpu: Gpu) -> Any:
-        """`array`, made on another stream, such that its memory is not reused while this one may read it."""
-        return self.queue(gpu).borrow(array)
+    def adopt(self, array: Any, queue: Queue) -> Any:
+        """`array`, made on another stream, such that its memory is not reused while our `queue` may read it."""
+        return queue.borrow(array)
 
     def view(self, array: Any) -> View:
         device = self.device_of(array)

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -95,7 +95,7 @@ class Gpu:
         self.own_queue = self.new_queue()
         # The queue of a stream that another library owns, by its handle.
         self.foreign_queue = lru_cache(maxsize=256)(self._wrap_stream)
-        self._functions: dict[tuple[str, str], Any] = {}
+        self.function = cache(self._compile)  # a kernel, by its source, name and options
         self._modules: dict[str, Any] = {}
         self.held = HeldMemory()
         self.high_water = HighWater(patience=256)
@@ -185,20 +185,16 @@ class Gpu:
         with self.current():
             return Queue(self, streams.from_external(_StreamHandle(handle)) if handle else streams.null)
 
-    def function(self, source: str, name: str, options: tuple[str, ...]) -> Any:
-        """A kernel, compiled on first use."""
-        key = (source, name)
-        if key not in self._functions:
-            with self.current():
-                if source not in self._modules:
-                    self._modules[source] = self.cupy.RawModule(code=source, options=options)
-                try:
-                    self._functions[key] = self._modules[source].get_function(name)
-                except MemoryError:
-                    raise
-                except Exception as error:  # CuPy's compiler errors have no other base.
-                    raise compile_error(error, name, self.index) from error
-        return self._functions[key]
+    def _compile(self, source: str, name: str, options: tuple[str, ...]) -> Any:
+        with self.current():
+            if source not in self._modules:
+                self._modules[source] = self.cupy.RawModule(code=source, options=options)
+            try:
+                return self._modules[source].get_function(name)
+            except MemoryError:
+                raise
+            except Exception as error:  # CuPy's compiler errors have no other base.
+                raise compile_error(error, name, self.index) from error
 
     def lend(self, array: Any) -> Any:
         """The same memory, safe to hand to a framework whose streams we cannot see.
@@ -234,7 +230,10 @@ class Gpu:
 
 
 class Queue:
-    """A stream of one GPU. Allocate, copy and launch inside `with queue.active():`."""
+    """A stream of one GPU. Allocate, copy and launch inside `with queue.active():`.
+
+    Its other methods need only that its GPU is current, since the null stream and new events are the current GPU's.
+    """
 
     def __init__(self, gpu: Gpu, stream: Any, allocate: Callable[[int], Any] | None = None) -> None:
         self.gpu = gpu
@@ -252,8 +251,7 @@ class Queue:
     def is_capturing(self) -> bool:
         """Whether its work would now go into a CUDA graph, or would end the capture of one."""
         try:
-            with self.gpu.current():
-                return bool(self.stream.is_capturing())
+            return bool(self.stream.is_capturing())
         except RuntimeError:  # CUDA's answer for the null stream, while a stream that it waits for is captured.
             return True
 
@@ -305,20 +303,16 @@ class Queue:
 
     def record(self) -> Any:
         """An event that happens when all that is queued so far has run."""
-        with self.gpu.current():
-            return self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True))
+        return self.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True))
 
     def wait_for(self, other: Queue) -> None:
         """Order later work on this stream after all that `other` has queued."""
         if other.gpu is not self.gpu:
-            self.wait_until(other.record())
-        elif other.handle != self.handle:
-            with self.gpu.current():
-                self.stream.wait_event(other.stream.record(self.gpu.cupy.cuda.Event(disable_timing=True)))
-
-    def wait_until(self, event: Any) -> None:
-        with self.gpu.current():  # The null stream is the current device's.
+            with other.gpu.current():
+                event = other.record()
             self.stream.wait_event(event)
+        elif other.handle != self.handle:
+            self.stream.wait_event(other.record())
 
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until all that is queued so far has run. The queue must be active."""
@@ -343,12 +337,13 @@ class Queue:
         gpu = self.gpu
         if is_exiting() or Driver.problem or gpu.instances.get(gpu.index) is not gpu:
             return  # CUDA is gone, as after a fork.
-        if self.is_capturing() or (owner is not None and owner.is_capturing()):
-            gpu.held.for_quarantine.append(array)
-        elif owner is None:
-            gpu.held.for_event.append((self.handle, self.record(), array))
-        else:
-            owner.wait_for(self)
+        with gpu.current():
+            if self.is_capturing() or (owner is not None and owner.is_capturing()):
+                gpu.held.for_quarantine.append(array)
+            elif owner is None:
+                gpu.held.for_event.append((self.handle, self.record(), array))
+            else:
+                owner.wait_for(self)
 
 
 class _Switch:

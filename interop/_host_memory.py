@@ -31,7 +31,9 @@ class _Loan:
         self.__array_interface__: dict[str, Any] = block.__array_interface__
 
     def __del__(self) -> None:
-        kept = sum(size * len(blocks) for size, blocks in self.spare.copy().items())
+        kept = 0
+        for size, blocks in self.spare.copy().items():
+            kept += size * len(blocks)
         if self.block.size + kept > self.most_bytes:
             self.spare.clear()
         self.spare.setdefault(self.block.size, []).append(self.block)

@@ -98,8 +98,10 @@ class _Torch(Framework):
 
     def from_host(self, array: np.ndarray, queue: Queue) -> Any:
         """In torch's own memory, which a loader can hand over without ever synchronizing the device."""
-        tensor, _ = self.allocate(array.shape, as_dtype(array.dtype), queue)
-        upload(array, queue, self.view(tensor).on(queue.gpu))
+        dtype = as_dtype(array.dtype)
+        tensor, address = self.allocate(array.shape, dtype, queue)
+        strides = [stride * dtype.itemsize for stride in tensor.stride()]
+        upload(array, queue, queue.gpu.array_at(address, array.shape, strides, dtype, tensor))
         return tensor
 
     def allocator(self, gpu: Gpu) -> Callable[[int], Any]:
@@ -111,17 +113,18 @@ class _Torch(Framework):
         return allocate
 
     def gpu_problem(self) -> str | None:
-        return None if torch.cuda.is_available() else "torch.cuda.is_available() is False; install a CUDA build"
+        is_usable = torch.cuda.is_initialized() or torch.cuda.is_available()  # The second asks the driver each time.
+        return None if is_usable else "torch.cuda.is_available() is False; install a CUDA build"
 
     def queue(self, gpu: Gpu) -> Queue:
         return gpu.foreign_queue(torch.cuda.current_stream(gpu.index).cuda_stream)
 
-    def working_on(self, queue: Queue) -> Any:
-        return torch.cuda.stream(torch.cuda.ExternalStream(queue.handle, queue.gpu.index))
+    def use_queue(self, queue: Queue) -> None:
+        torch.cuda.set_stream(torch.cuda.ExternalStream(queue.handle, queue.gpu.index))
 
-    def adopt(self, array: Any, gpu: Gpu) -> Any:
+    def adopt(self, array: Any, queue: Queue) -> Any:
         if array.untyped_storage().resizable():  # The others are CuPy's memory, and already lent.
-            array.record_stream(torch.cuda.current_stream(gpu.index))
+            array.record_stream(torch.cuda.current_stream(queue.gpu.index))
         return array
 
     def view(self, array: Any) -> View:
@@ -162,8 +165,9 @@ class _Torch(Framework):
         try:
             return torch.empty(shape, dtype=dtype, device=device)
         except torch.cuda.OutOfMemoryError:
-            if not self.queue(gpu).is_capturing():  # Making room would end the capture.
-                gpu.make_room()
+            with gpu.current():
+                if not self.queue(gpu).is_capturing():  # Making room would end the capture.
+                    gpu.make_room()
         try:
             return torch.empty(shape, dtype=dtype, device=device)
         except torch.cuda.OutOfMemoryError as error:

@@ -7,6 +7,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from ._threads import in_dataloader_worker
@@ -31,6 +32,11 @@ def derive(key: Any, *parts: Any) -> Any:
     for part in parts:
         key = scramble(((key ^ part) + INCREMENT) & _MASK)
     return key
+
+
+@lru_cache(maxsize=16)
+def epoch_key(seed: int, epoch: int) -> int:
+    return derive(0, seed, epoch)
 
 
 def shuffle(count: int, bits: int, more_bits: Callable[[], int]) -> list[int]:
@@ -155,7 +161,7 @@ def sample_keys(count: int, seed: int | None, epoch: int, indices: Iterable[int]
         positions = np.array([index & _MASK for index in map(operator.index, indices)], np.uint64)
     if len(positions) != count:
         raise ValueError(f"got {len(positions)} indices for {count} samples; give one for each")
-    key = derive(0, rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
+    key = epoch_key(rng().bits() if seed is None else operator.index(seed), operator.index(epoch))
     return scramble((positions ^ key) + INCREMENT)
 
 

@@ -1,4 +1,4 @@
-"""How many CPU threads a call may use, and the pool that lends them."""
+"""How many CPU threads a call may use, and spreading work over them."""
 
 import contextlib
 import math
@@ -7,15 +7,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import TypeVar
+
+from ._pool import Pool
 
 Item = TypeVar("Item")
 
 _requested: int | None = None
-_pool: "Pool | None" = None
+_pool: Pool | None = None
 _lock = threading.Lock()
 
 
@@ -86,20 +88,6 @@ def _read(path: Path) -> str:
         return ""
 
 
-class Pool(ThreadPoolExecutor):
-    def __init__(self, threads: int, name: str, start: Callable[[], None] | None = None) -> None:
-        super().__init__(threads, name, start)
-        self.threads = threads
-
-    def start(self, task: Callable[[], None], copies: int) -> list[Future[Any]]:
-        started = []
-        # A pool that is closing starts nothing, nor does any at the interpreter's exit. The caller then does the work.
-        with contextlib.suppress(RuntimeError):
-            for _ in range(copies):
-                started.append(self.submit(task))
-        return started
-
-
 def for_each(work: Callable[[Item], object], items: Sequence[Item], pool: Pool | None = None) -> None:
     """Call `work` on every item, on this thread and the pool's. Nothing is still running when it returns or raises.
 
@@ -119,25 +107,40 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item], pool: Pool |
             for _ in remaining:  # After an error the other threads should find nothing left.
                 pass
 
-    copies = min(threads, len(items)) - 1
-    helpers = [] if copies < 1 else _start(drain, copies, threads - 1) if pool is None else pool.start(drain, copies)
+    # A helper takes a ticket when it starts. Those that are left at the end say how many never did.
+    helpers = min(threads, len(items)) - 1
+    tickets = iter(range(helpers))
+    endings: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def help_out() -> None:
+        if next(tickets, None) is not None:
+            try:
+                drain()
+            except BaseException as error:
+                endings.put(error)
+            else:
+                endings.put(None)
+
     try:
+        try:
+            if helpers > 0:
+                (pool or _shared_pool(threads - 1)).submit(help_out, helpers)
+        except RuntimeError:  # The pool is shutting down, or no thread can start, so this one does all the work.
+            pass
         drain()
     finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+        errors = [endings.get() for _ in range(helpers - len(list(tickets)))]
     for error in errors:
         if error is not None:
             raise error
 
 
-def _start(task: Callable[[], None], copies: int, pool_size: int) -> list[Future[Any]]:
+def _shared_pool(threads: int) -> Pool:
     global _pool
     with _lock:
-        if _pool is None or _pool.threads != pool_size:
-            if _pool is not None:
-                _pool.shutdown(wait=False)
-            _pool = Pool(pool_size, "gpuvision")
-        return _pool.start(task, copies)
+        if _pool is None or _pool.threads != threads:
+            _pool = Pool(threads, "gpuvision")
+        return _pool
 
 
 def _forget_pool() -> None:

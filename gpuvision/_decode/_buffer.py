@@ -1,17 +1,17 @@
 """Reading a batch's files, or parts of files, into one buffer."""
 
-import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from .._base._limits import LIMITS
-from .._base._threads import Pool, for_each, get_num_threads
+from .._base._pool import Pool
+from .._base._threads import for_each, get_num_threads
 from ..interop._gpu import Gpu
 from ..interop._host_memory import BYTES_HEADER, address_of, address_of_bytes
 from ._request import ALIGNMENT, FAILED, IN_MEMORY, REQUEST, WAITING, WHOLE_FILE
@@ -20,7 +20,10 @@ _FILES_PER_THREAD = 8  # Fewer are not worth waking a thread for.
 
 
 class Reader:
-    """Where files are read to, and on which threads. If `find_gpu` gives one, the buffer is pinned for a copy to it."""
+    """Where files are read to, and on which threads. If `find_gpu` gives one, the buffer is pinned for a copy to it.
+
+    Inside `with reader:`, it reads all the files that this thread asks for.
+    """
 
     def __init__(self, find_gpu: Callable[[], Gpu | None] = lambda: None, pool: Pool | None = None) -> None:
         self._find_gpu, self.pool = find_gpu, pool
@@ -30,13 +33,11 @@ class Reader:
     def gpu(self) -> Gpu | None:
         return self._find_gpu()
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        outer, _current.reader = _current.reader, self
-        try:
-            yield
-        finally:
-            _current.reader = outer
+    def __enter__(self) -> None:
+        _entered.readers.append(self)
+
+    def __exit__(self, *error: object) -> None:
+        _entered.readers.pop()
 
     def read(self, requests: np.ndarray) -> np.ndarray:
         """The buffer. Each request that was waiting ends as DONE or FAILED, and the caller finds out why."""
@@ -57,23 +58,29 @@ class Reader:
         return self.gpu.pinned(size) if self.gpu is not None and size else np.empty(size, np.uint8)
 
     def _fill(self, requests: np.ndarray, counters: np.ndarray, buffer: np.ndarray) -> None:
-        from ._read import read_requests
-
         counters[0], threads = 0, get_num_threads() if self.pool is None else self.pool.threads
         arguments = address_of(requests), len(requests), address_of(counters), address_of(buffer), len(buffer)
         shares = range(min(threads, -(-len(requests) // _FILES_PER_THREAD)))
-        for_each(lambda _: read_requests(*arguments), shares, self.pool)
+        for_each(lambda _: compiled_reading().read_requests(*arguments), shares, self.pool)
 
 
-class _Current(threading.local):
-    reader: Reader | None = None
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.readers: list[Reader] = []
 
 
-_current = _Current()
+_entered = _Entered()
+
+
+@cache
+def compiled_reading() -> Any:
+    from . import _read  # Importing Numba takes longer than all the rest.
+
+    return _read
 
 
 def current_reader() -> Reader:
-    return _current.reader or Reader()
+    return _entered.readers[-1] if _entered.readers else Reader()
 
 
 def requests_for(items: Sequence[str | bytes]) -> tuple[np.ndarray, bytes]:

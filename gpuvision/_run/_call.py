@@ -43,6 +43,11 @@ class Call:
             self.engine = engine
             steps_for_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
 
+    def copy(self) -> Call:
+        call = Call()
+        vars(call).update(vars(self))
+        return call
+
     def requested_device(self) -> int | None:
         wanted = parse_device(self.device)
         return None if wanted is None else resolve_device(wanted, None, self.to)
@@ -81,9 +86,9 @@ class Call:
                 return Gpu.get(device)
         return None
 
-    def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Files that are read inside the block go where this call wants them."""
-        return Reader(self.gpu_for_buffers).active()
+    def reading(self) -> Reader:
+        """Files that are read inside `with call.reading():` go where this call wants them."""
+        return Reader(self.gpu_for_buffers)
 
     def _decodes_on_gpu(self, image: Pending) -> bool:
         if not self.is_batch or Driver.forked or in_dataloader_worker():

@@ -238,7 +238,7 @@ def test_cupy_arrays_are_worked_on_in_the_current_stream(machine):
 def test_selfcheck_runs_every_kernel_and_passes(machine, capsys):
     assert cli.main(["selfcheck"]) == 0, capsys.readouterr().out
     kernels = [*KERNELS.values(), *_cuda_ops.KERNELS.values(), *_jpeg.KERNELS.values()]
-    assert {source for source, _ in Gpu.get(0)._functions} == {kernel.source for kernel in kernels}
+    assert set(Gpu.get(0)._modules) == {kernel.source for kernel in kernels}
     assert {kernel.name for kernel in kernels} <= set(machine.launches)
     assert machine.decodes
 

@@ -1,6 +1,5 @@
 """torch, JAX and TensorFlow as owners of emulated GPU memory, each with its own streams and its own DLPack habits."""
 
-import contextlib
 import importlib
 from types import SimpleNamespace
 
@@ -92,11 +91,8 @@ def _torch(torch):
     def current():
         return getattr(machine.current.local, "torch_stream", None) or TorchTensor.stream
 
-    @contextlib.contextmanager
-    def entered(stream):
+    def set_stream(stream):
         machine.current.local.torch_stream = stream
-        yield
-        machine.current.local.torch_stream = None
 
     def empty(shape, *, dtype, device):
         assert device.type == "cuda"
@@ -116,7 +112,7 @@ def _torch(torch):
         device=cupy_double.Device,
         current_stream=lambda index: SimpleNamespace(cuda_stream=current().ptr),
         ExternalStream=lambda stream_ptr, device: cupy_double.stream_with_handle(stream_ptr),
-        stream=entered,
+        set_stream=set_stream,
     )
     assert hasattr(torch.cuda.Stream, "cuda_stream") and hasattr(torch.Tensor, "record_stream")
     assert torch.empty(1).untyped_storage().resizable() > torch.from_dlpack(np.ones(1)).untyped_storage().resizable()

@@ -95,7 +95,7 @@ def test_after_warmup_nothing_is_compiled(backend):
 
     v2.CenterCrop(8).warmup(device=backend.device)
     chain = v2.Compose([v2.ToDtype("bfloat16"), v2.Resize(9), v2.ToDtype("int64"), v2.Pad(1), v2.ToDtype("uint16")])
-    functions = {} if backend.name == "cpu" else dict(Gpu.get(0)._functions)
+    compiled = None if backend.name == "cpu" else Gpu.get(0).function.cache_info().currsize
     with event.install_recorder("numba:compiler_lock") as compiles:
         chain.batch([io.EncodedImage(jpeg(20, 20))], device=backend.device)
-    assert not compiles.buffer and (backend.name == "cpu" or functions == Gpu.get(0)._functions)
+    assert not compiles.buffer and (backend.name == "cpu" or compiled == Gpu.get(0).function.cache_info().currsize)

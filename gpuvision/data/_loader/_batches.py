@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._backends._started import Started
 from ..._base._errors import SourceError, is_data_error, name_sample
-from ..._base._random import Stream, derive, drawing_from, sample_keys
+from ..._base._random import Stream, derive, drawing_from, epoch_key, sample_keys
 from ..._decode._encoded import EncodedImage
 from ..._record._host_targets import Destination
 from ..._record._input_batch import InputBatch
@@ -82,7 +82,7 @@ class BatchBuilder(NamedTuple):
             others = derive(groups.astype(np.uint64), np.arange(needed - 1, dtype=np.uint64)[:, None])
             groups = np.concatenate([groups, order.stand_ins(positions, others)])
         if self.cache is None:
-            with drawing_from(Stream(derive(0, self.seed, order.epoch, places[0], _READING))):
+            with drawing_from(Stream(derive(epoch_key(self.seed, order.epoch), places[0], _READING))):
                 given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
             if given is not None and (given := given.in_lists_of(needed) if needed > 1 else given) is not None:
                 return given
@@ -92,7 +92,7 @@ class BatchBuilder(NamedTuple):
         def read_row(row: int) -> None:
             group, items = wanted[row], []
             try:
-                with drawing_from(Stream(derive(0, self.seed, order.epoch, places[row], _READING))):
+                with drawing_from(Stream(derive(epoch_key(self.seed, order.epoch), places[row], _READING))):
                     for index in group:
                         items.append(self._loaded(item_of(source, index, self.items)))
             except Exception as error:
@@ -125,12 +125,13 @@ class BatchBuilder(NamedTuple):
         except OSError as error:
             return None, error
 
-    def start(self, step: EpochStep, given: InputBatch, device: Any) -> Started[BuiltBatch]:
-        order, call = step.order, self.new_call(device)
+    def start(self, step: EpochStep, given: InputBatch, template: Call) -> Started[BuiltBatch]:
+        """`template` is from `new_call`, and serves any number of batches."""
+        order, call = step.order, template.copy()
         call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
 
         def from_cache(given: InputBatch) -> InputBatch:
-            return given if cache is None else _from_cache(cache, given, self.new_call(device))
+            return given if cache is None else _from_cache(cache, given, template.copy())
 
         def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, InputBatch]:
             indices = order.stand_ins(step.positions[rows], attempts)
@@ -142,7 +143,7 @@ class BatchBuilder(NamedTuple):
             stand_ins if self.keeps_size or self.keeps_steps else None,
             self.keeps_size,
         )
-        keys = sample_keys(len(given), self.seed, order.epoch, step.positions)
+        keys = sample_keys(len(step.positions), self.seed, order.epoch, step.positions)
         started = start_batch(partial(record, self.transform), from_cache(given), keys, call)
 
         def finish() -> BuiltBatch:
@@ -156,12 +157,13 @@ class BatchBuilder(NamedTuple):
         return Started(finish, started.is_late and not (call.has_users_code and has_users_finish))
 
     def _finish(self, batch: Any, epoch: int, first_position: int, valid: Any) -> Any:
-        with drawing_from(Stream(derive(0, self.seed, epoch, first_position, _MIXING))):
-            if callable(self.collate):
-                batch = self.collate(batch)
-            if self.batch_transform is not None:
-                is_split = type(batch) is tuple and takes_several(self.batch_transform)
-                batch = self.batch_transform(*batch) if is_split else self.batch_transform(batch)
+        if callable(self.collate) or self.batch_transform is not None:
+            with drawing_from(Stream(derive(epoch_key(self.seed, epoch), first_position, _MIXING))):
+                if callable(self.collate):
+                    batch = self.collate(batch)
+                if self.batch_transform is not None:
+                    is_split = type(batch) is tuple and takes_several(self.batch_transform)
+                    batch = self.batch_transform(*batch) if is_split else self.batch_transform(batch)
         if not self.marks_valid:
             return batch
         first = next((leaf for leaf in flatten(batch)[0] if framework_of(plain_array(leaf)) is not None), None)

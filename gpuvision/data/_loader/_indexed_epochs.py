@@ -68,7 +68,7 @@ class IndexedEpochs(Epochs):
         for number in itertools.count(first):
             if (step := schedule.step(order, number)) is None:
                 return
-            yield step._replace(is_last=number + 1 == length)
+            yield step._replace(is_last=True) if number + 1 == length else step
 
     def settings(self, epoch: int | None = None) -> dict[str, Any]:
         begun = self._begun.get(-1 if epoch is None else epoch)

@@ -7,21 +7,26 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError
+from functools import partial
 from typing import Any
 
 from ..._backends._started import Started
-from ..._base._threads import Pool, for_each
+from ..._base._pool import Outcome, Pool
+from ..._base._threads import for_each
 from .._storage._ahead import Background, pass_closed
 from ._batches import ForEachRow
 from ._order import EpochStep
 
 
 class Workers:
-    """Threads that read, and one that makes the batches in order. They last as long as their loader."""
+    """Threads that read, and one that makes the batches in order. They last as long as their loader.
 
-    def __init__(self, readers: int, start: Callable[[], None] | None) -> None:
-        self.process = os.getpid()
+    Each first calls `start`, which makes the `setup` that they were started for current on that thread.
+    """
+
+    def __init__(self, readers: int, start: Callable[[], None] | None, setup: object) -> None:
+        self.process, self.setup = os.getpid(), setup
         self.readers, self.builder = Pool(readers, "gpuvision-read", start), Pool(1, "gpuvision-batch", start)
 
     def close(self) -> None:
@@ -41,8 +46,8 @@ class _Tasks:
     ) -> None:
         self._read, self._start, self._readers, self._is_quick = read, start, readers, is_quick
         self.closed = threading.Event()
-        self.results: deque[Future[Any]] = deque()  # of the batches that are submitted and not yet started
-        self._unfinished: tuple[Started[Any], Future[Any]] | None = None
+        self.results: deque[Outcome] = deque()  # of the batches that are submitted and not yet started
+        self._unfinished: tuple[Started[Any], Outcome] | None = None
 
     def read(self, step: EpochStep) -> Any:
         pass_closed.set(self.closed)
@@ -69,41 +74,30 @@ class _Tasks:
         if errors:
             raise errors[min(errors)]
 
-    def make(self, step: EpochStep, reads: list[Future[Any]]) -> None:
+    def make(self, step: EpochStep, inputs: Outcome) -> None:
         """If the GPU has yet to check this batch's files, it is finished only once the next is queued behind it."""
         pass_closed.set(self.closed)
-        if not reads[0].done():
+        if not inputs.is_ready():
             self._finish()
-        result = self.results.popleft()
+        result, started = self.results.popleft(), None
         try:
-            given = reads.pop().result()
-            started = None if self.closed.is_set() else self._start(step, given)
+            given = inputs.take()
+            if self.closed.is_set():
+                raise CancelledError
+            started = self._start(step, given)
         except BaseException as error:
-            started = None
-            self._fail(result, error)
+            result.fail(error)
         self._finish()
         if started is not None:
             self._unfinished = started, result
             if not (started.is_late and self.results):
                 self._finish()
-        elif not result.done():
-            result.cancel()
 
     def _finish(self) -> None:
         unfinished, self._unfinished = self._unfinished, None
         if unfinished is not None:
             started, result = unfinished
-            try:
-                result.set_result(started.finish())
-            except BaseException as error:
-                self._fail(result, error)
-
-    @staticmethod
-    def _fail(result: Future[Any], error: BaseException) -> None:
-        if isinstance(error, StopIteration):
-            error, cause = RuntimeError("a transform raised StopIteration"), error
-            error.__cause__ = cause
-        result.set_exception(error)
+            result.fill(started.finish)
 
 
 class Prefetcher:
@@ -121,7 +115,7 @@ class Prefetcher:
         self._workers, self._steps, self._depth = workers, steps, depth
         self._stream = steps if isinstance(steps, Background) else None
         self._tasks = _Tasks(read, start, workers.readers, is_quick)
-        self._under_way: deque[tuple[EpochStep, Future[Any]]] = deque()
+        self._under_way: deque[tuple[EpochStep, Outcome]] = deque()
         self._top_up(depth)
 
     def _has_step(self) -> bool:
@@ -132,9 +126,10 @@ class Prefetcher:
         while len(self._under_way) < count and (may_wait or self._has_step()):
             if (step := next(self._steps, None)) is None:
                 return
-            result, reads = Future[Any](), [self._workers.readers.submit(self._tasks.read, step)]
+            inputs, result = Outcome(), Outcome()
+            self._workers.readers.submit(partial(inputs.fill, self._tasks.read, step))
             self._tasks.results.append(result)
-            self._workers.builder.submit(self._tasks.make, step, reads)
+            self._workers.builder.submit(partial(self._tasks.make, step, inputs))
             self._under_way.append((step, result))
 
     def __iter__(self) -> "Prefetcher":
@@ -149,9 +144,12 @@ class Prefetcher:
             self._top_up(1, may_wait=True)
             if not self._under_way:
                 raise StopIteration
-            step, future = self._under_way.popleft()
+            step, result = self._under_way.popleft()
             self._top_up(self._depth)
-            return step, future.result()
+            try:
+                return step, result.take()
+            except StopIteration as error:  # It would end the epoch without a word.
+                raise RuntimeError("a transform raised StopIteration") from error
         except BaseException:
             self.close()
             raise

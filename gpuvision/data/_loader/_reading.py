@@ -99,4 +99,4 @@ def _arrays_as_columns(rows: Sequence[Any]) -> InputBatch | None:
 
 
 def _are_files(rows: Sequence[Any]) -> bool:
-    return all(issubclass(kind, FILE) for kind in set(map(type, rows)))
+    return all(map(issubclass, set(map(type, rows)), itertools.repeat(FILE)))

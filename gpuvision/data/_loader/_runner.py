@@ -5,7 +5,7 @@ import copy
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..._base._errors import extend_message
 from ..._base._threads import get_num_threads
 from ..._decode._buffer import Reader
 from ..._record._input_batch import InputBatch
+from ..._run._call import Call
 from ...interop._gpu import HOST, Driver, Gpu
 from .._storage._ahead import Background
 from ._batches import BatchBuilder, BuiltBatch, ForEachRow
@@ -57,19 +58,17 @@ class Runner:
         """Work starts at once, and stops when the result is closed or dropped."""
         side = None if self.gpu is None or not Driver.usable() else SideStream(Gpu.get(self.gpu), builder.to)
         gpu = side.gpu if side is not None else None if self.sharded is None else self.sharded.first_gpu()
-        if self._workers is None or self._workers.process != os.getpid():
-            threads = self._read_threads or min(get_num_threads(), 8)
-            self._workers = Workers(threads, None if gpu is None else gpu.start_thread)
+        start_thread = side.start_thread if side is not None else None if gpu is None else gpu.start_thread
+        setup = gpu, side and side.torch
+        if self._workers is None or (self._workers.process, self._workers.setup) != (os.getpid(), setup):
+            self._workers = Workers(self._read_threads or min(get_num_threads(), 8), start_thread, setup)
         if side is not None:
             side.catch_up()
         if is_stream:
-            steps = Background(steps, _STEPS_AHEAD, partial(_thread_for, gpu, side))
+            steps = Background(steps, _STEPS_AHEAD, start_thread)
         call = builder.new_call(self.device)
         reader = Reader(lambda: None if side is None else call.gpu_for_buffers(), self._workers.readers)
-        # Entering a stream costs as much as reading a file, and our own sources hold no GPU arrays.
-        is_ours = type(builder.source).__module__ == "gpuvision.data" and not getattr(builder.source, "transform", None)
-        read = partial(_read, builder, reader, None if is_ours else side)
-        start = partial(_on, side, _start, builder, self.sharded, self.device, side)
+        read, start = partial(_read, builder, reader), partial(_start, builder, self.sharded, call, side)
         cache = builder.cache
         ahead = Prefetcher(self._workers, steps, read, start, self._prefetch, lambda: bool(cache and cache.is_warm))
         self._running.add(ahead)
@@ -122,39 +121,27 @@ class _EmptyEpochGuard:
                 raise refusals[0]
 
 
-def _thread_for(gpu: Gpu | None, side: SideStream | None) -> contextlib.AbstractContextManager[None]:
-    if gpu is not None:
-        gpu.start_thread()
-    return contextlib.nullcontext() if side is None else side.active()
-
-
-def _on(side: SideStream | None, work: Callable[..., Any], *arguments: Any) -> Any:
-    return work(*arguments) if side is None else side.run(work, *arguments)
-
-
-def _read(
-    builder: BatchBuilder, reader: Reader, side: SideStream | None, step: EpochStep, for_each_row: ForEachRow
-) -> InputBatch:
-    def for_each_row_on_stream(work: Callable[[int], object], count: int) -> object:
-        return for_each_row(partial(_on, side, work), count)
-
-    with reader.active():
-        return _on(side, builder.read, step.order, step.positions, step.indices, for_each_row_on_stream)
+def _read(builder: BatchBuilder, reader: Reader, step: EpochStep, for_each_row: ForEachRow) -> InputBatch:
+    with reader:
+        return builder.read(step.order, step.positions, step.indices, for_each_row)
 
 
 def _start(
-    builder: BatchBuilder, sharded: Any, device: Any, side: SideStream | None, step: EpochStep, given: InputBatch
+    builder: BatchBuilder, sharded: Any, call: Call, side: SideStream | None, step: EpochStep, given: InputBatch
 ) -> Started[tuple[BuiltBatch, Any]]:
     """It gives the batch, and the event of its being ready on a GPU."""
     if sharded is None:
-        started = builder.start(step, given, device)
+        started = builder.start(step, given, call)
 
         def finish() -> tuple[BuiltBatch, Any]:
             return started.finish(), None if side is None else side.queue.record()
 
-        return Started(partial(_on, side, finish), started.is_late)
+        return Started(finish, started.is_late)
     rows = np.arange(len(given))
-    shards = [builder.start(step.part(part.rows), given.take(rows[part.rows]), part.device) for part in sharded.parts]
+    shards = [
+        builder.start(step.part(part.rows), given.take(rows[part.rows]), builder.new_call(part.device))
+        for part in sharded.parts
+    ]
     parts = [shard.finish() for shard in shards]
     skipped = [error for part in parts for error in part.skipped]
     return done((BuiltBatch(sharded.join([part.batch for part in parts]), skipped), None))

@@ -3,17 +3,15 @@
 JAX's and TensorFlow's arrays need nothing here: they are already made on our own stream and handed over safely.
 """
 
-import contextlib
 import enum
 import sys
 import types
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._record._pending import plain_array
 from ..._record._sample import flatten, unflatten
 from ...interop._framework import Framework, framework_named, framework_of
-from ...interop._gpu import HOST, Gpu
+from ...interop._gpu import HOST, Gpu, Queue
 from ...tv_tensors._wrappers import with_metadata
 
 
@@ -25,28 +23,23 @@ class SideStream:
 
     def catch_up(self) -> None:
         """With the consumer, who may have just written arrays that the source holds."""
-        for framework in filter(None, (framework_named("cupy"), self.torch)):
-            self.queue.wait_for(framework.queue(self.gpu))
+        with self.gpu.current():
+            for framework in filter(None, (framework_named("cupy"), self.torch)):
+                self.queue.wait_for(framework.queue(self.gpu))
 
-    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Call `work` with our stream as the current one, of torch too."""
-        with self.queue.active():
-            if self.torch is None:
-                return work(*arguments)
-            with self.torch.working_on(self.queue):
-                return work(*arguments)
-
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        """The same as a block, for a thread that stays on our stream."""
-        with self.queue.active(), contextlib.nullcontext() if self.torch is None else self.torch.working_on(self.queue):
-            yield
+    def start_thread(self) -> None:
+        """Make our stream this thread's current one, in torch too. To enter it for each batch would cost far more."""
+        self.gpu.start_thread()
+        self.queue.stream.use()
+        if self.torch is not None:
+            self.torch.use_queue(self.queue)
 
     def hand_over(self, batch: Any, ready: Any) -> Any:
         """On the consumer's thread. Its streams wait for `ready`, and no memory is reused while they may read it."""
-        return self._adopted(batch, ready, set(), set())
+        return self._adopted(batch, ready, {}, set())
 
-    def _adopted(self, batch: Any, ready: Any, waiting: set[tuple[Framework, int]], seen: set[int]) -> Any:
+    def _adopted(self, batch: Any, ready: Any, waiting: dict[tuple[Framework, int], Queue], seen: set[int]) -> Any:
+        """`waiting` has the consumer's queues that already wait, by framework and device."""
         leaves, structure = flatten(batch)
         for k, leaf in enumerate(leaves):
             framework = framework_of(array := plain_array(leaf))
@@ -57,12 +50,12 @@ class SideStream:
                 continue
             if (device := framework.device_of(array)) == HOST:
                 continue
-            gpu = self.gpu if device == self.gpu.index else Gpu.get(device)
-            if (framework, device) not in waiting:
-                # Arrays that the source holds on another GPU were worked on there, in its default stream.
-                framework.queue(gpu).wait_until(ready if gpu is self.gpu else gpu.foreign_queue(0).record())
-                waiting.add((framework, device))
-            if (safe := framework.adopt(array, gpu)) is not array:
+            if (queue := waiting.get((framework, device))) is None:
+                gpu = self.gpu if device == self.gpu.index else Gpu.get(device)
+                queue = waiting[framework, device] = framework.queue(gpu)
+                with gpu.current():  # Arrays on another GPU were worked on there, in its default stream.
+                    queue.stream.wait_event(ready if gpu is self.gpu else gpu.foreign_queue(0).record())
+            if (safe := framework.adopt(array, queue)) is not array:
                 leaves[k] = safe if array is leaf else with_metadata(safe, type(leaf), vars(leaf))
         return unflatten(leaves, structure)
 

@@ -1,6 +1,5 @@
 """The epochs of a source that is read from its start to its end."""
 
-import contextlib
 import itertools
 import os
 import threading
@@ -163,7 +162,7 @@ class StreamEpochs(Epochs):
             """Begin the next epoch, so that its shuffle buffer fills while this one's last batches are used."""
             apart = StreamEpochs(self.stream, True, self.buffer, self._lookback)  # The thread must not keep us alive.
             following = apart._steps_with_last_marked(schedule, seed, epoch + 1, 0, None)
-            later[schedule, seed, epoch + 1, 0, os.getpid()] = Background(following, 1, contextlib.nullcontext)
+            later[schedule, seed, epoch + 1, 0, os.getpid()] = Background(following, 1)
             yield from ()
 
         return itertools.chain(steps, start_next())

@@ -172,7 +172,7 @@ class WebDataset(ShardedSet):
             buffer, requests = read_entries(self.shards, numbers, offsets, sizes)
             table = new_table(buffer, requests, ImageReadMode.RGB.value, True, False)
             return ReadBatch(parse_files(table, buffer, name_of, read_alone), True)
-        with Reader(pool=current_reader().pool).active():  # These are small, and go to no GPU.
+        with Reader(pool=current_reader().pool):  # These are small, and go to no GPU.
             buffer, requests = read_entries(self.shards, numbers, offsets, sizes)
         spans = map(slice, requests["place"].tolist(), (requests["place"] + requests["size"]).tolist())
         is_read = (requests["state"] == DONE).all()

@@ -59,16 +59,17 @@ class _Channel:
         self.end: BaseException | None = None
         self.closed = threading.Event()
 
-    def fill(self, items: Iterator[Any], setting: Callable[[], Any]) -> None:
+    def fill(self, items: Iterator[Any], start: Callable[[], None] | None) -> None:
         pass_closed.set(self.closed)
         try:
-            with setting():
-                while self.end is None:
-                    item = next(items)
-                    with self.changed:
-                        self.items.append(item)
-                        self.changed.notify_all()
-                        self.changed.wait_for(lambda: len(self.items) < self.depth or self.end is not None)
+            if start is not None:
+                start()
+            while self.end is None:
+                item = next(items)
+                with self.changed:
+                    self.items.append(item)
+                    self.changed.notify_all()
+                    self.changed.wait_for(lambda: len(self.items) < self.depth or self.end is not None)
         except BaseException as error:
             self.stop(error)
 
@@ -79,13 +80,13 @@ class _Channel:
 
 
 class Background:
-    """An iterator that a thread of its own runs up to `depth` items ahead, inside the context that `setting` gives."""
+    """An iterator that a thread of its own runs up to `depth` items ahead. The thread first calls `start`."""
 
-    def __init__(self, items: Iterator[Any], depth: int, setting: Callable[[], Any]) -> None:
+    def __init__(self, items: Iterator[Any], depth: int, start: Callable[[], None] | None = None) -> None:
         self._channel = channel = _Channel(depth)
         self._process = os.getpid()
         # A daemon, since a stream may block for ever.
-        threading.Thread(target=channel.fill, args=(items, setting), name="gpuvision-stream", daemon=True).start()
+        threading.Thread(target=channel.fill, args=(items, start), name="gpuvision-stream", daemon=True).start()
 
     def is_ready(self) -> bool:
         """Whether there is an item to take without waiting."""
