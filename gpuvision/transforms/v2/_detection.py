@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,15 @@ import numpy as np
 from ..._base._random import Stream, rng
 from ..._record._columns import examples
 from ..._record._extents import Box
-from ..._record._host_targets import is_target, lower
+from ..._record._host_targets import ON_HOST, is_target, lower
 from ..._record._pending import Kind, Pending, is_pil, role_of
-from ..._record._rules import alone, ever, holds, rule
+from ..._record._rules import alone, always, ever, holds, rule
 from ...tv_tensors import BoundingBoxes
 from . import functional as F
 from ._geometry import FillByType, check_fill
 from ._ranges import ordered
 from ._transform import Transform
-from ._utils import for_type_of, get_bounding_boxes, has_any, query_size
+from ._utils import for_type_of, get_bounding_boxes, query_size
 from .functional import _box_formats as formats
 from .functional._arguments import parse_border, parse_size
 from .functional._boxes_and_points import returned
@@ -68,13 +69,11 @@ class RandomIoUCrop(Transform):
         return super()._stated_arguments() | {"sampler_options": self.options}
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        if not (
-            has_any(flat_inputs, BoundingBoxes)
-            and any(role_of(examples(leaf)[0]) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)
-        ):
+        box_sets = sum(map(isinstance, flat_inputs, repeat(BoundingBoxes)))
+        if not (box_sets and any(role_of(examples(leaf)[0]) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)):
             raise TypeError("RandomIoUCrop needs an image and its boxes, as tv_tensors.BoundingBoxes")
-        if sum(isinstance(leaf, BoundingBoxes) for leaf in flat_inputs) > 1:
-            alone()  # Only there are their numbers compared.
+        if box_sets > 1:
+            alone()  # `transform` checks that the sets are equally long, which it can do only for one sample.
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         (height, width), boxes = query_size(flat_inputs), lower(get_bounding_boxes(flat_inputs))
@@ -84,22 +83,27 @@ class RandomIoUCrop(Transform):
         (top, left, rows, columns), inside = draw_iou_crops(self, rng(), height, width, ends, boxes.owners)
         if ever(rows < 0):
             raise ValueError("no crop overlaps these boxes enough; add 1.0, which is no crop, to sampler_options")
-        if holds(rows == 0):
+        if always(is_uncropped := rows == 0):
             return {}
-        return {"top": top, "left": left, "height": rows, "width": columns, "is_within_crop_area": inside}
+        params = {"top": top, "left": left, "height": rows, "width": columns, "is_within_crop_area": inside}
+        if ever(is_uncropped):  # These rows of a group take their whole image, which is cheaper than to split it.
+            params.update(height=rows + height * is_uncropped, is_uncropped=is_uncropped)
+        return params
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if not params:
             return inpt
         cropped = self._call_kernel(F.crop, inpt, params["top"], params["left"], params["height"], params["width"])
-        if not isinstance(cropped, BoundingBoxes):
-            return cropped
-        boxes, inside = lower(cropped), np.asarray(params["is_within_crop_area"])
-        if len(boxes.data) != len(inside):
-            raise ValueError(
-                f"this sample has sets of {len(inside)} and {len(boxes.data)} boxes; RandomIoUCrop takes one"
-            )
-        return returned(boxes.but(np.where(inside[:, None], boxes.data, 0).astype(boxes.data.dtype)), cropped)
+        if isinstance(cropped, BoundingBoxes):
+            boxes, inside = lower(cropped), np.asarray(params["is_within_crop_area"])
+            if len(boxes.data) != len(inside):
+                raise ValueError(
+                    f"this sample has sets of {len(inside)} and {len(boxes.data)} boxes; RandomIoUCrop takes one"
+                )
+            cropped = returned(boxes.but(np.where(inside[:, None], boxes.data, 0).astype(boxes.data.dtype)), cropped)
+        if "is_uncropped" in params and type(inpt) in ON_HOST:  # Their boxes are not even clamped.
+            return cropped.but(np.where(inpt.per_row(params["is_uncropped"]), inpt.data, cropped.data))
+        return cropped
 
 
 def fill_for(leaf: Any, fill: FillByType) -> Any:
