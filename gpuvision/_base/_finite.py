@@ -44,11 +44,15 @@ def check_arguments(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[s
     """It is on the way of every call, so the usual arguments are passed quickly."""
     for name, value in (*zip(names, args), *kwargs.items()) if kwargs else zip(names, args):  # noqa: B905
         kind = type(value)
-        if kind in _PLAIN or (kind is float and value - value == 0) or (kind is np.ndarray and value.dtype.kind == "i"):
+        if kind in _PLAIN or (kind is float and value - value == 0):
             continue
-        if kind is list or kind is tuple:
+        if kind is np.ndarray and value.ndim == 1:  # Most likely it was drawn, with a number for each sample.
+            if value.dtype.kind == "i" or (value.dtype.kind == "f" and b"\0" not in np.isfinite(value).tobytes()):
+                continue
+        elif kind is list or kind is tuple:
             for each in value:
-                if type(each) is not int and (type(each) is not float or each - each):
+                is_whole = type(each) is int or (type(each) is np.ndarray and each.dtype.kind == "i")
+                if not is_whole and (type(each) is not float or each - each):
                     break
             else:
                 continue

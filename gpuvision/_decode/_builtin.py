@@ -1,5 +1,6 @@
 """Our own JPEG decoder on CUDA cores: one upload of the compressed bytes, and the same launches for any batch."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,18 @@ from ..interop._gpu import Queue, size_class
 from ..interop._host_memory import address_of
 from ..raw_kernels._jpeg import JPEG, KERNELS, SCRATCH
 from ..raw_kernels._kernel import launch_in_order
+from ._buffer import compiled_reading
 from ._decoder import Decoded
 from ._files import Files
 from ._request import ALIGNMENT
 from ._sequential import is_sequential
+
+
+@cache
+def _compiled() -> Any:
+    from . import _builtin_layout  # Importing Numba takes longer than all the rest.
+
+    return _builtin_layout
 
 
 class BuiltinDecoder:
@@ -21,19 +30,17 @@ class BuiltinDecoder:
         return is_sequential(files)
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
-        from ._builtin_layout import lay_out, list_owners
-
-        count, windows = len(files), np.ascontiguousarray(windows, np.int64)
+        compiled, count, windows = _compiled(), len(files), np.ascontiguousarray(windows, np.int64)
         uploads, places = _upload(files, queue)
         rows, memory = np.empty(count, JPEG), np.empty((4, count), np.int64)
-        sizes = lay_out(address_of(files.table), count, *map(address_of, (windows, places, rows, memory)))
+        sizes = compiled.lay_out(address_of(files.table), windows, places, address_of(rows), memory)
         clean_bytes, segment_count, block_count, pixel_count, parts, groups, tiles = sizes
 
         # One upload has the rows, the file that each block works on for the three sizes of grid, and zeroed statuses.
         owner_count = parts + groups + tiles
         staged = queue.staging((rows.nbytes + 4 * (owner_count + count),))
         staged[: rows.nbytes], staged[-4 * count :] = rows.view(np.uint8), 0
-        list_owners(address_of(staged), count, parts, groups, tiles)
+        compiled.list_owners(address_of(staged), count, parts, groups, tiles)
         table = queue.upload(staged)
         words = table[rows.nbytes :].view(np.int32)
         statuses = words[owner_count:]
@@ -70,7 +77,7 @@ def allocate_scratch(queue: Queue, lengths: dict[str, int]) -> dict[str, Any]:
 def _upload(files: Files, queue: Queue) -> tuple[list[Any], np.ndarray]:
     """The arrays that hold the files on the GPU, and each file's address there."""
     addresses, sizes, pinned = files.table["address"], files.table["end"], files.pinned
-    uploads, places, strays = [], np.empty(len(files), np.int64), np.arange(len(files))
+    uploads, places, strays = [], np.empty(len(sizes), np.int64), np.arange(len(sizes))
     if pinned is not None:
         offsets = addresses - address_of(pinned)
         is_inside = (offsets >= 0) & (offsets < len(pinned))
@@ -78,13 +85,11 @@ def _upload(files: Files, queue: Queue) -> tuple[list[Any], np.ndarray]:
             uploads.append(_send(pinned, queue))
             places[:], strays = offsets + uploads[0].data.ptr, strays[~is_inside]
     if len(strays):
-        from ._read import copy_all
-
         addresses, sizes = addresses[strays], sizes[strays]
         ends = (sizes + ALIGNMENT - 1 & -ALIGNMENT).cumsum()
         offsets, staged = np.concatenate([[0], ends[:-1]]), queue.staging((int(ends[-1]),))
         targets = offsets + address_of(staged)
-        copy_all(*map(address_of, (targets, addresses, sizes)), len(strays))
+        compiled_reading().copy_all(*map(address_of, (targets, addresses, sizes)), len(strays))
         uploads.append(_send(staged, queue))
         places[strays] = offsets + uploads[-1].data.ptr
     return uploads, places

@@ -13,19 +13,17 @@ _JPEG_BYTES = JPEG.itemsize
 
 
 @kernel
-def lay_out(files: int, count: int, windows: int, places: int, rows: int, memory: int) -> tuple[int, ...]:
+def lay_out(files: int, windows: np.ndarray, places: np.ndarray, rows: int, memory: np.ndarray) -> tuple[int, ...]:
     """Fill `rows`, and `memory` as in `Decoded`, but counting from the start of the pixels. Returns the totals."""
-    window, layout = pointer(windows, np.int64), pointer(memory, np.int64)
     clean = segments = blocks = pixels = parts = groups = tiles = 0
-    for k in range(count):
+    for k in range(len(places)):
         file, jpeg = file_at(files + k * FILE_BYTES), _jpeg_at(rows + k * _JPEG_BYTES)
-        top, left, bottom, right = window[k], window[count + k], window[2 * count + k], window[3 * count + k]
+        top, left, bottom, right = windows[0, k], windows[1, k], windows[2, k], windows[3, k]
         fill_geometry(jpeg, file, top, left, bottom, right)
-        jpeg.file = pointer(places, np.int64)[k]
+        jpeg.file = places[k]
         left, pitch = left & -4, (right + 3 & -4) - (left & -4)  # whole 16-byte stores
         jpeg.top, jpeg.bottom, jpeg.left, jpeg.pitch = top, bottom, left, pitch
-        layout[k], layout[count + k] = 4 * (pixels - top * pitch - left), 4 * pitch
-        layout[2 * count + k], layout[3 * count + k] = 4, 1
+        memory[0, k], memory[1, k], memory[2, k], memory[3, k] = 4 * (pixels - top * pitch - left), 4 * pitch, 4, 1
 
         jpeg.first_byte, jpeg.first_segment, jpeg.first_block, jpeg.first_pixel = clean, segments, blocks, pixels
         jpeg.first_part, jpeg.first_group, jpeg.first_tile = parts, groups, tiles

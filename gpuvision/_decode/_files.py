@@ -72,11 +72,11 @@ class Files:
         """`File.ordinary` of each."""
         table = self.table
         is_as_stored = table["channels"] == table["components"]
-        return (table["coding"] != Coding.UNUSUAL.value) & (is_as_stored | (table["channels"] == 3))
+        return (table["coding"] != int(Coding.UNUSUAL)) & (is_as_stored | (table["channels"] == 3))
 
     @property
     def orientations(self) -> np.ndarray:
-        return np.where(self.table["oriented"], self.table["orientation"], 1)
+        return np.maximum(self.table["oriented"] * self.table["orientation"], 1)
 
     def displayed_sizes(self) -> np.ndarray:
         """The heights, then the widths."""
@@ -174,7 +174,7 @@ def parse_files(
     def file_of(row: int) -> File:
         return _file(table[row].tobytes(), partial(data_of, row), name_of(row), headers.get(row), pinned)
 
-    for row in (table["status"] == Status.UNREADABLE.value).nonzero()[0].tolist():
+    for row in (table["status"] == int(Status.UNREADABLE)).nonzero()[0].tolist():
         try:
             data = contents[row] = bytes(read_alone(row))
         except OSError as error:

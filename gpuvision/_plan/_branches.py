@@ -52,8 +52,7 @@ class Permuted(NamedTuple):
         addresses = np.empty((len(self.chains) + 1, tape.count), np.int64)
         for line, chain in zip(addresses, (*self.chains, ()), strict=True):
             line[:] = tape.address_of_run(tape.run_of(chain))
-        for turn in np.ascontiguousarray(addresses[self.order, np.arange(tape.count)]):
-            tape.add_runs(turn)
+        tape.add_runs(np.ascontiguousarray(addresses[self.order, np.arange(tape.count)]))
 
     def select(self, rows: Any) -> Chain:
         if type(rows) is np.ndarray:

@@ -25,10 +25,12 @@ class RowBytes:
         return len(self.template)
 
     def __add__(self, other: Packed) -> RowBytes:
-        return RowBytes(self.template + other, self.columns) if type(other) is bytes else joined([self, other])  # type: ignore[return-value]
+        if type(other) is bytes:
+            return RowBytes(self.template + other, self.columns) if other else self
+        return joined([self, other])  # type: ignore[return-value]
 
     def __radd__(self, other: Packed) -> RowBytes:
-        return joined([other, self])  # type: ignore[return-value]
+        return joined([other, self]) if other else self  # type: ignore[return-value]
 
     def for_rows(self, count: int) -> bytearray:
         """Each row's bytes, one after another."""

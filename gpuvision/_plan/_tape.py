@@ -70,9 +70,13 @@ def step_packer(name: str, layout: np.dtype) -> Callable[..., Packed]:
 
     def packed(*fields: Any, program: Packed = b"") -> Packed:
         nonlocal fold
-        fold, length = fold or routine_named(f"fold_{name}"), len(program)
+        fold = fold or routine_named(f"fold_{name}")
+        length = len(program.template if type(program) is RowBytes else program)
         head = pack(fold, size + (length + 7 & -8), size, length, *fields)
-        return head + (program + END[: -length % 8]) if length else head
+        if not length:
+            return head
+        parts = head, program, END[: -length % 8]
+        return b"".join(parts) if type(head) is type(program) is bytes else joined(parts)  # type: ignore[arg-type]
 
     return packed
 
@@ -160,7 +164,7 @@ class Tape:
         """Where a finished run of steps lies, or a column of where each row's does."""
         if isinstance(run, RowBytes):
             self._alive.append(rows := run.for_rows(self.count))
-            return address_of(rows) + np.arange(self.count) * len(run)  # type: ignore[arg-type]
+            return address_of(rows) + np.arange(self.count) * len(run.template)  # type: ignore[arg-type]
         self._alive.append(run)
         return address_of_bytes(run)
 
@@ -172,15 +176,17 @@ class Tape:
         run, stride = joined(self._run), 0
         self._run.clear()
         if type(run) is RowBytes:
-            run, stride = run.for_rows(self.count), len(run)  # type: ignore[assignment]
+            run, stride = run.for_rows(self.count), len(run.template)  # type: ignore[assignment]
         self._alive.append(run)
         self._add_entry(address_of(run) if stride else id(run) + BYTES_HEADER, stride)  # type: ignore[arg-type]
 
     def add_runs(self, addresses: np.ndarray, owner: object = None) -> None:
-        """Give each row the run at its own address."""
+        """Give each row the run at its own address, and if `addresses` has several lines, one from each in turn."""
         self.flush()
         self._alive += addresses, owner
-        self._add_entry(address_of(addresses), -1)
+        first = address_of(addresses)
+        for line in range(first, first + addresses.nbytes, 8 * self.count):
+            self._add_entry(line, -1)
 
     def _add_entry(self, steps: int, stride: int) -> None:
         rows = 0 if self._rows is None else address_of(self._rows)

@@ -230,7 +230,8 @@ def lengths(leaf: Any, count: int) -> Any:
     return np.array([source.lead[0] for source in map(leaf.source.of_row, range(count))])
 
 
-def _by_row(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+def split_by_row(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """Views of an array that has `counts` entries of each row, end to end."""
     ends = [0, *counts.cumsum().tolist()]
     return list(map(array.__getitem__, map(slice, ends, ends[1:])))
 
@@ -241,7 +242,7 @@ def keep_objects(leaf: Any, keep: np.ndarray, counts: Any) -> Any:
         return take(leaf, keep.nonzero()[0].tolist())
     if type(leaf) in ON_HOST:
         return leaf.but(leaf.data[keep], owners=leaf.owners[keep])
-    marks = _by_row(keep, counts)
+    marks = split_by_row(keep, counts)
     if type(leaf) is Values and set(map(type, leaf.each)) == {np.ndarray}:
         return Values(list(map(getitem, leaf.each, marks)))
     if type(leaf) is Values:
@@ -258,7 +259,7 @@ def as_plain_arrays(target: Any, values: np.ndarray) -> Any:
     """`values`, which has an entry for each of the boxes or keypoints, as a plain array of the caller's kind."""
     if target.owners is None:
         return target.destination.array(values)
-    arrays = list(map(np.ndarray.copy, _by_row(values, lengths(target, target.row_count))))
+    arrays = list(map(np.ndarray.copy, split_by_row(values, lengths(target, target.row_count))))
     return Values(
         arrays if target.destination.framework.name == "numpy" else list(map(target.destination.array, arrays))
     )

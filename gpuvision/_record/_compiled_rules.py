@@ -5,6 +5,7 @@ import types
 import typing
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numba
@@ -34,9 +35,21 @@ def next_bits(stream: Any) -> Any:
     return z ^ z >> np.uint64(31)
 
 
+@helper
+def _next_chance(stream: Any) -> float:
+    return np.int64(next_bits(stream) >> np.uint64(11)) * 2.0**-53
+
+
+@partial(kernel, brief=True)
+def draw_chances(counters: Any, rows: Any, chances: Any) -> None:
+    """NumPy would take a dozen passes over the rows."""
+    for k in range(len(rows)):
+        chances[k] = _next_chance(counters[rows[k] :])
+
+
 @overload_method(numba.types.CPointer, "chance", **_AS_WRITTEN)
 def _chance(stream: Any) -> Any:
-    return lambda stream: np.int64(next_bits(stream) >> np.uint64(11)) * 2.0**-53
+    return lambda stream: _next_chance(stream)
 
 
 @overload_method(numba.types.CPointer, "uniform", **_AS_WRITTEN)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base._limits import LIMITS, past_limit
 from .._base._random import Stream
-from ._rules import always, ever, is_column, rule
+from ._rules import always, are_columns, ever, is_column, rule
 
 # Keeps every coordinate on a stage's canvas within 32 bits.
 MAX_SIDE = 2**24
@@ -26,6 +26,14 @@ def whole_number(value: Any, name: str) -> int:
     if not -MAX_SIDE <= number <= MAX_SIDE:
         raise ValueError(f"{name} must be within {MAX_SIDE} pixels, got {number}")
     return number
+
+
+def whole_numbers(values: Sequence[Any], name: str) -> list[int]:
+    numbers = list(values)
+    for k, is_drawn in enumerate(are_columns(numbers)):
+        if not is_drawn:
+            numbers[k] = whole_number(numbers[k], name)
+    return numbers
 
 
 def check_sides(height: int, width: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ class Destination(NamedTuple):
 
     @staticmethod
     def of(leaf: Any) -> Destination:
-        array = plain_array(leaf)
+        if type(array := plain_array(leaf)) is np.ndarray:
+            return Destination(NUMPY, HOST, type(leaf))
         framework = framework_of(array)
         assert framework is not None
         return Destination(framework.placing_like(array), framework.device_of(array), type(leaf))
@@ -66,9 +68,7 @@ class _OnHost:
     destination: Destination
     original: Any  # the caller's own object, for as long as nothing has changed
 
-    @property
-    def stands_for(self) -> type:
-        return self.destination.cls
+    stands_for = property(attrgetter("destination.cls"))  # the type that it counts as in `isinstance`
 
     def per_row(self, *numbers: Any) -> np.ndarray:
         return per_row(numbers, self.owners, self.data.ndim)
@@ -92,7 +92,8 @@ _OUR_ATTRIBUTES = ("data", "destination", "original", "owners", "row_count")
 
 
 def host_array(leaf: Any) -> np.ndarray:
-    array = plain_array(leaf)
+    if type(array := plain_array(leaf)) is np.ndarray:
+        return array
     framework = framework_of(array)
     return np.asarray(array) if framework is None else framework.download(array)
 

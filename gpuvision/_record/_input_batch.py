@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ def are_plain(values: Sequence[Any]) -> bool:
     if set(map(type, values)) <= {int, float, str}:
         return True
     of_each_type = dict(zip(map(type, values), values, strict=True)).values()
-    return all(isinstance(value, _PLAIN) or kind_of(value) in (Kind.ARRAY, Kind.TARGET) for value in of_each_type)
+    others = [value for value in of_each_type if not isinstance(value, _PLAIN)]
+    return set(map(kind_of, others)) <= {Kind.ARRAY, Kind.TARGET}
 
 
 class InputBatch:
@@ -57,12 +59,14 @@ class InputBatch:
     def from_columns(tree: Any) -> InputBatch:
         """From a tree that is nested as one sample is, with a sequence for each leaf."""
         columns, structure = flatten(tree, is_leaf=lambda node: type(node) is list)
-        if not all(isinstance(column, list | np.ndarray | EncodedBatch) for column in columns):
+        if not all(map(isinstance, columns, repeat(list | np.ndarray | EncodedBatch))):
             raise TypeError("each column of a batch must be a list, a NumPy array or an io.EncodedBatch")
         if len(set(map(len, columns))) != 1:
             raise ValueError(f"the columns of a batch must be equally long, got {list(map(len, columns))}")
-        columns = [column._files() if isinstance(column, EncodedBatch) else list(column) for column in columns]
-        is_split = all(type(column) is Files or are_plain(column) for column in columns)
+        is_split = True
+        for k, column in enumerate(columns):
+            columns[k] = column._files() if isinstance(column, EncodedBatch) else list(column)
+            is_split = is_split and (type(columns[k]) is Files or are_plain(columns[k]))
         return InputBatch(columns, structure, is_split)
 
     def __len__(self) -> int:
@@ -79,7 +83,10 @@ class InputBatch:
     @property
     def is_read(self) -> bool:
         """Whether it is known to hold no `EncodedImage`."""
-        return self.is_split and all(type(c) is not list or EncodedImage not in map(type, c) for c in self.columns)
+        for column in self.columns:
+            if type(column) is list and EncodedImage in map(type, column):
+                return False
+        return self.is_split
 
     def with_files_read(self) -> InputBatch:
         """With each column of encoded images read into one buffer."""

@@ -184,6 +184,8 @@ class Kind(Enum):
     TARGET = "a tv_tensor that is not an image"
     OTHER = "anything else"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python.
+
 
 _ARRAY = Kind.ARRAY
 _kinds: dict[type, Kind] = {}
@@ -302,7 +304,7 @@ def role_of(leaf: Any) -> Kind:
     """`kind_of`, but a pending mask is a target, or once unwrapped nothing that transforms apply to."""
     if type(leaf) is Pending and leaf.form.is_mask:
         return Kind.OTHER if leaf.form.wrapper is None else Kind.TARGET
-    return kind_of(leaf)
+    return _kinds.get(type(leaf)) or kind_of(leaf)
 
 
 def has_kernels(leaf: Any) -> bool:

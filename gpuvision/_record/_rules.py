@@ -6,13 +6,14 @@ special. Conditions go through `holds`, `always` or `ever`, and all other scalar
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._base._random import current
-from ._streams import Streams
+from ._streams import Streams, compiled_rules
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,8 +32,14 @@ class Split(Exception):
 
 
 def is_column(value: Any) -> bool:
-    """False for an array that a user's code passes as an argument, since that code never gets several rows."""
+    """Whether it has a number for each row of a group. An array that users pass as an argument does not count."""
     return type(value) is _ARRAY and type(current.stream) is Streams
+
+
+def are_columns(values: Sequence[Any]) -> list[bool]:
+    """`is_column` of each."""
+    column = _ARRAY if type(current.stream) is Streams else None
+    return list(map(operator.is_, map(type, values), itertools.repeat(column)))
 
 
 def always(condition: Any) -> bool:
@@ -95,7 +102,7 @@ def smaller(a: Any, b: Any) -> Any:
 
 
 def as_float(value: Any) -> Any:
-    return value if is_column(value) else float(value)
+    return value if type(value) is _ARRAY and type(current.stream) is Streams else float(value)
 
 
 def as_int(value: Any) -> Any:
@@ -137,12 +144,11 @@ def rule(function: Function) -> Function:
 
 @functools.cache
 def _compiled(function: Callable[..., Any]) -> Any:
-    from ._compiled_rules import compiled  # Importing Numba takes longer than all the rest.
-
-    return compiled(function, RULES)
+    return compiled_rules().compiled(function, RULES)
 
 
 def compile_rules() -> None:
+    Streams(np.zeros(1, np.uint64), np.zeros(1, np.int64)).chance()
     for function in RULES.values():
         kernel, parameters, results, _ = _compiled(function)
         kernel(np.empty((len(parameters) + len(results), 0)))

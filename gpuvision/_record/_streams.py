@@ -16,6 +16,13 @@ _MOST_SHUFFLED = 6  # All the orders of so many are kept in a table.
 
 
 @cache
+def compiled_rules() -> Any:
+    from . import _compiled_rules  # Importing Numba takes longer than all the rest.
+
+    return _compiled_rules
+
+
+@cache
 def _orders(count: int) -> np.ndarray:
     """A column for each remainder of the bits, which is all of them that a short shuffle uses."""
     return np.array([shuffle(count, bits, int) for bits in range(math.factorial(count))]).T
@@ -50,7 +57,9 @@ class Streams:
         return (bits >> 32).view(np.int64), (bits & 0xFFFFFFFF).view(np.int64)
 
     def chance(self) -> np.ndarray:
-        return (self.bits() >> 11) * 2.0**-53
+        chances = np.empty(len(self.rows))
+        compiled_rules().draw_chances(self.counters, self.rows, chances)
+        return chances
 
     def uniform(self, low: Any, high: Any) -> np.ndarray:
         if isinstance(low, float | int) and isinstance(high, float | int):

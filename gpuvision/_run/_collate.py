@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ def _ready(groups: list[Group], call: Call) -> list[Group]:
 
     is_text = set(map(attrgetter("is_text_only"), groups))
     is_mixed = len(is_text) > 1 and (call.collate == "stack" or isinstance(call.collate, Padded))
+    has_limits = isinstance(call.collate, Padded) and (call.collate.size, call.collate.max_boxes) != (None, None)
 
     def check(group: Group) -> None:
         if is_mixed and group.is_text_only:
@@ -85,10 +87,10 @@ def _ready(groups: list[Group], call: Call) -> list[Group]:
             # Users' code may return arrays that are no longer images; that matters only to lay them out.
             if call.layout or call.to or not group.computed:
                 raise
-        if isinstance(call.collate, Padded):
+        if has_limits:
             check_limits(group, call.collate)
 
-    is_ready = None not in map(attrgetter("images"), groups) and not isinstance(call.collate, Padded)
+    is_ready = None not in map(attrgetter("images"), groups) and not has_limits
     return groups if is_ready and not is_mixed else for_each_group(check, groups, call)
 
 
@@ -178,10 +180,9 @@ def _stacked_shapes(leaf: Any) -> Sequence[Hashable]:
     """What the rows of a leaf must share with all others, to be stacked."""
     if type(leaf) is not Pending:
         return [None]
-    sides = [side.tolist() if type(side) is np.ndarray else [side] for side in (leaf.height, leaf.width)]
-    return [
-        (height, width, leaf.channels, leaf.dtype, leaf.source.lead) for height in {*sides[0]} for width in {*sides[1]}
-    ]
+    heights = set(leaf.height.tolist()) if type(leaf.height) is np.ndarray else [leaf.height]
+    widths = set(leaf.width.tolist()) if type(leaf.width) is np.ndarray else [leaf.width]
+    return list(product(heights, widths, [(leaf.channels, leaf.dtype, leaf.source.lead)]))
 
 
 def _padded_shapes(leaf: Any) -> Sequence[Hashable]:

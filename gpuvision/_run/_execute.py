@@ -82,6 +82,13 @@ def cpu_backend() -> Any:
     return _run
 
 
+@cache
+def _cuda_backend() -> tuple[Any, Any]:
+    from .._backends.cuda import _first_run, _run
+
+    return _run, _first_run
+
+
 def compute(image: Pending, call: Call) -> Any:
     """One image, in its own form."""
     form = image.form
@@ -110,6 +117,9 @@ def start(outputs: Sequence[Output], call: Call) -> Started[object]:
     groups: dict[tuple[int, Framework], list[Output]] = {}
     for output in outputs:
         groups.setdefault((output.device, framework_for(output, call)), []).append(output)
+    if len(groups) == 1:
+        (((_, framework), group),) = groups.items()
+        return _start_group(group, framework, call)
     started = [_start_group(group, framework, call) for (_, framework), group in groups.items()]
     return Started(lambda: [each.finish() for each in started], any(each.is_late for each in started))
 
@@ -130,7 +140,7 @@ def framework_for(output: Output, call: Call) -> Framework:
     return framework
 
 
-def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Started[None]:
+def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Started[object]:
     device, queue = outputs[0].device, queue_for(framework, outputs[0].device)
     jobs, owners, all_places = [], list[Output](), list[int]()  # The last two have an entry for each row of the jobs.
     downloads: dict[int, np.ndarray] = {}
@@ -170,11 +180,9 @@ def _start_jobs(jobs: Sequence[Job], queue: Queue | None, call: Call) -> Started
         return done({})
     if queue is None:
         return done(cpu_backend().run(with_smaller_decodes(jobs) if call.fast_decode else jobs))
-    from .._backends.cuda import _run as cuda
-    from .._backends.cuda._first_run import check_first_run
-
-    check_first_run(jobs, queue, call.decoder_options())
-    return cuda.start(jobs, queue, call.decoder_options(), call.engine)
+    (cuda, first_run), options = _cuda_backend(), call.decoder_options()
+    first_run.check_first_run(jobs, queue, options)
+    return cuda.start(jobs, queue, options, call.engine)
 
 
 def allocate(

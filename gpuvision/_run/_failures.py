@@ -36,7 +36,7 @@ class Failures:
         self.names, self._skips = np.array(names, np.int64), skips
         self._stand_ins, self._keeps_size = stand_ins, keeps_size
         self.counts = np.zeros(len(self.names), np.int64)  # of the samples that have failed in each row
-        self.is_filled = np.ones(len(self.names), bool)
+        self.is_filled = self.counts == 0
         self.unsettled: dict[int, Exception] = {}  # the errors of the rows that have failed since `settle`
         self._paths: dict[int, str | None] = {}
         self._errors: list[tuple[int, int, Exception]] = []

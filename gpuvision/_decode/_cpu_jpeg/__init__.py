@@ -18,7 +18,7 @@ from .._windows import Window
 
 def accepts(table: np.ndarray) -> np.ndarray:
     """For each row of a header table, whether to try it."""
-    return (table["coding"] == Coding.CHECKED.value) | (table["coding"] == Coding.QUARTER_CHROMA.value)
+    return (table["coding"] == int(Coding.CHECKED)) | (table["coding"] == int(Coding.QUARTER_CHROMA))
 
 
 class Routines(NamedTuple):

@@ -69,11 +69,12 @@ def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
     """Each row of a group in its own order, and without the adjustments whose factor is NaN."""
     if not _has_colours(inpt):
         return inpt
-    chains, start = [], inpt.but(steps=())
+    chains, start, order = [], inpt.but(steps=()), order.copy()
     for k, (name, adjust) in enumerate(_ADJUSTMENTS):
         factors = params[name]
         if factors is not None and ever(is_left_out := factors != factors):
-            order, factors = np.where((order == k) & is_left_out, -1, order), np.where(is_left_out, 0, factors)
+            factors = factors.copy()
+            order[(order == k) & is_left_out], factors[is_left_out] = -1, 0
         chains.append(() if factors is None else adjust(start, factors).steps)
     return inpt.mapped(Permuted(chains, order), inpt.channels, inpt.dtype)
 

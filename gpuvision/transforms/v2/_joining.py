@@ -1,11 +1,13 @@
 """What the transforms that make one sample of several have in common."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..._record._columns import examples, map_rows
+from ..._record._columns import Values, examples, map_rows, split_by_row
 from ..._record._group import Group
 from ..._record._host_targets import Destination, host_array
 from ..._record._pending import Kind, Pending, kind_of, lift
@@ -38,7 +40,19 @@ def matching_leaves(parts: Sequence[Group], whole: str) -> list[tuple[Any, ...]]
 
 def joined_labels(leaves: Sequence[Any]) -> Any:
     """Arrays end to end. Any other leaf is the first sample's."""
-    return map_rows(_joined_arrays, *leaves) if any(map(_has_rows, examples(leaves[0]))) else leaves[0]
+    if not any(map(_has_rows, examples(leaves[0]))):
+        return leaves[0]
+    if type(leaves[0]) is Values and _are_alike_arrays(arrays := list(chain(*map(attrgetter("each"), leaves)))):
+        count = len(leaves[0].each)  # No Python runs for each row.
+        by_row = list(chain(*map(arrays.__getitem__, map(slice, range(count), repeat(None), repeat(count)))))
+        counts = np.array(list(map(len, arrays))).reshape(-1, count).sum(0)
+        return Values(list(map(np.ndarray.copy, split_by_row(np.concatenate(by_row), counts))))
+    return map_rows(_joined_arrays, *leaves)
+
+
+def _are_alike_arrays(arrays: list[Any]) -> bool:
+    is_numpy = set(map(type, arrays)) == {np.ndarray}
+    return is_numpy and set(map(attrgetter("dtype", "ndim"), arrays)) == {(arrays[0].dtype, 1)}
 
 
 def joined_objects(leaves: Sequence[Any], whole: str) -> Any:

@@ -53,10 +53,10 @@ def positions_of(group: Group, getter: Callable[[Any], Any]) -> set[int]:
     """Where the arrays are that `getter` finds in each sample. It splits a group whose rows differ in that."""
     if getter is _no_labels:
         return set()
-    asked = (
-        [group.take(np.zeros(1, int))] if getter is _usual_labels and _has_distinct_arrays(group) else group.singles()
-    )
-    found = [frozenset(_positions_in(single, getter)) for single in asked]
+    if getter is _usual_labels and _has_distinct_arrays(group):  # It looks only at keys and types, which rows share.
+        first_row = [leaf.each[0] if type(leaf) is Values else leaf for leaf in group.leaves]
+        return set(_positions_in(group.but(leaves=first_row), getter))
+    found = [frozenset(_positions_in(single, getter)) for single in group.singles()]
     check_alike(found)
     return set(found[0])
 
@@ -64,7 +64,7 @@ def positions_of(group: Group, getter: Callable[[Any], Any]) -> set[int]:
 def _has_distinct_arrays(group: Group) -> bool:
     """Whether no row has one array in two places, where a getter that finds either has found both."""
     arrays = [leaf.each for leaf in group.leaves if type(leaf) is Values and Kind.ARRAY in kinds_of(leaf)]
-    return not any(any(map(is_, first, second)) for first, second in combinations(arrays, 2))
+    return len(arrays) < 2 or not any(any(map(is_, first, second)) for first, second in combinations(arrays, 2))
 
 
 def _positions_in(sample: Group, getter: Callable[[Any], Any]) -> list[int]:
@@ -90,6 +90,8 @@ def drop_objects(group: Group, keep: np.ndarray, getter: Callable[[Any], Any], o
     if always(keep):
         return
     for i, leaf in enumerate(leaves):
-        is_instances = cls is BoundingBoxes and isinstance(leaf, Mask) and len(leaf.shape) > 2
-        if i in positions or ((is_instances or isinstance(leaf, cls)) and holds(lengths(leaf, group.count) == counts)):
-            leaves[i] = keep_objects(leaf, keep, counts)
+        if i not in positions and leaf is not objects:
+            is_instances = cls is BoundingBoxes and isinstance(leaf, Mask) and len(leaf.shape) > 2
+            if not ((is_instances or isinstance(leaf, cls)) and holds(lengths(leaf, group.count) == counts)):
+                continue
+        leaves[i] = keep_objects(leaf, keep, counts)

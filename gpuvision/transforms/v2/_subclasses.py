@@ -21,8 +21,10 @@ def is_unmodified(transform: object) -> bool:
     """Whether only our code runs in it. A subclass never is, since even its `size` may be a random property."""
     for cls in type(transform).__mro__[:-1]:
         then, now = _as_defined.get(cls), vars(cls)
-        if then is None or not then.items() <= now.items() or not now.keys() - then.keys() <= _SET_BY_PYTHON:
-            return False
+        if then != now:
+            if then is None or not then.items() <= now.items() or not now.keys() - then.keys() <= _SET_BY_PYTHON:
+                return False
+            remember(cls)
     return vars(transform).keys().isdisjoint(HOOKS)
 
 

@@ -1,5 +1,6 @@
 """Questions about a sample's leaves, for transforms to ask."""
 
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -96,7 +97,15 @@ def query_size(flat_inputs: list[Any]) -> tuple[int, int]:
     """
     if len(flat_inputs) == 1 and type(flat_inputs[0]) is Pending:
         return flat_inputs[0].height, flat_inputs[0].width
-    height, width = _agreed([tuple(get_size(leaf)) for leaf in flat_inputs if _answers(get_size, leaf)])
+    sizes = []
+    for leaf in flat_inputs:
+        if type(leaf) in ON_HOST:
+            sizes.append(tuple(leaf.canvas_size))
+        elif type(leaf) is Pending and not leaf.form.is_mask and leaf.form.rank >= 2:
+            sizes.append((leaf.height, leaf.width))
+        elif _answers(get_size, leaf):
+            sizes.append(tuple(get_size(leaf)))
+    height, width = _agreed(sizes)
     return height, width
 
 
@@ -106,9 +115,12 @@ def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
     Args:
         flat_inputs: the leaves of a sample, as a list.
     """
-    if len(flat_inputs) == 1 and type(image := flat_inputs[0]) is Pending and not image.form.is_mask:
-        return image.channels, image.height, image.width
-    sizes = [tuple(get_dimensions(leaf)) for leaf in flat_inputs if _answers(get_dimensions, leaf)]
+    sizes: list[tuple[int, ...]] = []
+    for leaf in flat_inputs:
+        if type(leaf) is Pending and not leaf.form.is_mask and (leaf.form.rank >= 2 or len(flat_inputs) == 1):
+            sizes.append((leaf.channels, leaf.height, leaf.width))
+        elif type(leaf) not in ON_HOST and _answers(get_dimensions, leaf):
+            sizes.append(tuple(get_dimensions(leaf)))
     channels, height, width = _agreed(sizes)
     return channels, height, width
 
@@ -127,12 +139,13 @@ def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
 def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
     if not sizes:
         raise TypeError("this sample has no image")
-    if any(ever(a != b) for size in sizes[1:] for a, b in zip(size, sizes[0], strict=True)):
-        alone()  # The message needs one row's sizes.
-        raise ValueError(
-            f"a sample's images share their random parameters, but these differ in size: {sorted(set(sizes))}; "
-            "to transform them independently, use transform.batch(images)"
-        )
+    for size in sizes[1:]:
+        if any(map(ever, map(operator.ne, size, sizes[0]))):
+            alone()  # The message needs one row's sizes.
+            raise ValueError(
+                f"a sample's images share their random parameters, but these differ in size: {sorted(set(sizes))}; "
+                "to transform them independently, use transform.batch(images)"
+            )
     return sizes[0]
 
 

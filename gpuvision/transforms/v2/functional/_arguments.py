@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...._base._finite import check_finite
-from ...._record._extents import whole_number
+from ...._record._extents import whole_number, whole_numbers
 from ....interop._dtypes import BOOL, FLOATS
 from ....raw_kernels._table import Border
 
@@ -35,7 +35,7 @@ class InterpolationMode(StrEnum):
         return not self == other
 
     def __hash__(self) -> int:
-        return hash(self.name)  # as torchvision's does
+        return hash(self._name_)  # as torchvision's does
 
 
 _PILLOW_ORDER = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -66,7 +66,7 @@ def parse_size(size: Any, name: str = "size") -> tuple[int, int]:
 
 def parse_padding(padding: Any) -> tuple[int, int, int, int]:
     """(left, top, right, bottom), from one, two or four numbers."""
-    amounts = [whole_number(n, "padding") for n in (padding if isinstance(padding, (tuple, list)) else [padding])]
+    amounts = whole_numbers(padding if isinstance(padding, (tuple, list)) else [padding], "padding")
     if len(amounts) not in (1, 2, 4):
         raise ValueError(f"padding must be one number, (x, y) or (left, top, right, bottom), got {padding!r}")
     left, top, right, bottom = (amounts * 4)[:4]

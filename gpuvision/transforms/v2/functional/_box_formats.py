@@ -75,10 +75,10 @@ def from_corners(corners: np.ndarray, format: BoundingBoxFormat, like: np.ndarra
 
 
 def converted(values: np.ndarray, old: BoundingBoxFormat, new: BoundingBoxFormat) -> np.ndarray:
-    if (COLUMNS[old] == 4) != (COLUMNS[new] == 4):
-        raise ValueError(f"cannot convert {old.name} to {new.name}: one is rotated and the other is not")
     if old is new:
         return values
+    if (COLUMNS[old] == 4) != (COLUMNS[new] == 4):
+        raise ValueError(f"cannot convert {old.name} to {new.name}: one is rotated and the other is not")
     if COLUMNS[old] > 4:
         return from_centred(to_centred(values, old), new, values)
     if values.dtype.kind not in "iu":
@@ -97,7 +97,7 @@ def clamped(
     height, width = canvas_size
     if mode is None:
         return values
-    if COLUMNS[format] > 4:
+    if values.shape[-1] > 4:
         return from_corners(clamp_corners(to_corners(values, format), height, width, mode == "hard"), format, values)
     ends = to_ends(values, format)
     np.minimum(

@@ -63,7 +63,8 @@ def _then(image: Pending, step: Step) -> Pending:
 
 
 def _mapped(image: Pending, name: str, program: bytes, effect: Effect | None = None) -> Pending:
-    return _then(image, Pointwise(name, program, image.dtype, image.channels, False, effect))
+    dtype, channels = image.dtype, image.channels
+    return image.mapped(Pointwise(name, program, dtype, channels, False, effect), channels, dtype)
 
 
 def _picked(image: Pending, picks: Sequence[int], name: str) -> Pending:

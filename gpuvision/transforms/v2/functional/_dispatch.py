@@ -42,10 +42,14 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
     @functools.wraps(record)
     @forwarder
     def run(inpt: Any = None, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
-        if type(inpt) is not Pending:
-            return (run_on_leaf if type(inpt) in ON_HOST else run_eagerly)(inpt, args, device, kwargs)
+        if type(inpt) is not Pending and type(inpt) not in ON_HOST:
+            return run_eagerly(inpt, args, device, kwargs)
         if args or kwargs:
             check_arguments(names, args, kwargs)
+        if type(inpt) is not Pending:
+            if run not in _movers:
+                raise _not_taken(run, inpt)
+            return _movers[run](inpt, *args, **kwargs)
         if inpt.form.is_mask and run not in _movers:
             raise _not_taken(run, inpt)
         is_empty = type(inpt.height) is type(inpt.width) is int and not inpt.height * inpt.width
@@ -146,6 +150,8 @@ def _not_taken(function: Function, leaf: Any) -> TypeError:
 
 def call_kernel(function: Function, leaf: Any, *args: Any, **kwargs: Any) -> Any:
     """`function` of a leaf that is not a pending image, or the leaf itself if the function does not take it."""
+    if type(leaf) in ON_HOST and function in _kernels:
+        return function(leaf, *args, **kwargs) if function in _movers else leaf
     kind = role_of(leaf)
     if kind is _TARGET and function in _kernels and not takes(function, leaf):
         return leaf

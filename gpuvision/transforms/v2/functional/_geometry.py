@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...._plan._steps import Crop, Flip, Pad
-from ...._record._extents import centred, check_sides, whole_number
+from ...._record._extents import centred, check_sides, whole_numbers
 from ...._record._pending import Pending
 from ...._record._rules import always, ever, larger, rule, smaller
 from ....raw_kernels._table import Border
@@ -30,7 +30,10 @@ def _overhang(first: int, length: int, size: int) -> tuple[int, int, int]:
 def record_crop(image: Pending, top: int, left: int, height: int, width: int, fill: Fill = 0) -> Pending:
     """Crop, with `fill` wherever the rectangle leaves the image."""
     if not type(top) is type(left) is type(height) is type(width) is int:
-        top, left, height, width = (_coordinate(value, image) for value in (top, left, height, width))
+        box = [top, left, height, width]
+        if image.form.pil_mode is not None:  # Pillow takes fractions, and rounds them.
+            box = [round(value) if isinstance(value, float) else value for value in box]
+        top, left, height, width = whole_numbers(box, "each of top, left, height and width")
     if not always(_is_inside(top, left, height, width, image.height, image.width)):
         check_sides(height, width)
         (above, below, top), (before, after, left) = (
@@ -41,11 +44,6 @@ def record_crop(image: Pending, top: int, left: int, height: int, width: int, fi
     if always((height == image.height) & (width == image.width)):
         return image
     return image.moved(Crop(top, left, height, width), height, width)
-
-
-def _coordinate(value: Any, image: Pending) -> int:
-    is_fraction_for_pillow = image.form.pil_mode is not None and isinstance(value, float)
-    return whole_number(round(value) if is_fraction_for_pillow else value, "each of top, left, height and width")
 
 
 def _record_pad(image: Pending, top: int, left: int, bottom: int, right: int, border: int, fill: Fill) -> Pending:

@@ -12,7 +12,6 @@ from ...._record._pending import Form, Pending
 from ...._record._rules import alone, always, as_int, is_column
 from ...._run._force import computed
 from ....interop._dtypes import FLOAT32, FLOAT64, as_dtype
-from ....tv_tensors._targets import COLUMNS
 from . import _box_formats as formats
 from . import _geometry, _resize, _values, _warp
 from ._arguments import parse_padding, parse_size
@@ -23,7 +22,7 @@ from ._rotated import clamp_corners, squared_up
 
 
 def _is_rotated(target: Any) -> bool:
-    return type(target) is HostBoxes and COLUMNS[target.format] > 4
+    return type(target) is HostBoxes and target.data.shape[-1] > 4
 
 
 def _shifted(target: Any, x: float, y: float, canvas_size: tuple[int, int]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from ...._base._errors import depth_of_caller
 from ...._plan._program import instruction
 from ...._plan._steps import Pointwise, Resize
-from ...._record._extents import check_sides, keep_aspect, whole_number
+from ...._record._extents import check_sides, keep_aspect, whole_number, whole_numbers
 from ...._record._pending import Pending
 from ...._record._rules import always, ever, holds
 from ....raw_kernels._table import Filter, Op
@@ -50,8 +50,8 @@ def requested_sides(size: Any, max_size: int | None) -> list[int]:
     sides = [] if size is None else [size] if not hasattr(size, "__len__") else list(size)
     if len(sides) > 2 or (not sides and (size is not None or max_size is None)):
         raise ValueError(f"size must be the shorter side, (height, width), or None with a max_size; got {size!r}")
-    sides = [whole_number(side, "size") for side in sides]
-    if any(ever(side < 1) for side in sides):
+    sides = whole_numbers(sides, "size")
+    if sides and ever((sides[0] < 1) | (sides[-1] < 1)):
         raise ValueError(f"size must be positive, got {size!r}")
     if max_size is not None and (len(sides) == 2 or whole_number(max_size, "max_size") <= max(sides, default=0)):
         raise ValueError(f"max_size={max_size} needs size to be None or one smaller number, got {size!r}")
