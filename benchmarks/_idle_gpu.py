@@ -2,8 +2,9 @@
 
 import contextlib
 import ctypes
+import functools
 import math
-import weakref
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -60,13 +61,35 @@ class _Array:
 _spare: defaultdict[int, list[Any]] = defaultdict(list)
 
 
+@functools.cache
+def _pinned_type(size: int) -> Any:
+    """Like CuPy's pool, it takes back what is dropped."""
+
+    class Lent(ctypes.c_char * size):  # type: ignore[misc]
+        def __del__(self) -> None:
+            _spare[size].append(self.block)
+
+    return Lent
+
+
 def _pinned(size: int) -> Any:
-    """Like CuPy's pool, it rounds up to a power of two and takes back what is dropped."""
     size = 1 << (size - 1).bit_length()
     block = _spare[size].pop() if _spare[size] else bytearray(size)
-    lent = (ctypes.c_char * size).from_buffer(block)
-    weakref.finalize(lent, _spare[size].append, block)
+    lent = _pinned_type(size).from_buffer(block)
+    lent.block = block
     return lent
+
+
+@contextlib.contextmanager
+def _as_module(name: str, module: Any) -> Iterator[None]:
+    """`mock.patch.dict` would also forget the modules that are imported meanwhile, and Numba's cannot load twice."""
+    before, sys.modules[name] = sys.modules.get(name), module
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+        if before is not None:
+            sys.modules[name] = before
 
 
 @contextlib.contextmanager
@@ -92,7 +115,7 @@ def idle_gpu() -> Iterator[list[str]]:
     with (
         mock.patch.multiple(Driver, cupy=cupy, problem=None, library=lambda: cupy),
         mock.patch.object(Gpu, "instances", {}),
-        mock.patch.dict("sys.modules", cupy=cupy),
+        _as_module("cupy", cupy),
         mock.patch.multiple(_nvimgcodec, library=lambda: idle_codec, _can_load_nvjpeg=lambda *_: True),
         mock.patch.object(_nvimgcodec, "nvjpeg_version", lambda: _nvimgcodec.OLDEST_NVJPEG),
         mock.patch.object(_first_use, "compare_with_pillow", lambda *_: None),  # There are no pixels to compare.

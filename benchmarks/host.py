@@ -6,6 +6,7 @@ and plan without it, so it counts all else as Python's, even the switching of th
 
 import contextlib
 import functools
+import gc
 import itertools
 import os
 import statistics
@@ -26,6 +27,7 @@ from gpuvision._backends.cuda import _run
 from gpuvision._decode import _parse, _read
 from gpuvision._plan import _passes
 
+from . import _idle_gpu
 from ._harness import arguments, load_jpegs, print_table
 from ._idle_gpu import idle_gpu
 
@@ -89,11 +91,12 @@ def objects_in(path: str) -> dict[str, Any]:
     return {"boxes": tv_tensors.BoundingBoxes(ends, format="XYXY", canvas_size=size), "labels": np.arange(BOXES)}
 
 
-def loader_for(case: Case, paths: list[str], batch_size: int) -> Any:
-    numbered = zip(range(batch_size * BATCHES), itertools.cycle(paths))
+def loader_for(case: Case, paths: list[str], batch_size: int, batches: int = BATCHES) -> Any:
+    numbered = zip(range(batch_size * batches), itertools.cycle(paths))
     samples = [(path, objects_in(path) if case.has_boxes else k % 1000) for k, path in numbered]
     collate: Any = gv.data.Padded() if case.has_boxes else "stack"
-    return gv.data.Loader(samples, case.chain, batch_size, shuffle=True, layout="CHW", device="gpu", collate=collate)
+    options: dict[str, Any] = {"layout": "CHW", "device": "gpu", "collate": collate}
+    return gv.data.Loader(samples, case.chain, batch_size, shuffle=True, seed=0, **options)
 
 
 def microseconds(case: Case, loader: Any) -> tuple[float, float]:
@@ -107,26 +110,38 @@ def microseconds(case: Case, loader: Any) -> tuple[float, float]:
     return (total - sum(seconds)) * 1e6 / len(loader.source), total * 1e6 / len(loader.source)
 
 
-def calls_per_sample(case: Case, paths: list[str]) -> float:
-    """How many more calls of Python functions a batch takes for each further sample."""
-    io.configure_decoder(decoder=case.decoder)
-    counts = []
-    for size in (case.batch_size // 2, case.batch_size):
-        calls, loader = itertools.count(), loader_for(case, paths, size)
+def _calls_in_an_epoch(loader: Any) -> int:
+    """Of Python functions, on all threads. The idle GPU's own do not count, since CuPy's are compiled."""
+    calls = itertools.count()
 
-        def count(frame: object, event: str, _: object, calls: Iterator[int] = calls) -> None:
-            if event == "call":
-                next(calls)
+    def count(frame: Any, event: str, _: object) -> None:
+        if event == "call" and frame.f_code.co_filename != _idle_gpu.__file__:
+            next(calls)
 
-        threading.setprofile(count)
-        sys.setprofile(count)
+    gc.collect()  # Finalizers are calls too.
+    threading.setprofile(count)
+    sys.setprofile(count)
+    try:
         with loader:
             for _ in loader:
                 pass
+    finally:
         sys.setprofile(None)
         threading.setprofile(None)
-        counts.append(next(calls))
-    return max(counts[1] - counts[0], 0) / (BATCHES * case.batch_size // 2)
+    return next(calls)
+
+
+def calls_per_batch(case: Case, paths: list[str], size: int) -> float:
+    """The calls of Python functions that one more batch takes, once the loader is running."""
+    io.configure_decoder(decoder=case.decoder)
+    _, few, many = (_calls_in_an_epoch(loader_for(case, paths, size, count)) for count in (BATCHES, 4, BATCHES))
+    return (many - few) / (BATCHES - 4)
+
+
+def calls_per_sample(case: Case, paths: list[str]) -> float:
+    """How many more calls a batch takes for each further sample."""
+    half, whole = (calls_per_batch(case, paths, case.batch_size // parts) for parts in (2, 1))
+    return max(whole - half, 0) / (case.batch_size // 2)
 
 
 def run(paths: list[str], rounds: int) -> None:
@@ -138,11 +153,12 @@ def run(paths: list[str], rounds: int) -> None:
             [
                 name,
                 *map(statistics.median, zip(*(each[name] for each in times), strict=True)),
+                calls_per_batch(case, paths, case.batch_size),
                 calls_per_sample(case, paths),
             ]
             for name, case in chosen.items()
         ]
-    header = ["recipe", "holding the GIL", "in all", "Python calls for each further sample"]
+    header = ["recipe", "holding the GIL", "in all", "Python calls a batch", "and for each further sample"]
     print_table(f"us per sample at batch {BATCH}, or {DETECTION_BATCH} with {BOXES} boxes an image", header, rows)
 
 

@@ -63,7 +63,6 @@ def test_a_further_sample_costs_almost_no_python_calls(tmp_path, name):
     (tmp_path / "a.jpg").write_bytes(jpeg(400, 500))
     case, paths = host.cases()[name], [str(tmp_path / "a.jpg")]
     with idle_gpu():
-        host.calls_per_sample(case, paths)  # The first compiles, and fills caches.
         assert host.calls_per_sample(case, paths) <= (20 if case.has_boxes else 2)
 
 
