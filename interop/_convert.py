@@ -14,6 +14,15 @@ def convert(x: Any, to: str) -> Any:
     Args:
         x: an array of one of the five frameworks, or anything with `__dlpack__` or `__cuda_array_interface__`.
         to: "numpy", "cupy", "torch", "jax" or "tensorflow".
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.interop import convert
+        >>> array = np.zeros(3, np.uint8)
+        >>> tensor = convert(array, "torch")
+        >>> array[0] = 7  # They share their memory.
+        >>> tensor
+        tensor([7, 0, 0], dtype=torch.uint8)
     """
     source, target = framework_of(x), framework_named(to)
     if source is None:

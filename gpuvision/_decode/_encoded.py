@@ -27,6 +27,15 @@ class EncodedImage:
             `ImageReadMode` works too.
         apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+
+    Examples:
+        >>> from gpuvision import io
+        >>> from gpuvision.transforms import v2
+        >>> image = io.EncodedImage("cat.jpg")
+        >>> image.height, image.width  # from the header
+        (300, 400)
+        >>> v2.CenterCrop(100)(image).shape  # decodes only the middle
+        (100, 100, 3)
     """
 
     __module__ = "gpuvision.io"
@@ -117,6 +126,12 @@ class EncodedBatch:
             `ImageReadMode` works too.
         apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+
+    Examples:
+        >>> from gpuvision import io
+        >>> from gpuvision.transforms import v2
+        >>> v2.Resize((64, 64)).batch(io.EncodedBatch(["cat.jpg", "dog.jpg"])).shape
+        (2, 64, 64, 3)
     """
 
     __module__ = "gpuvision.io"

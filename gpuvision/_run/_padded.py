@@ -30,6 +30,15 @@ class Padded:
         multiple: the sides are rounded up to a multiple of this.
         max_boxes: the number of rows that targets are padded to, or None for the most in the batch.
         mask_fill: what masks are padded with, such as 255 for a class to ignore. Images are padded with 0.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.data import Padded
+        >>> from gpuvision.transforms import v2
+        >>> images = [np.ones((20, 30, 3), np.uint8), np.ones((40, 10, 3), np.uint8)]
+        >>> batch = v2.RandomHorizontalFlip().batch(images, collate=Padded(multiple=16))
+        >>> batch.data.shape, batch.sizes.tolist()
+        ((2, 48, 32, 3), [[20, 30], [40, 10]])
     """
 
     __module__ = "gpuvision.data"

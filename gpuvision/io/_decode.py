@@ -82,6 +82,13 @@ def decode(
         to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
         **decoder_options: arguments of `configure_decoder`, for this call only.
+
+    Examples:
+        >>> from gpuvision import io
+        >>> io.decode("cat.jpg").shape
+        (300, 400, 3)
+        >>> [window.shape for window in io.decode(["cat.jpg", "dog.jpg"], roi=(10, 20, 100, 50), mode="GRAY")]
+        [(100, 50, 1), (100, 50, 1)]
     """
     count = len(data) if isinstance(data, list | tuple) else 1
     one_each = roi is not None and any(entry is None or np.ndim(entry) > 0 for entry in roi)

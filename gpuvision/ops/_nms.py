@@ -79,6 +79,13 @@ def nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
         boxes: an (N, 4) array of XYXY boxes.
         scores: an (N,) array. Of equal scores, the lower index is the better.
         iou_threshold: a box is dropped if its IoU with a better kept box is more than this.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision import ops
+        >>> boxes = np.float32([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
+        >>> ops.nms(boxes, np.float32([0.8, 0.9, 0.7]), iou_threshold=0.5).tolist()
+        [1, 2]
     """
     return _apply(_NMS, boxes, scores, None, (4, float(iou_threshold), -1))[0]
 

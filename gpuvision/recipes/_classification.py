@@ -17,6 +17,12 @@ def imagenet_train(size: int = 224) -> v2.Compose:
 
     Args:
         size: the side of the square result, in pixels.
+
+    Examples:
+        >>> from gpuvision import io, recipes
+        >>> images = recipes.imagenet_train().batch(io.EncodedBatch(["cat.jpg", "dog.jpg"]), layout="CHW")
+        >>> images.shape, images.dtype.name
+        ((2, 3, 224, 224), 'float32')
     """
     return v2.Compose([v2.RandomResizedCrop(size), v2.RandomHorizontalFlip(), *normalized()])
 

@@ -111,6 +111,13 @@ class Mask(TVTensor):
         dtype: the dtype to convert the data to. By default it keeps its own.
         device: the device to move the data to. By default it stays where it is.
         requires_grad: for torch data, whether autograd tracks it.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision import tv_tensors
+        >>> from gpuvision.transforms import v2
+        >>> v2.Resize((1, 4))(tv_tensors.Mask(np.uint8([[0, 9]]))).data.tolist()
+        [[0, 0, 9, 9]]
     """
 
     _encoded: EncodedImage  # Only a mask that has no `data` yet has it.
@@ -160,6 +167,15 @@ class BoundingBoxes(TVTensor):
         dtype: the dtype to convert the data to. By default it keeps its own.
         device: the device to move the data to. By default it stays where it is.
         requires_grad: for torch data, whether autograd tracks it.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision import tv_tensors
+        >>> from gpuvision.transforms import v2
+        >>> boxes = tv_tensors.BoundingBoxes(np.float32([[10, 20, 30, 40]]), format="XYXY", canvas_size=(50, 100))
+        >>> image, boxes = v2.RandomHorizontalFlip(p=1)(np.zeros((50, 100, 3), np.uint8), boxes)
+        >>> boxes.data.tolist()
+        [[70.0, 20.0, 90.0, 40.0]]
     """
 
     format: BoundingBoxFormat

@@ -171,6 +171,14 @@ class Image(_Pixels):
         requires_grad: for torch data, whether autograd tracks it.
         layout: "HWC" or "CHW". The default is CHW for torch and HWC for the others. torch data that is given as HWC is
             viewed as CHW, without a copy.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision import tv_tensors
+        >>> from gpuvision.transforms import v2
+        >>> bands = tv_tensors.Image(np.zeros((13, 64, 64), np.uint16), layout="CHW")
+        >>> v2.Resize(32)(bands).shape
+        (13, 32, 32)
     """
 
     _fewest_dimensions = 2

@@ -1,8 +1,10 @@
 """The manual, the gallery and the docstrings that the API reference is made from."""
 
+import doctest
 import enum
 import importlib
 import inspect
+import pkgutil
 import re
 
 import pytest
@@ -11,6 +13,7 @@ from gpuvision import cli
 from tools import gallery
 
 from ..support import MODULES, ROOT, jpeg, require
+from ..writers import write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -57,6 +60,29 @@ def test_every_public_name_says_what_its_arguments_mean(name):
         if not (isinstance(value, type) and issubclass(value, enum.Enum | Warning)):
             described = re.findall(r"^    \**(\w+): \S", sections.partition("\n\n")[0], re.MULTILINE)
             assert described == [each for each in inspect.signature(value).parameters if each != "self"], label
+
+
+MOST_USED = {
+    "data": "ImageFolder Padded",
+    "interop": "convert",
+    "io": "EncodedBatch EncodedImage decode",
+    "ops": "nms",
+    "recipes": "imagenet_train",
+    "transforms.v2": "CenterCrop Compose Normalize RandomHorizontalFlip RandomResizedCrop Resize ToDtype",
+    "tv_tensors": "BoundingBoxes Image Mask",
+}
+
+
+@pytest.mark.parametrize("name", [f"{module}:{name}" for module, names in MOST_USED.items() for name in names.split()])
+def test_a_docstrings_example_gives_what_it_shows(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, dict.fromkeys(["cat.jpg", "dog.jpg", "pets/cat/1.jpg", "pets/dog/1.jpg"], jpeg(300, 400)))
+    text = inspect.getdoc(pkgutil.resolve_name(f"gpuvision.{name}")).partition("\nExamples:\n")[2]
+    if "torch" in text:
+        require("torch")
+    example = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, name, None, 0)
+    results = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(example)
+    assert results.attempted and not results.failed
 
 
 def test_the_gallery_shows_what_its_script_draws(tmp_path):

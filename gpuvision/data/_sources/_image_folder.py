@@ -62,6 +62,17 @@ class ImageFolder:
         class_to_idx: the label of each name.
         samples: each item's (path, label). `imgs` is the same list.
         targets: each item's label.
+
+    Examples:
+        With the photos `pets/cat/1.jpg` and `pets/dog/1.jpg`:
+
+        >>> from gpuvision.data import ImageFolder
+        >>> pets = ImageFolder("pets")
+        >>> pets.classes
+        ['cat', 'dog']
+        >>> image, label = pets[1]
+        >>> image.width, label
+        (400, 1)
     """
 
     __module__ = "gpuvision.data"

@@ -102,6 +102,14 @@ class Compose(_Container):
             own random parameters.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
         engine: "auto", "fused" or "cvcuda", which also asks for a GPU. By default it is what `set_engine` chose.
+
+    Examples:
+        >>> from gpuvision import io
+        >>> from gpuvision.transforms import v2
+        >>> pipeline = v2.Compose([v2.Resize(256), v2.CenterCrop(224), v2.ToDtype("float32", scale=True)])
+        >>> image, label = pipeline((io.EncodedImage("cat.jpg"), 7))
+        >>> image.shape, image.dtype.name, label
+        ((224, 224, 3), 'float32', 7)
     """
 
     def __init__(

@@ -47,6 +47,15 @@ class Resize(Transform):
         max_size: the most that the longer side may be, if `size` is one number or None.
         antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.transforms import v2
+        >>> image = np.zeros((300, 400, 3), np.uint8)
+        >>> v2.Resize(150)(image).shape  # the shorter side
+        (150, 200, 3)
+        >>> v2.Resize((150, 150))(image).shape
+        (150, 150, 3)
     """
 
     fusable = True
@@ -80,6 +89,12 @@ class CenterCrop(Transform):
     Args:
         size: the result's (height, width), or one number for a square.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.transforms import v2
+        >>> v2.CenterCrop(2)(np.arange(16, dtype=np.uint8).reshape(4, 4)).tolist()
+        [[5, 6], [9, 10]]
     """
 
     fusable = True
@@ -102,6 +117,12 @@ class RandomResizedCrop(Transform):
         interpolation: the resampling filter, as an `InterpolationMode` or a name such as "bilinear".
         antialias: whether shrinking averages all the pixels, as Pillow does. PIL images are always antialiased.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> from gpuvision import io
+        >>> from gpuvision.transforms import v2
+        >>> v2.RandomResizedCrop(224, scale=(0.5, 1.0))(io.EncodedImage("cat.jpg")).shape
+        (224, 224, 3)
     """
 
     fusable = True
@@ -165,6 +186,12 @@ class RandomHorizontalFlip(_RandomApplyTransform):
         visibility_getter: a function that finds the sample's arrays of shape (..., K), to reorder along with the
             keypoints.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.transforms import v2
+        >>> v2.RandomHorizontalFlip(p=1)(np.uint8([[1, 2, 3]])).tolist()
+        [[3, 2, 1]]
     """
 
     fusable = True

@@ -21,6 +21,15 @@ class ToDtype(Transform):
             also converts masks and boxes.
         scale: whether white stays white, so that 255 becomes 1.0.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.transforms import v2
+        >>> image = np.uint8([[0, 255]])
+        >>> v2.ToDtype("float32", scale=True)(image).tolist()
+        [[0.0, 1.0]]
+        >>> v2.ToDtype("float32")(image).tolist()
+        [[0.0, 255.0]]
     """
 
     fusable = True
@@ -71,6 +80,13 @@ class Normalize(Transform):
         std: the value to divide by, for each channel.
         inplace: whether to overwrite the input, if it can be written to.
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
+
+    Examples:
+        >>> import numpy as np
+        >>> from gpuvision.transforms import v2
+        >>> pixel = np.float32([[[0.0, 0.5, 1.0]]])  # (H, W, C)
+        >>> v2.Normalize(mean=[0.5, 0.5, 0.5], std=[0.5, 0.5, 0.25])(pixel).tolist()
+        [[[-1.0, 0.0, 2.0]]]
     """
 
     fusable = True
