@@ -38,7 +38,7 @@ class Coding(IntEnum):
     UNUSUAL = 0
     PROGRESSIVE = 1
     SEQUENTIAL = 2
-    CHECKED = 3  # sequential, in one scan, and with every field and table checked
+    CHECKED = 3  # sequential, in one scan, and with every field and table checked, but not the scan's data
     UNFINISHED = 4  # progressive, but it lacks scans; libjpeg smooths its blocks, and other decoders do not
     QUARTER_CHROMA = 5  # as CHECKED, with one chroma sample for four pixels across (4:1:1 or 4:1:0)
 

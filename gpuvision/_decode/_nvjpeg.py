@@ -12,6 +12,7 @@ from ._decoder import Decoded
 from ._files import Files
 from ._header import Coding
 from ._options import DecoderOptions
+from ._sequential import have_stray_markers
 
 _ALIGNMENT = 256
 _ROOM_BYTES = 1 << 29
@@ -76,9 +77,10 @@ class _Instance:
         heights, widths = shapes = regions[2:] - regions[:2]
         sizes = 3 * heights * widths + _ALIGNMENT - 1 & -_ALIGNMENT
         total, streams = int(sizes.sum()), {}
-        for row, region in enumerate(regions.T.tolist()):
+        edges = regions.T.tolist()
+        for row in (~have_stray_markers(files)).nonzero()[0].tolist():
             try:
-                streams[row] = _nvimgcodec.code_stream(files.file_of(row), region)
+                streams[row] = _nvimgcodec.code_stream(files.file_of(row), edges[row])
             except RuntimeError:  # Its parser refused the header.
                 continue
 

@@ -163,10 +163,12 @@ def _note_scan(file: Any, at: int, end: int) -> None:
 
 
 @helper
-def _has_stray_marker(file: Any, at: int, is_progressive: bool) -> bool:
+def _has_stray_marker(file: Any, at: int) -> bool:
     """After the scan header at `at`. A decoder that stops at its window, or only warns, would not refuse it."""
     data, end = file.address, file.end
-    _note_scan(file, at + 4, at + 2 + _word(data + at + 2))
+    is_progressive = byte_at(data + file.frame + 1) == _PROGRESSIVE_FRAME
+    if is_progressive:
+        _note_scan(file, at + 4, at + 2 + _word(data + at + 2))
     at += 2 + _word(data + at + 2)
     if not is_progressive and not _has_markers(data + at, data + end - 1):
         return False
@@ -263,12 +265,12 @@ def _parse(file: Any, most_pixels: int) -> int:
         return _TOO_SHORT
     file.components, file.channels, kind = count, file.mode or count, byte_at(data + frame + 1)
     if is_tidy and has_tables and file.end and count < 4 and kind <= 0xC2 and byte_at(data + frame + 10) != 0x52:  # "R"
-        if _has_stray_marker(file, at, kind == _PROGRESSIVE_FRAME):
-            return _JPEG
-        if kind == _PROGRESSIVE_FRAME:
-            file.coding = _PROGRESSIVE if file.finished == 64 * count else _UNFINISHED
-        elif is_understood and _check_scan(file, at):
+        if kind != _PROGRESSIVE_FRAME and is_understood and _check_scan(file, at):
             file.coding = _QUARTER_CHROMA if file.sampling[0] == 4 else _CHECKED
+        elif _has_stray_marker(file, at):
+            file.coding = _UNUSUAL
+        elif kind == _PROGRESSIVE_FRAME:
+            file.coding = _PROGRESSIVE if file.finished == 64 * count else _UNFINISHED
         else:
             file.coding = _SEQUENTIAL
     return _JPEG
@@ -284,3 +286,20 @@ def parse_headers(table: int, count: int, most_pixels: int) -> int:
             file.status = _parse(file, most_pixels)
         others += file.status != _JPEG
     return others
+
+
+@helper
+def has_unseen_marker(file: Any) -> bool:
+    """Whether a file that `parse_headers` checked has a stray marker in its scan.
+
+    Looking takes longer than all the parsing, and the CUDA decoder sees every byte anyway. So the other decoders look.
+    """
+    is_checked = file.coding == _CHECKED or file.coding == _QUARTER_CHROMA
+    return is_checked and _has_stray_marker(file, file.scan - 8 - 2 * file.components)
+
+
+@kernel
+def find_unseen_markers(table: int, count: int, found: int) -> None:
+    """Write `has_unseen_marker` of each row, as a byte."""
+    for row in range(count):
+        pointer(found, np.uint8)[row] = has_unseen_marker(file_at(table + row * FILE_BYTES))

@@ -171,7 +171,7 @@ def test_a_pngs_metadata_does_not_make_it_damaged():
 def test_what_pillow_refuses_every_decoder_refuses(backend, progressive):
     whole, refused = jpeg(64, 64, progressive=progressive), 0
     for marker, decoder in itertools.product(
-        [0x71, 0x02, 0xC0, 0xC4, 0xD8, 0xDA, 0xDB, 0xDD, 0xF0], ["builtin", "auto"]
+        [0x71, 0x02, 0xC0, 0xC4, 0xD8, 0xDA, 0xDB, 0xDD, 0xF0], ["builtin", "nvimgcodec"]
     ):
         data = whole[:-150] + bytes([0, 0xFF, marker]) + whole[-150:]
         try:
@@ -181,6 +181,12 @@ def test_what_pillow_refuses_every_decoder_refuses(backend, progressive):
             with pytest.raises(gv.DecodeError, match="damaged"):
                 backend.decode(data, roi=(0, 0, 8, 8), decoder=decoder)
     assert refused >= 6
+
+
+def test_fast_decode_refuses_a_stray_marker_below_its_window():
+    whole, chain = jpeg(256, 256), v2.Compose([v2.CenterCrop(64), v2.Resize(8)])
+    with pytest.raises(gv.DecodeError, match="damaged"):
+        list(gv.data.Loader([whole[:-150] + b"\0\xff\xc0" + whole[-150:]], chain, 1, fast_decode=True))
 
 
 @pytest.mark.parametrize("progressive", [False, True])

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ..._decode._files import Files
+from ..._decode._sequential import have_stray_markers
 from ..._decode._windows import Window, runs_backwards
 from ..._plan._branches import single_row_jobs
 from ..._plan._planner import window_of
@@ -44,7 +46,7 @@ def with_smaller_decodes(jobs: Sequence[Job]) -> list[Job]:
     sources = {
         s: DownscaledJpeg(s.file, f)
         for s, f in factors.items()
-        if f > 1 and isinstance(s, FileSource) and s.file.ordinary
+        if f > 1 and isinstance(s, FileSource) and s.file.ordinary and not have_stray_markers(Files.of([s.file]))[0]
     }
     changed = []
     for job, (window, count, _) in zip(jobs, found, strict=True):

@@ -15,7 +15,7 @@ from ._idct import inverse_dct
 from ._scan import next_segment, refill
 from ._state import BLOCK_BYTES, BLOCKS, COEFFICIENTS, PREVIOUS_DC, block_at, decoder_at
 
-SOUND, _BAD_MARKER, _BAD_SCAN = map(int, (Status.SOUND, Status.BAD_MARKER, Status.BAD_SCAN))
+SOUND, BAD_MARKER, _BAD_SCAN = map(int, (Status.SOUND, Status.BAD_MARKER, Status.BAD_SCAN))
 _OUT_OF_RANGE = int(Status.OUT_OF_RANGE)
 
 
@@ -49,7 +49,7 @@ def decode_row(address: int, row: int) -> int:
         if (decoder.segment + 1) * jpeg.interval <= max(mcu, first):
             position = next_segment(scan, decoder.segment)
             if not position:
-                return _BAD_MARKER
+                return BAD_MARKER
             decoder.segment += 1
             mcu, bits = decoder.segment * jpeg.interval, peek(position)
             memset(address + PREVIOUS_DC, 0, 3 * 8)

@@ -1,4 +1,4 @@
-"""Decoding a window of one file into planes, a row of MCUs at a time. Nothing after the window is read."""
+"""Decoding a window of one file into planes, a row of MCUs at a time. Nothing after the window is decoded."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from ..._native._intrinsics import pointer
 from ..._native._jit import OPTIONS, helper
 from .. import _windows
 from .._jpeg_geometry import fill_geometry
-from .._parse import file_at
+from .._parse import file_at, has_unseen_marker
 from ._colour import RUN, convert, repeat_samples, upsample
-from ._mcus import SOUND, decode_row
+from ._mcus import BAD_MARKER, SOUND, decode_row
 from ._scan import start_scan
 from ._state import BUFFER, RING_LINES, decoder_at, prepare_components
 
@@ -85,6 +85,8 @@ def decode_window(row: int, window: int, layout: int, address: int, memory: int)
     thread for any number of files.
     """
     file, decoder = file_at(row), decoder_at(address)
+    if has_unseen_marker(file):
+        return BAD_MARKER
     jpeg = decoder.jpeg
     top, left, bottom, right, orientation = _window_in(file, window)
     fill_geometry(jpeg, file, top, left, bottom, right)
