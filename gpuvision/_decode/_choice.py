@@ -9,13 +9,10 @@ from . import _nvimgcodec
 from ._builtin import BuiltinDecoder
 from ._decoder import GpuDecoder
 from ._files import File, Files
-from ._first_use import INSTALL, Problem, probe_jpeg, problem_with, was_dropped, works
+from ._first_use import INSTALL, Problem, probe_jpeg, problem_with, works
 from ._host import HostThenUpload, decoder_for
 from ._nvjpeg import NvjpegDecoder
 from ._options import DecoderOptions
-
-# What "auto" uses where both can run. It becomes "builtin" once a card has shown that ours is right and faster.
-PREFERRED = "nvimgcodec"
 
 
 def options_for(decoder: str) -> DecoderOptions:
@@ -30,18 +27,12 @@ def check_installed(options: DecoderOptions) -> None:
         raise RuntimeError(f"decoder='nvimgcodec' needs nvImageCodec 0.9 or later; {INSTALL}, or leave decoder='auto'")
 
 
-def _first_choice(options: DecoderOptions) -> str:
-    return PREFERRED if options.decoder == "auto" else options.decoder
-
-
 def gpu_decoders(files: Files, options: DecoderOptions, gpu: Gpu) -> list[GpuDecoder]:
     """Those that work on this GPU, in order. Each is checked when files first come that it would take."""
-    is_named, builtin = options.decoder != "auto", BuiltinDecoder()
-    if _first_choice(options) == "nvimgcodec":
+    if options.decoder == "nvimgcodec":
         nvjpeg = NvjpegDecoder(options)
-        if works(nvjpeg, files, gpu, is_named):
-            return [nvjpeg, HostThenUpload()]
-        return [HostThenUpload()] if is_named or not works(builtin, files, gpu, False) else [builtin, HostThenUpload()]
+        return [nvjpeg, HostThenUpload()] if works(nvjpeg, files, gpu, True) else [HostThenUpload()]
+    is_named, builtin = options.decoder == "builtin", BuiltinDecoder()
     # A sequential file that ours declines or finds damaged goes to the CPU, and so still gets Pillow's pixels.
     decoders: list[GpuDecoder] = [builtin] if works(builtin, files, gpu, is_named) else []
     if works(nvjpeg := NvjpegDecoder(options, only_progressive=bool(decoders)), files, gpu, False):
@@ -61,9 +52,7 @@ def problem_of(decoder: str, gpu: Gpu) -> Problem | None:
 
 def uploads_files(options: DecoderOptions) -> bool:
     """Whether the GPU is likely to get the compressed bytes from us, so that they are best read into pinned memory."""
-    if _first_choice(options) == "builtin":
-        return True
-    return options.decoder == "auto" and (not _nvimgcodec.is_installed() or was_dropped(NvjpegDecoder.name))
+    return options.decoder != "nvimgcodec"
 
 
 def arrive_packed(files: Files, options: DecoderOptions) -> np.ndarray:
@@ -94,7 +83,7 @@ def describe_decoders(options: DecoderOptions, gpu: Gpu | None) -> Iterator[tupl
     else:
         names = {"builtin": BuiltinDecoder.name, "nvimgcodec": NvjpegDecoder.name}
         problems = {decoder: problem_of(decoder, gpu) for decoder in names}
-        order = [_first_choice(options), *(problems if options.decoder == "auto" else ())]
+        order = problems if options.decoder == "auto" else [options.decoder]
         first = next((names[decoder] for decoder in order if problems[decoder] is None), "none")
         yield "JPEG decoder", f"{first} on the GPU (decoder={options.decoder!r}); {on_cpu}"
         for title, problem in zip(("builtin", "nvImageCodec"), problems.values(), strict=True):

@@ -129,9 +129,3 @@ def works(decoder: GpuDecoder, files: Files, gpu: Gpu, is_named: bool) -> bool:
         outcome = "JPEGs are decoded on the CPU, unless decoder='auto'" if is_named else "The next decoder takes over"
         warnings.warn(f"{message}. {outcome}. `gpuvision info` shows the decoders.", stacklevel=2)
     return False
-
-
-def was_dropped(name: str) -> bool:
-    """Whether the decoder of that name has failed on any GPU."""
-    checks = [check for gpu in list(Gpu.instances.values()) for check in list(gpu.checks.items())]
-    return any(key[0] == name and problem is not None for key, problem in checks)

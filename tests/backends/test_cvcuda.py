@@ -114,6 +114,7 @@ def test_the_train_chain_from_files(backend, layout, collate):
 
 
 def test_the_train_chain_is_two_calls_on_the_decoded_windows_and_nothing_waits(machine):
+    io.configure_decoder(decoder="nvimgcodec")  # Its pixels are packed, as CV-CUDA needs.
     batch = on_cvcuda(train_chain(28)).batch([io.EncodedImage(jpeg(60, 80))] * 9, layout="CHW", seed=0)
     assert machine.launches == ["tvresize", "crop_flip_normalize_reformat"]
     assert (len(machine.uploads), machine.host_waits) == (1, 0)

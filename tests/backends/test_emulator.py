@@ -192,6 +192,7 @@ def test_the_double_has_cupys_signatures():
 
 
 def decode_twice():
+    io.configure_decoder(decoder="nvimgcodec")
     return [io.decode([jpeg(40, 40, seed)], roi=(9, 9, 20, 20), device="gpu")[0] for seed in range(2)]
 
 
@@ -220,12 +221,14 @@ def test_each_wait_of_the_decode_path_is_missed_when_removed(machine, monkeypatc
 def test_the_rim_is_missed_when_removed(machine, monkeypatch):
     monkeypatch.setattr(_nvimgcodec, "RIM", 0)
     data = jpeg(40, 40)
-    assert (io.decode(data, roi=(8, 8, 20, 20), device="gpu").get() != pillow_pixels(data)[8:28, 8:28]).any()
+    assert (
+        io.decode(data, roi=(8, 8, 20, 20), device="gpu", decoder="nvimgcodec").get() != pillow_pixels(data)[8:28, 8:28]
+    ).any()
 
 
 def test_a_file_that_the_gpu_decoder_declines_goes_to_the_cpu(machine, monkeypatch):
     monkeypatch.setattr(_nvjpeg._Instance, "decode", lambda *_: (np.zeros(1, int), np.zeros(1, bool)))
-    assert_close(io.decode(jpeg(20, 30), device="gpu").get(), pillow_pixels(jpeg(20, 30)))
+    assert_close(io.decode(jpeg(20, 30), device="gpu", decoder="nvimgcodec").get(), pillow_pixels(jpeg(20, 30)))
 
 
 def test_cupy_arrays_are_worked_on_in_the_current_stream(machine):

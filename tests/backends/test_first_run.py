@@ -63,13 +63,17 @@ NO_GPU_SIDE = {
 }
 
 
-def test_nvimgcodec_stays_the_default_where_it_works_and_is_checked_once(machine, capsys):
+def test_ours_is_the_default_and_nvimgcodec_is_not_started_for_it(machine, capsys):
+    assert run() == [] and machine.launches.count("jpeg_colour") == 2 + 2 and not machine.decoders
+    assert info(capsys)["JPEG decoder"].startswith("the builtin decoder on the GPU")
+
+
+def test_nvimgcodec_is_checked_once_and_may_round_differently(machine):
     def round_differently(kind, pixels):
         pixels[...] = pixels.clip(6, 255) - 6
 
-    assert run() == [] and "jpeg_colour" not in machine.launches
+    assert run(decoder="nvimgcodec") == [] and "jpeg_colour" not in machine.launches
     assert len(machine.decoders) == 1 and len(machine.decodes) == 2 + 2
-    assert info(capsys)["JPEG decoder"].startswith("nvImageCodec on the GPU")
     machine.nvimgcodec.spoil = round_differently
     CHAIN.batch(FILES, device="cuda:1", decoder="nvimgcodec")
 
@@ -99,9 +103,9 @@ def test_a_named_decoder_that_leaves_all_to_the_cpu_says_so(machine, name):
 
 
 def test_a_default_loader_runs_without_nvimgcodec_and_info_says_why(machine, capsys):
-    machine.nvimgcodec.starts = False
-    with pytest.warns(UserWarning, match="Code: 8"), gv.data.Loader(FILES, CHAIN, 2) as loader:
-        for batch, expected in zip(loader, gv.data.Loader(FILES, CHAIN, 2, device="cpu"), strict=True):
+    machine.nvimgcodec.starts, files = False, FILES + PROGRESSIVE
+    with pytest.warns(UserWarning, match="Code: 8"), gv.data.Loader(files, CHAIN, 2) as loader:
+        for batch, expected in zip(loader, gv.data.Loader(files, CHAIN, 2, device="cpu"), strict=True):
             assert_same_bits(batch.get(), expected)
     lines = info(capsys)
     assert lines["JPEG decoder"].startswith("the builtin decoder on the GPU") and "Code: 8" in lines["nvImageCodec"]
@@ -117,13 +121,13 @@ def test_a_builtin_decoder_that_is_one_level_off_is_dropped(machine, monkeypatch
             arguments[-1].host[...] ^= 1
 
     monkeypatch.setattr(Queue, "launch", spoil)
-    machine.nvimgcodec.starts = False
-    assert [BuiltinDecoder.name in warning and "1 levels" in warning for warning in run()] == [False, True]
+    (warning,) = run()
+    assert BuiltinDecoder.name in warning and "1 levels" in warning and machine.decodes  # nvImageCodec took over
     with pytest.raises(RuntimeError, match="builtin decoder does not work"):
         CHAIN.batch(FILES, decoder="builtin")
 
 
-@pytest.mark.parametrize("decoder", ["auto", "builtin"])
+@pytest.mark.parametrize("decoder", ["auto", "nvimgcodec"])
 @pytest.mark.parametrize("crashes", [False, True])
 def test_a_failing_kernel_raises_and_names_the_cpu(machine, monkeypatch, capsys, decoder, crashes):
     launch = Queue.launch
@@ -145,12 +149,13 @@ def test_a_failing_kernel_raises_and_names_the_cpu(machine, monkeypatch, capsys,
 
 def test_other_threads_wait_for_the_verdict(machine):
     machine.nvimgcodec.spoil, results = shift, []
-    threads = [threading.Thread(target=lambda: results.append(CHAIN.batch(FILES, seed=0).get())) for _ in range(3)]
+    files = PROGRESSIVE * 2
+    threads = [threading.Thread(target=lambda: results.append(CHAIN.batch(files, seed=0).get())) for _ in range(3)]
     with pytest.warns(UserWarning, match="nvImageCodec") as caught:
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     assert len(caught) == 1 and len(results) == 3
     for result in results:
-        assert_same_bits(result, CHAIN.batch(FILES, seed=0, device="cpu"))
+        assert_same_bits(result, CHAIN.batch(files, seed=0, device="cpu"))
 
 
 def test_nothing_is_opened_on_another_gpu(machine):
@@ -161,6 +166,7 @@ def test_nothing_is_opened_on_another_gpu(machine):
 
 
 def test_the_engines_share_is_not_fixed_by_a_warmup(machine):
+    io.configure_decoder(decoder="nvimgcodec")
     CHAIN.batch(FILES[:1])
     CHAIN.batch(FILES * 5)
     assert machine.nvimgcodec.backends_used[-1].count("HW_GPU_ONLY") == 13
@@ -232,7 +238,7 @@ def test_selfcheck_fails_if_nvimgcodec_does_not_use_the_gpu(machine, capsys, nam
 
 
 def test_selfcheck_fails_if_only_some_files_are_left_to_the_cpu(machine, capsys):
-    CHAIN.batch(FILES)
+    CHAIN.batch(FILES, decoder="nvimgcodec")
     machine.nvimgcodec.takes_windows = False
     status, failures, _ = selfcheck(capsys)
     assert status == 1 and failures and all("window" in line and "declined" in line for line in failures)

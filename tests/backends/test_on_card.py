@@ -129,8 +129,8 @@ def test_request_threads(decoder, torch):
 
 
 def test_a_busy_stream_does_not_stall_the_loader(decoder, torch):
-    for _ in range(2):  # Growing a pool may wait for the device.
-        list(loader("torch"))
+    for _ in range(2):  # Growing a pool, or loading a kernel, may wait for the device.
+        [images.sum() for images, _ in list(loader("torch"))]
     busy, batches = torch.cuda.Stream(), loader("torch")
     with torch.cuda.stream(busy):
         torch.cuda._sleep(100 * CYCLES)

@@ -15,6 +15,7 @@ import gpuvision as gv
 from gpuvision import io
 from gpuvision._backends.cpu import _run as cpu_run
 from gpuvision._decode import _builtin, _host, _nvjpeg
+from gpuvision._decode._first_use import probe_jpeg
 from gpuvision.data import ImageFolder, Loader, Padded, TFRecord, WebDataset
 from gpuvision.raw_kernels import _jpeg
 from gpuvision.transforms import v2
@@ -237,6 +238,7 @@ def test_a_bad_file_costs_one_file(backend, decodes, decoder, chain, options):
     files[7], files[150] = CUT_PNG, CUT_PNG + b"?"
     batches, skipped = epoch(files, chain, 50, device=backend.device, on_error="skip", **options)
     assert len(skipped) == 2 and sum(len(batch[0]) for batch in batches) == (200 if options else 198)
+    del decodes[probe_jpeg().file.data]  # A real GPU is checked only once in a process.
     assert decodes.total() == (202 if options else 200)
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import cli, io, recipes
-from gpuvision._decode import _choice, _host, _nvimgcodec
+from gpuvision._decode import _host, _nvimgcodec
 from gpuvision.raw_kernels import _jpeg
 from gpuvision.transforms import v2
 
@@ -277,11 +277,9 @@ def test_choosing_a_decoder(machine, monkeypatch):
         return "jpeg_colour" in machine.launches
 
     for decode in (io.decode, io.decode_random_crop):
-        assert is_ours(decode) and not is_ours(decode, decoder="auto") and not is_ours(decode, decoder="nvimgcodec")
-    io.configure_decoder(decoder="auto")
+        assert is_ours(decode) and is_ours(decode, decoder="auto") and not is_ours(decode, decoder="nvimgcodec")
+    io.configure_decoder(decoder="nvimgcodec")
     assert not is_ours(io.decode) and is_ours(io.decode, decoder="builtin")
-    monkeypatch.setattr(_choice, "PREFERRED", "builtin")
-    assert is_ours(io.decode)
     with pytest.raises(ValueError, match="'auto', 'nvimgcodec' or 'builtin', got 'nvjpeg'"):
         io.configure_decoder(decoder="nvjpeg")
 

@@ -212,7 +212,7 @@ def test_nothing_is_printed():
 
 
 def test_short_lived_threads_share_a_decoder(machine):
-    _nvimgcodec.idle_decoders.clear()
+    io.configure_decoder(decoder="nvimgcodec")
     data, shapes = jpeg(20, 20), []
     for _ in range(8):
         thread = threading.Thread(target=lambda: shapes.append(io.decode(data, device="gpu").shape))

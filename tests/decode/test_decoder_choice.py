@@ -40,7 +40,7 @@ def test_an_unknown_decoder_is_refused_at_once():
 
 def test_nvimgcodecs_options(machine, monkeypatch):
     monkeypatch.setattr(DecoderOptions, "default", DecoderOptions())
-    io.configure_decoder(hw_decoder_load=0.25, preallocate_width_hint=640)
+    io.configure_decoder(decoder="nvimgcodec", hw_decoder_load=0.25, preallocate_width_hint=640)
     io.decode(jpeg(9, 9), device="cuda:1", hybrid_huffman_threshold=5, preallocate_height_hint=480)
     (arguments,) = machine.decoders
     assert arguments["device_id"] == 1

@@ -262,6 +262,7 @@ def test_refusals_need_little_memory():
 
 def test_after_one_huge_image_the_arena_and_the_pools_shrink(machine, monkeypatch):
     monkeypatch.setattr(HighWater, "LEAST_BYTES", 100_000)
+    io.configure_decoder(decoder="nvimgcodec")
     small = [io.EncodedImage(jpeg(20, 20))]
     v2.Resize(8).batch([io.EncodedImage(jpeg(400, 400))])
     assert machine.bytes_in_use() > 480_000
