@@ -5,6 +5,7 @@ from .._run._source_map import Geometry
 from . import ray
 from ._loader._loader import Loader
 from ._sources._coco import Coco
+from ._sources._dataframe import Table
 from ._sources._image_folder import ImageFolder
 from ._sources._parquet import Parquet
 from ._sources._segmentation_folder import SegmentationFolder
@@ -24,6 +25,7 @@ __all__ = [
     "Parquet",
     "SegmentationFolder",
     "TFRecord",
+    "Table",
     "Voc",
     "WebDataset",
     "Yolo",

@@ -22,7 +22,7 @@ class Samples(data.Dataset):
         return len(self.loader.source)
 
     def __getitem__(self, index: int) -> Any:
-        return self.loader.source[index]
+        return self.loader._builder.source[index]
 
     def __getitems__(self, take: Callable[[], Any]) -> Any:
         return take()

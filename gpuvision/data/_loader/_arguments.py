@@ -1,10 +1,12 @@
 """A loader's arguments, and the checks that need nothing but them."""
 
 import operator
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..._run._collate import Collate, check_collate
+from ..._run._item_converter import check_columns
 from .._storage._remote import RETRIES
 
 
@@ -39,6 +41,7 @@ class Arguments(NamedTuple):
     storage_options: Mapping[str, Any] | None = None
     retries: int = RETRIES
     decoder: str | None = None
+    root: str | os.PathLike[str] | None = None
 
     @property
     def is_sampled(self) -> bool:
@@ -50,11 +53,12 @@ class Arguments(NamedTuple):
 
     def check(self, is_stream: bool) -> None:
         check_collate(self.collate)
+        check_columns(self.columns)
         for name in ("batch_size", "read_threads", "shuffle_buffer", "steps_per_epoch"):
             if (count := getattr(self, name)) is not None and operator.index(count) < 1:
                 raise ValueError(f"{name} must be at least 1, got {count}")
         is_batched, is_sharded = self.batch_sampler is not None, self.sharding is not None
-        cache, columns = self.cache, self.columns
+        cache = self.cache
         for is_wrong, problem in [
             (is_batched == (self.batch_size is not None), "give one of batch_size and batch_sampler"),
             (
@@ -77,8 +81,8 @@ class Arguments(NamedTuple):
             ),
             (is_sharded and self.device is not None, "sharding names the devices, so leave device out"),
             (
-                columns is not None and not (isinstance(columns, Mapping) and all(map(callable, columns.values()))),
-                "columns says what to make of an item's entries, as in {'annotation': tv_tensors.Mask}",
+                self.root is not None and not is_stream and type(self.source).__module__ == "gpuvision.data",
+                "this data set finds its own files, so leave root out",
             ),
         ]:
             if is_wrong:

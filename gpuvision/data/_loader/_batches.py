@@ -18,6 +18,7 @@ from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate
 from ..._run._failures import Failures
+from ..._run._item_converter import ItemConverter
 from ...interop._framework import framework_of
 from ...transforms.v2 import Transform
 from ...transforms.v2._joining import samples_needed
@@ -25,7 +26,6 @@ from ...transforms.v2._transform import record
 from ...transforms.v2._user_code import takes_several
 from ...tv_tensors import Mask
 from ...tv_tensors._targets import unread_file
-from .._sources._items import ItemConverter
 from ._cache import Cache
 from ._order import EpochStep, Order
 from ._reading import item_of, read_at_once

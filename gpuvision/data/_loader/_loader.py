@@ -1,6 +1,7 @@
 """The public `Loader`: its arguments, and its place in the data."""
 
 import operator
+import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -38,10 +39,10 @@ class Loader:
     set `source`, `transform` or `batch_size` between passes.
 
     Args:
-        source: one of gpuvision's data sets, a list of files or of (file, label), or anything with `__len__` and
-            `__getitem__`. Any other iterable, or a function that returns one, is a stream, and is read in order on one
-            thread. If it has `read_batch(indices)`, that is tried first. It returns a list of items, or columns such as
-            `(io.EncodedBatch(paths), labels)`, or None to be read item by item.
+        source: one of gpuvision's data sets, a list of files or of (file, label), a pandas, Polars or Arrow table, or
+            anything with `__len__` and `__getitem__`. Any other iterable, or a function that returns one, is a stream,
+            and is read in order on one thread. If it has `read_batch(indices)`, that is tried first. It returns a list
+            of items, or columns such as `(io.EncodedBatch(paths), labels)`, or None to be read item by item.
         transform: a transform of gpuvision, torchvision or timm, any function of a sample, or None.
         batch_size: the number of samples in each of this process's batches. Leave it out if you give a `batch_sampler`.
         shuffle: whether each epoch has its own random order. Every rank then gets the same number of batches.
@@ -80,6 +81,7 @@ class Loader:
         retries: how many times a failed request is made again, after waits that double from 0.25 to 8 seconds.
         decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto". The
             default is what `io.configure_decoder` chose. It makes no difference on the CPU.
+        root: the folder or fsspec URL that the relative paths in a table, a list or your own items start from.
     """
 
     __module__ = "gpuvision.data"
@@ -121,6 +123,7 @@ class Loader:
         storage_options: Mapping[str, Any] | None = None,
         retries: int = RETRIES,
         decoder: str | None = None,
+        root: str | os.PathLike[str] | None = None,
     ) -> None:
         given = locals()
         arguments = Arguments(**{name: given[name] for name in Arguments._fields})

@@ -4,13 +4,16 @@ import operator
 from typing import Any, NamedTuple
 
 from ..._base._devices import merge_devices, parse_device
+from ..._run._item_converter import ItemConverter
+from ..._run._table_rows import TableRows
 from ...interop._gpu import HOST
 from ...transforms import v2
 from ...transforms.v2._container import starts_with_user_code
 from ...transforms.v2._joining import samples_needed
 from ...transforms.v2._user_code import is_albumentations
 from ...tv_tensors._wrappers import parse_layout
-from .._sources._items import ItemConverter
+from .._sources._dataframe import by_position
+from .._sources._items import UrlOpener
 from .._sources._stream_source import stream_of
 from .._storage._remote import Remote
 from ._arguments import Arguments
@@ -37,6 +40,13 @@ def parts_for(given: Arguments, seed: int) -> Parts:
     """The ranks and the GPU are not final yet, since a trainer may start the ranks later."""
     chain = v2.from_albumentations(given.transform) if is_albumentations(given.transform) else given.transform
     chain = chain if isinstance(chain, v2.Transform) else v2.from_torchvision(chain or v2.Identity())
+    remote = Remote(given.storage_options, given.retries)
+    finds_paths = given.root is not None or not starts_with_user_code(chain)
+    items = ItemConverter(given.columns and dict(given.columns), UrlOpener(given.root, remote), finds_paths)
+    source, items = by_position(given.source, items)
+    given = given._replace(source=source)
+    if isinstance(source, list | tuple | TableRows):
+        remote.file_count = len(source)
     epochs = _epochs(given, chain)
     schedule = Schedule(
         operator.index(given.batch_size or 0),
@@ -47,7 +57,7 @@ def parts_for(given: Arguments, seed: int) -> Parts:
         given.steps_per_epoch and operator.index(given.steps_per_epoch),
     )
     caches_on_host = parse_device(given.cache_device) == HOST
-    builder = _builder(given, chain, seed, schedule, caches_on_host)
+    builder = _builder(given, chain, items, seed, schedule, caches_on_host)
     device = merge_devices(given.device, None if caches_on_host else given.cache_device)
     sharded = _sharded(given.sharding, schedule, epochs)
     runner = Runner(merge_devices(chain._device, device), sharded, given.prefetch, given.read_threads)
@@ -64,11 +74,9 @@ def _epochs(given: Arguments, chain: v2.Transform) -> Epochs:
 
 
 def _builder(
-    given: Arguments, chain: v2.Transform, seed: int, schedule: Schedule, caches_on_host: bool
+    given: Arguments, chain: v2.Transform, items: ItemConverter, seed: int, schedule: Schedule, caches_on_host: bool
 ) -> BatchBuilder:
-    is_sharded, remote = given.sharding is not None, Remote(given.storage_options, given.retries)
-    if isinstance(given.source, list | tuple):
-        remote.file_count = len(given.source)
+    is_sharded = given.sharding is not None
     return BatchBuilder(
         given.source,
         chain,
@@ -83,7 +91,7 @@ def _builder(
         marks_valid=bool(given.pad_last),
         cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
         fast_decode=given.fast_decode,
-        items=ItemConverter(given.columns and dict(given.columns), remote, not starts_with_user_code(chain)),
+        items=items,
         decoder=given.decoder,
     )
 

@@ -10,7 +10,8 @@ import numpy as np
 from ..._base._errors import SourceError
 from ..._record._input_batch import InputBatch, are_plain
 from ..._record._sample import columns_of, flatten, unflatten
-from .._sources._items import FILE, ItemConverter, images_at
+from ..._run._item_converter import FILE, ItemConverter
+from ..._run._table_rows import TableRows
 
 _LIST = list | tuple | np.ndarray
 
@@ -25,6 +26,8 @@ def _inside_subsets(source: Any, indices: list[int]) -> tuple[Any, list[int]]:
 def item_of(source: Any, index: int, items: ItemConverter) -> Any:
     """One item of the source, with its files as encoded images."""
     inner, (index,) = _inside_subsets(source, [index])
+    if isinstance(inner, TableRows) and not items.columns:  # It has found its images itself.
+        return inner[index]
     return items.with_images(inner[index], isinstance(inner, _LIST) and (inner is source or items.finds_paths))
 
 
@@ -71,7 +74,7 @@ def _list_as_columns(source: Any, indices: list[int], items: ItemConverter) -> A
     is_text = isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "US"
     rows: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
     if _are_files(rows):
-        return images_at(rows, items.remote)
+        return items.opener.images(rows)
     if (arrays := _arrays_as_columns(rows)) is not None:
         return arrays
     if not set(map(type, rows)) <= {tuple, list} or len(set(map(len, rows))) > 1 or not rows[0]:
@@ -80,12 +83,12 @@ def _list_as_columns(source: Any, indices: list[int], items: ItemConverter) -> A
     if not _are_files(files):
         return None
     if all(map(are_plain, others)):
-        return images_at(files, items.remote), *map(list, others)
+        return items.opener.images(files), *map(list, others)
     found = columns_of(list(zip(*others, strict=True)))
     if found is None or not all(map(are_plain, found[0])):
         return None
     _, structure = flatten((0, *unflatten([0] * len(found[0]), found[1])))
-    return InputBatch([images_at(files, items.remote)._files(), *found[0]], structure, True)
+    return InputBatch([items.opener.images(files)._files(), *found[0]], structure, True)
 
 
 def _arrays_as_columns(rows: Sequence[Any]) -> InputBatch | None:

@@ -14,11 +14,12 @@ from ..._base._errors import DecodeError, SourceError
 from ..._decode._encoded import ReadBatch, named_bytes
 from ..._decode._files import read_views
 from ..._record._input_batch import are_plain
+from ..._run._item_converter import is_image_key, warn_of_masks
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._remote_files import RemoteFile, version_of
 from .._storage._urls import is_url, shown
-from ._items import image_at, is_image_key, warn_of_masks
+from ._items import image_at
 from ._shard_files import Files, check_unchanged, expand, stamps_of
 from ._stream_source import StreamSource
 

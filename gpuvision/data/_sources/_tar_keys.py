@@ -14,9 +14,9 @@ from ..._base._errors import DecodeError
 from ..._base._folders import has_image_name
 from ..._base._limits import LIMITS, past_limit
 from ..._decode._encoded import EncodedImage, named_bytes
+from ..._run._item_converter import is_mask_name
 from ...tv_tensors import Mask
 from .._storage._urls import shown
-from ._items import is_mask_name
 from ._json import parse_json
 from ._tar import TarSample
 

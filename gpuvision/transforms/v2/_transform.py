@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import inspect
+import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, wraps
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -29,10 +30,12 @@ from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
 from ..._run._failures import Failures
 from ..._run._force import finish, force
+from ..._run._item_converter import FileOpener, ItemConverter, check_columns
 from ..._run._padded import Padded
 from ..._run._shapes import shapes_in
 from ..._run._source_map import geometry_of
 from ..._run._splitting import for_each_group, lifted
+from ..._run._table_rows import converted_inputs, is_table
 from ..._run._warmup import compile_kernels, example_image
 from ...interop._eager import eager, forwarder
 from ...interop._framework import framework_named
@@ -223,11 +226,14 @@ class Transform:
         on_error: str = "raise",
         return_geometry: bool = False,
         decoder: str | None = None,
+        columns: Mapping[Any, Callable[[Any], Any]] | None = None,
+        root: str | os.PathLike[str] | None = None,
     ) -> Any:
         """Transform many samples at once. Each gets its own random parameters.
 
         Args:
-            samples: a list of samples of any sizes, one array whose first axis is N, or an `io.EncodedBatch`.
+            samples: a list of samples of any sizes, one array whose first axis is N, an `io.EncodedBatch`, or a
+                pandas, Polars or Arrow table, each of whose rows is a dict.
             seed: a sample's random parameters depend on the seed, the epoch and its index, and on nothing else. With no
                 seed, each call takes a fresh one.
             epoch: change it to get other random parameters from the same seed.
@@ -245,11 +251,19 @@ class Transform:
                 the original images.
             decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto".
                 The default is what `io.configure_decoder` chose. It makes no difference on the CPU.
+            columns: a dict that says what to make of a sample's entries, by key or position: `tv_tensors.Mask`,
+                `io.EncodedImage`, or any function of the value. With this, `root` or a table, the image's path is found
+                as a `Loader` finds it. It is always a local path, and never a URL.
+            root: the folder that relative paths start from.
         """
         check_collate(collate)
+        check_columns(columns)
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
         call = self._batch_call(to, device, decoder, layout, self._collate_for(collate))
+        if columns or root is not None or is_table(samples):
+            with call.reading():
+                samples = converted_inputs(samples, ItemConverter(columns, FileOpener(root)))
         batch, groups = self._run_batch(samples, call, seed, epoch, indices, on_error == "skip", return_geometry)
         if callable(collate) and batch is not None:
             batch = collate(batch)
@@ -358,18 +372,15 @@ class Transform:
         skips: bool = False,
         traces: bool = False,
     ) -> Collated:
-        if isinstance(samples, EncodedBatch) and len(samples):
+        if isinstance(samples, InputBatch):
+            inputs = samples
+        elif isinstance(samples, EncodedBatch) and len(samples):
             with call.reading():
                 inputs = InputBatch.from_columns(samples)
         else:
             inputs = InputBatch.of(samples, self._input_layout)
         call.failures, keys = Failures(np.arange(len(inputs)), skips), sample_keys(len(inputs), seed, epoch, indices)
-
-        def record_traced(groups: list[Group], call: Call) -> list[Group]:
-            """The way back must start before users' code, if that comes first."""
-            return record(self, lifted(groups, call, required=False, layout=self._input_layout), call)
-
-        return start_batch(record_traced if traces else partial(record, self), inputs, keys, call).finish()
+        return start_batch(partial(record_traced if traces else record, self), inputs, keys, call).finish()
 
     def _lifts_first(self) -> bool:
         """Whether it starts by making the images pending, so that rows can be grouped by their images before it."""
@@ -498,6 +509,11 @@ def record(step: Any, groups: list[Group], call: Call) -> list[Group]:
         step = sys.modules[__package__].Lambda(step.lambd, *(() if step.types == (object,) else step.types))
     call.has_users_code = True
     return on_single_rows(groups, partial(_run_step, step, call=call))
+
+
+def record_traced(step: Transform, groups: list[Group], call: Call) -> list[Group]:
+    """As `record`, for `return_geometry`. The way back must start before users' code, if that comes first."""
+    return record(step, lifted(groups, call, required=False, layout=step._input_layout), call)
 
 
 def _run_step(step: Any, singles: list[Group], call: Call) -> list[Group]:
