@@ -57,9 +57,15 @@ def add_to(commands: Any) -> None:
         nargs="+",
         metavar="path",
         help="a folder of images or shards; a COCO annotation file; a YOLO data set's YAML file; with --images, a "
-        "folder of Pascal VOC's XML files; or a tar, TFRecord or Parquet file",
+        "folder of Pascal VOC's XML files; a CSV table of file names; or a tar, TFRecord or Parquet file",
     )
-    parser.add_argument("--images", help="the folder of the annotations' images; by default, their own folder")
+    parser.add_argument(
+        "--images", help="the folder of the images that annotations or a table name; by default, their own folder"
+    )
+    for option, holds in [("--image-column", "images' names, if it is not found"), ("--mask-column", "masks' names")]:
+        parser.add_argument(
+            option, action="append", default=[], metavar="NAME", help=f"a CSV table's column of {holds}; repeatable"
+        )
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     parser.set_defaults(run=_run)
 
@@ -115,13 +121,13 @@ def _files_in(path: str, images: str | None) -> list[str]:
     return found
 
 
-def _readings(paths: list[str], images: str | None) -> Iterator[tuple[Callable[[], Any], str]]:
+def _readings(paths: list[str], images: str | None, columns: dict[str, Any]) -> Iterator[tuple[Callable[[], Any], str]]:
     for path in paths:
         if has_image_name(path):
             yield partial(EncodedImage, path), path
             continue
         try:
-            for open_source in openers(path, images):
+            for open_source in openers(path, images, columns):
                 yield from zip(_readings_of(open_source, path), itertools.repeat(path))
         except (OSError, ValueError) as error:
             yield partial(_raise, error), path
@@ -155,7 +161,8 @@ def _run(options: argparse.Namespace) -> int:
     paths = [file for path in options.paths for file in _files_in(path, options.images)]
     findings = [finding for path in filter(os.path.isdir, options.paths) for finding in _dangling_links(path)]
     are_images, count = all(map(has_image_name, paths)), 0
-    waiting, noun = _readings(paths, options.images), "files" if are_images else "samples"
+    columns = dict.fromkeys(options.image_column, EncodedImage) | dict.fromkeys(options.mask_column, Mask)
+    waiting, noun = _readings(paths, options.images, columns), "files" if are_images else "samples"
     bar = tqdm(total=len(paths) if are_images else None, unit=f" {noun}", leave=False, disable=None)
     with bar, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", UserWarning)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from .._base._folders import find_files
-from ..data import Coco, Parquet, TFRecord, Voc, WebDataset, Yolo
+from ..data import Coco, Parquet, Table, TFRecord, Voc, WebDataset, Yolo
 from ..data._sources._stream_source import stream_of
 from ..data._sources._yolo_config import YoloConfig
 
@@ -27,7 +27,7 @@ def is_voc(path: str) -> bool:
     return os.path.isdir(path) and bool(find_files(path, lambda file: file.lower().endswith(".xml")))
 
 
-def openers(path: str, images: str | None) -> list[Callable[[], Any]]:
+def openers(path: str, images: str | None, columns: dict[str, Any]) -> list[Callable[[], Any]]:
     """For each data set that the path stands for, a call that opens it. A YOLO file has one for each split."""
     if os.path.isdir(path):
         return [partial(Voc, images or path, path)]
@@ -35,7 +35,17 @@ def openers(path: str, images: str | None) -> list[Callable[[], Any]]:
         return [partial(Yolo, path, split) for split in YoloConfig(path).splits() or ["train"]]
     if path.lower().endswith(".json"):
         return [partial(_open_coco, path, images)]
+    if path.lower().endswith((".csv", ".tsv")):
+        return [partial(_open_table, path, images or os.path.dirname(path) or ".", columns)]
     return [partial(reader_for(path) or TFRecord, path)]
+
+
+def _open_table(path: str, root: str, columns: dict[str, Any]) -> Table:
+    try:
+        import pandas
+    except ImportError as error:
+        raise ValueError("checking a table needs pandas; install it") from error
+    return Table(pandas.read_csv(path, sep="\t" if path.lower().endswith(".tsv") else ",", dtype=str), root, columns)
 
 
 def _open_coco(path: str, images: str | None) -> Coco:
