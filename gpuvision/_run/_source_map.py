@@ -21,7 +21,7 @@ from ._failures import Failures
 
 
 class Geometry:
-    """Says how a batch's images were moved. `batch(..., return_geometry=True)` returns one.
+    """Says how a batch's images were moved. `batch` and `Loader` give one with `return_geometry=True`.
 
     Args:
         matrices: an (N, 3, 3) NumPy array that takes (x, y, 1) in each result to the original image.
@@ -38,6 +38,17 @@ class Geometry:
 
     def __len__(self) -> int:
         return len(self.matrices)
+
+    @property
+    def crop_corners(self) -> np.ndarray:
+        """An (N, 2) NumPy array with each result's (top, left) in its whole image, once that is resized and flipped.
+
+        SDXL is conditioned on it. Padding makes it negative. If an image was rotated or sheared, it raises.
+        """
+        if self.matrices[:, [0, 1, 2, 2], [1, 0, 0, 1]].any():
+            raise ValueError("a rotated or sheared image has no crop corner; use the geometry's matrices")
+        scales, starts = self.matrices[:, [1, 0], [1, 0]], self.matrices[:, [1, 0], 2]
+        return np.rint((starts - self.source_sizes * (scales < 0)) / scales).astype(int)
 
     @eager
     def to_source(self, boxes: Any, *, format: str = "XYXY", normalized: bool = False) -> Any:
@@ -117,12 +128,18 @@ def geometry_of(groups: list[Group], failures: Failures) -> Geometry:
     matrices, sizes, source_sizes = [], [], []
     for sample in singles(groups):
         images = [leaf for leaf in sample.leaves if type(leaf) is Pending and role_of(leaf) is Kind.IMAGE]
-        if len(images) != 1 or not sample.is_traceable:
+        if not images or not sample.is_traceable:
             raise ValueError(
-                f"return_geometry needs one image in each sample, which your own steps leave in its place; sample "
+                f"return_geometry needs an image in each sample, which your own steps leave in its place; sample "
                 f"{failures.name_of(sample)} has {len(images)}"
             )
-        matrix, source_size = _traced(images[0])
+        (matrix, source_size), *others = map(_traced, images)
+        is_one_size = len({(image.height, image.width) for image in images}) == 1
+        if not (is_one_size and all(size == source_size and np.array_equal(back, matrix) for back, size in others)):
+            raise ValueError(
+                "return_geometry needs one image in each sample, or several that are moved alike; sample "
+                f"{failures.name_of(sample)} has {len(images)} that differ"
+            )
         matrices.append(matrix)
         sizes.append((images[0].height, images[0].width))
         source_sizes.append(source_size)

@@ -30,6 +30,8 @@ def builder_without_gaps(loader: Any) -> BatchBuilder:
     collate = loader._builder.collate
     if collate == "list" or (isinstance(collate, Padded) and collate.max_boxes is None and collate.size is None):
         raise ValueError("Keras and tf.data need fixed shapes; use collate='stack', or Padded with size and max_boxes")
+    if loader._builder.returns_geometry:
+        raise ValueError("Keras and tf.data take only arrays; leave return_geometry out, or iterate over the loader")
     return loader._builder._replace(keeps_steps=True)
 
 

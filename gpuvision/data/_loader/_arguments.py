@@ -42,6 +42,7 @@ class Arguments(NamedTuple):
     retries: int = RETRIES
     decoder: str | None = None
     root: str | os.PathLike[str] | None = None
+    return_geometry: bool = False
 
     @property
     def is_sampled(self) -> bool:

@@ -19,10 +19,11 @@ from ..._run._call import Call
 from ..._run._collate import Collate
 from ..._run._failures import Failures
 from ..._run._item_converter import ItemConverter
+from ..._run._source_map import geometry_of
 from ...interop._framework import framework_of
 from ...transforms.v2 import Transform
 from ...transforms.v2._joining import samples_needed
-from ...transforms.v2._transform import record
+from ...transforms.v2._transform import record, record_traced
 from ...transforms.v2._user_code import takes_several
 from ...tv_tensors import Mask
 from ...tv_tensors._targets import unread_file
@@ -69,6 +70,7 @@ class BatchBuilder(NamedTuple):
     fast_decode: bool
     items: ItemConverter = ItemConverter()
     decoder: str | None = None
+    returns_geometry: bool = False
 
     def new_call(self, device: Any) -> Call:
         return self.transform._batch_call(self.to, device, self.decoder)
@@ -144,12 +146,16 @@ class BatchBuilder(NamedTuple):
             self.keeps_size,
         )
         keys = sample_keys(len(step.positions), self.seed, order.epoch, step.positions)
-        started = start_batch(partial(record, self.transform), from_cache(given), keys, call)
+        recording = partial(record_traced if self.returns_geometry else record, self.transform)
+        started = start_batch(recording, from_cache(given), keys, call)
 
         def finish() -> BuiltBatch:
-            if (batch := started.finish().batch) is not None:
+            batch, groups = started.finish()
+            if batch is not None:
                 valid = (step.valid & (failures.counts == 0))[failures.is_filled]
                 batch = self._finish(batch, order.epoch, int(step.positions[failures.is_filled.argmax()]), valid)
+                if self.returns_geometry:
+                    batch = batch, geometry_of(groups, failures)
             return BuiltBatch(batch, failures.errors)
 
         # Users' transforms and `batch_transform` may share a generator, and must then run in the order of the batches.

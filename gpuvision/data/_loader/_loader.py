@@ -82,6 +82,8 @@ class Loader:
         decoder: the JPEG decoder on a GPU: "builtin", which gives exactly Pillow's pixels, "nvimgcodec" or "auto". The
             default is what `io.configure_decoder` chose. It makes no difference on the CPU.
         root: the folder or fsspec URL that the relative paths in a table, a list or your own items start from.
+        return_geometry: whether each step gives `(batch, geometry)`. The `Geometry` has each original image's size and
+            the corner of its crop, and maps predicted boxes back. It knows nothing of `batch_transform`.
     """
 
     __module__ = "gpuvision.data"
@@ -124,6 +126,7 @@ class Loader:
         retries: int = RETRIES,
         decoder: str | None = None,
         root: str | os.PathLike[str] | None = None,
+        return_geometry: bool = False,
     ) -> None:
         given = locals()
         arguments = Arguments(**{name: given[name] for name in Arguments._fields})

@@ -92,6 +92,7 @@ def _builder(
         cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
         fast_decode=given.fast_decode,
         items=items,
+        returns_geometry=bool(given.return_geometry),
         decoder=given.decoder,
     )
 

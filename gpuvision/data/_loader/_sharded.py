@@ -1,10 +1,13 @@
 """Making a batch shard by shard, and joining the shards into global JAX arrays."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from ..._run._source_map import Geometry
 from ...interop._framework import framework_of
 from ...interop._gpu import Gpu
 
@@ -48,6 +51,9 @@ class Sharded:
 
     def join(self, batches: Sequence[Any]) -> Any:
         def joined(*leaves: Any) -> Any:
+            if isinstance(leaves[0], Geometry):
+                fields = map(attrgetter("matrices", "sizes", "source_sizes"), leaves)
+                return Geometry(*map(np.concatenate, zip(*fields, strict=True)))
             if isinstance(leaves[0], list):
                 return [entry for leaf in leaves for entry in leaf]
             if len({leaf.shape for leaf in leaves}) > 1:
