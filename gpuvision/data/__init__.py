@@ -3,6 +3,7 @@
 from .._run._padded import Padded, PaddedImages, PaddedRows
 from .._run._source_map import Geometry
 from . import ray
+from ._loader._aspect_buckets import AspectBuckets
 from ._loader._loader import Loader
 from ._sources._coco import Coco
 from ._sources._dataframe import Table
@@ -15,6 +16,7 @@ from ._sources._webdataset import WebDataset
 from ._sources._yolo import Yolo
 
 __all__ = [
+    "AspectBuckets",
     "Coco",
     "Geometry",
     "ImageFolder",

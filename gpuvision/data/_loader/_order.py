@@ -55,6 +55,7 @@ class Order:
         self._block = (-1, np.empty(0, np.int64))
         self._drawn, self._lock = array("q"), threading.Lock()
         self._sampler = None if sampler is None else iter(sampler)
+        self._stand_ins_like = getattr(sampler, "_stand_ins_like", None)  # if its batches must stay of one kind
         self.batch_starts = array("q", [0]) if is_batched else None
         # Stand-ins come from the whole epoch. The limit is for endless samplers.
         self._most_candidates = max(4 * size, 1 << 22) if hasattr(sampler, "__len__") else max(size, 4096)
@@ -112,6 +113,8 @@ class Order:
         chances = derive(self._key, _STAND_IN, positions.astype(np.uint64), attempts.astype(np.uint64))
         if self._sampler is None:
             return (chances % self.size).astype(np.int64)
+        if self._stand_ins_like is not None:
+            return self._stand_ins_like(self.at(positions), chances)
         places = chances % self.count_up_to(self._most_candidates)
         return np.array(list(map(self._drawn.__getitem__, places.ravel().tolist()))).reshape(places.shape)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ._aspect_buckets import AspectBuckets
 from ._ranks import data_parallel_shard
 
 _ADVICE = "give the sampler a set_epoch method or a generator of its own, or use shuffle=True"
@@ -46,7 +47,10 @@ class Sampling:
         if (layer := self._with("set_epoch")) is not None:
             layer.set_epoch(epoch)
 
-    def own_shard(self) -> tuple[int, int]:
+    def own_shard(self) -> tuple[int, int] | None:
+        """Sharing is left to a user's sampler. `AspectBuckets` gives the batches of all the ranks."""
+        if isinstance(self.sampler, AspectBuckets):
+            return None
         layer = self._with("rank", "num_replicas")
         return data_parallel_shard() if layer is None else (layer.rank, layer.num_replicas)
 
