@@ -15,6 +15,7 @@ nav:
       - trainers.md
       - augmentation.md
       - detection.md
+      - diffusion.md
       - pretrained.md
       - streaming.md
       - serving.md
