@@ -100,11 +100,18 @@ def pillow_resize(array, height, width, resample):
     return np.dstack([p.resize((width, p.height), resample).resize((width, height), resample) for p in planes])
 
 
+def torchvision_mode(name):
+    """A machine with a GPU may have an older torchvision, which takes no names."""
+    return require("torchvision.transforms").InterpolationMode(name)
+
+
 def torchvision_says(function, array, *args, **kwargs):
     """A torchvision functional, by name, or a transform, applied to an HWC array."""
     torch = require("torch")
     if isinstance(function, str):
         function = getattr(require("torchvision.transforms.v2.functional"), function)
+    if function is require("torchvision.transforms.v2.functional").resize and args[1:] and isinstance(args[1], str):
+        args = args[0], torchvision_mode(args[1]), *args[2:]
     result = function(torch.from_numpy(array.copy()).movedim(-1, -3).contiguous(), *args, **kwargs)
     return result.movedim(-3, -1).numpy()
 

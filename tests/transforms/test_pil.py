@@ -6,7 +6,7 @@ import gpuvision as gv
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
-from ..support import assert_close, noise, picture, require, train_chain
+from ..support import assert_close, noise, picture, require, torchvision_mode, train_chain
 
 MODES = ["RGB", "L", "RGBA", "LA", "P", "1", "CMYK", "I;16", "I", "F"]
 
@@ -36,7 +36,7 @@ def test_resize_is_torchvisions(backend, mode, interpolation):
     tolerance = 0 if interpolation == "nearest" else {"I;16": 1, "I": 1, "F": 0.02}.get(mode, 0)
     for size in [(37, 20), (74, 53), (37, 159), (24, 53), (37, 34)]:
         expected, result = (
-            theirs.resize(image, size, interpolation),
+            theirs.resize(image, size, torchvision_mode(interpolation)),
             F.resize(image, size, interpolation, device=backend.device),
         )
         if backend.device == "cpu":
