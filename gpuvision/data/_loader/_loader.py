@@ -43,7 +43,7 @@ class Loader:
             anything with `__len__` and `__getitem__`. Any other iterable, or a function that returns one, is a stream,
             and is read in order on one thread. If it has `read_batch(indices)`, that is tried first. It returns a list
             of items, or columns such as `(io.EncodedBatch(paths), labels)`, or None to be read item by item.
-        transform: a transform of gpuvision, torchvision or timm, any function of a sample, or None.
+        transform: a transform of gpuvision, torchvision, timm or Albumentations, any function of a sample, or None.
         batch_size: the number of samples in each of this process's batches. Leave it out if you give a `batch_sampler`.
         shuffle: whether each epoch has its own random order. Every rank then gets the same number of batches.
         seed: the seed of the order and of the random parameters. It is 0 whatever other seeds you have set. None takes
@@ -84,6 +84,15 @@ class Loader:
         root: the folder or fsspec URL that the relative paths in a table, a list or your own items start from.
         return_geometry: whether each step gives `(batch, geometry)`. The `Geometry` has each original image's size and
             the corner of its crop, and maps predicted boxes back. It knows nothing of `batch_transform`.
+
+    Examples:
+        >>> from gpuvision.data import Loader
+        >>> from gpuvision.transforms import v2
+        >>> source = [("cat.jpg", 0), ("dog.jpg", 1), ("cat.jpg", 0)]
+        >>> for images, labels in Loader(source, v2.RandomResizedCrop(224), batch_size=2, to="numpy"):
+        ...     print(images.shape, labels.tolist())
+        (2, 224, 224, 3) [0, 1]
+        (1, 224, 224, 3) [0]
     """
 
     __module__ = "gpuvision.data"

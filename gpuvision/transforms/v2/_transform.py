@@ -255,6 +255,14 @@ class Transform:
                 `io.EncodedImage`, or any function of the value. With this, `root` or a table, the image's path is found
                 as a `Loader` finds it. It is always a local path, and never a URL.
             root: the folder that relative paths start from.
+
+        Examples:
+            >>> from gpuvision import io
+            >>> from gpuvision.transforms import v2
+            >>> samples = [(io.EncodedImage("cat.jpg"), 0), (io.EncodedImage("dog.jpg"), 1)]
+            >>> images, labels = v2.RandomResizedCrop(224).batch(samples, seed=0, to="numpy", layout="CHW")
+            >>> images.shape, labels.tolist()
+            ((2, 3, 224, 224), [0, 1])
         """
         check_collate(collate)
         check_columns(columns)
