@@ -141,7 +141,7 @@ def test_indices_beyond_32_bits(backend):
     if backend.machine:
         address = features.ctypes.data
         backend.machine.blocks[address] = History(address, features.nbytes, None)
-        pointer = cupy_double.MemoryPointer(cupy_double.UnownedMemory(address, 0, memory), 0)
+        pointer = cupy_double.MemoryPointer(cupy_double.UnownedMemory(address, 0, memory, 0), 0)
         features = cupy_double.ndarray(shape, np.float32, pointer)
     boxes = backend.put(np.float32([[2, *[2**14 - 7] * 2, *[2**14 - 3] * 2]]))
     for name, options in POOLS:
