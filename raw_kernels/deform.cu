@@ -98,7 +98,7 @@ KERNEL deform_scatter(BY_VALUE Tensor offset, BY_VALUE Tensor mask, BY_VALUE Con
             for (int tap = 0; tap < taps; ++tap) {
                 const Point s = sample_at(out, offset, mask, convolution, first + position, tap, c / (channels / convolution.offset_groups));
                 const Real given = s.strength * __ldg(columns + column_index(c, channels, convolution, count, position, tap));
-                for_corners(out, s, c, [&](int, i64 at, Real weight) { atomicAdd(real_at(at), weight * given); });
+                for_corners(out, s, c, [&](int, i64 at, Real weight) { add_at(at, weight * given); });
             }
         }
     }

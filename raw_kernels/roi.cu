@@ -38,6 +38,17 @@ DEVICE Region region_of(const Real* box, const Maps& maps, const Tensor& pooled,
             side_of(left * scale, right * scale, pooled.size[3], map.size[3], pooling)};
 }
 
+struct Span {
+    int first, end;
+};
+
+// The whole pixels of a bin, for the kinds that do not interpolate.
+DEVICE Span pixels_of(const Side& side, int bin, const Pooling& pooling) {
+    const Real limit = side.size - (pooling.kind == PoolKind::PS_MEAN);
+    return {(int)within(floor(bin * side.bin) + side.start, 0, limit),
+            (int)within(ceil((bin + 1) * side.bin) + side.start, 0, limit)};
+}
+
 // Calls visit(index, weight).
 template <typename Visit>
 DEVICE void for_taps(const Side& side, int bin, const Pooling& pooling, Visit visit) {
@@ -45,9 +56,8 @@ DEVICE void for_taps(const Side& side, int bin, const Pooling& pooling, Visit vi
     const Real base = side.start + bin * side.bin;
     Real first = 0, count = side.samples;
     if (!blends) {
-        const Real limit = side.size - (pooling.kind == PoolKind::PS_MEAN);
-        first = within(floor(bin * side.bin) + side.start, 0, limit);
-        count = within(ceil((bin + 1) * side.bin) + side.start, 0, limit) - first;
+        const Span span = pixels_of(side, bin, pooling);
+        first = span.first, count = span.end - span.first;
     } else if (!pooling.samples && count > 2 * (Real)side.size + 8) {  // Only those that can fall on the map.
         first = larger(floor((-1 - base) / (side.bin / side.samples)) - 1, 0);
         count = smaller(count - first, 2 * (Real)side.size + 8);
@@ -70,26 +80,42 @@ struct Peak {
     int y, x;  // -1 in an empty bin
 };
 
-// The first largest value of a bin.
-DEVICE Peak peak_of(const Tensor& map, const Region& region, int channel, int i, int j, const Pooling& pooling) {
-    Peak peak = {0, -1, -1};
-    bool is_empty = true;
-    if (region.image >= 0) for_taps(region.y, i, pooling, [&](int y, Real) {
-        for_taps(region.x, j, pooling, [&](int x, Real) {
-            if (is_empty) is_empty = false, peak.value = -3.402823466e38f;
-            const Real value = value_at(place(map, region.image, channel, y, x));
-            if (value > peak.value) peak = {value, y, x};
-        });
-    });
-    return peak;
+// The first largest value of a bin, in each of the first `count` channels from `first` on, `step` apart.
+template <int MOST>
+DEVICE void find_peaks(Peak (&peaks)[MOST], int count, const Tensor& map, const Region& region, int first, int step,
+                       int i, int j, const Pooling& pooling) {
+    const Span down = pixels_of(region.y, i, pooling), across = pixels_of(region.x, j, pooling);
+    const bool is_empty = region.image < 0 || down.first >= down.end || across.first >= across.end;
+#pragma unroll
+    for (int k = 0; k < MOST; ++k) peaks[k] = {is_empty ? 0 : -3.402823466e38f, -1, -1};
+    if (is_empty) return;
+    const i64 jump = step * map.stride[1];
+#pragma unroll 1
+    for (int y = down.first; y < down.end; ++y) {
+        i64 at = place(map, region.image, first, y, across.first);
+#pragma unroll 1
+        for (int x = across.first; x < across.end; ++x, at += map.stride[3]) {
+#pragma unroll
+            for (int k = 0; k < MOST; ++k) {
+                const Real value = value_at(at + (k < count ? k * jump : 0));
+                if (value > peaks[k].value) peaks[k] = {value, y, x};
+            }
+        }
+    }
 }
 
 // Where the forward pass noted it in `peaks`, as y * width + x, or else found again.
 DEVICE Peak known_peak(const Tensor& peaks, const Tensor& map, const Region& region, int box, int channel, int i, int j,
                        const Pooling& pooling) {
-    if (!peaks.address) return peak_of(map, region, channel, i, j, pooling);
+    if (!peaks.address) {
+        Peak found[1];
+        find_peaks(found, 1, map, region, channel, 0, i, j, pooling);
+        return found[0];
+    }
     const i64 at = __ldg(reinterpret_cast<const i64*>(place(peaks, box, channel, i, j)));
-    return {0, at < 0 ? -1 : (int)(at / map.size[3]), (int)(at % map.size[3])};
+    if (at < 0) return {0, -1, -1};
+    const int y = at >> 32 ? (int)(at / map.size[3]) : (u32)at / map.size[3];  // Wide division is slow.
+    return {0, y, (int)(at - (i64)y * map.size[3])};
 }
 
 // Calls work(box, region, i, j, first channel, channel step). `parts` blocks share a box, and neighbouring threads
@@ -117,12 +143,13 @@ template <typename Store>
 DEVICE void pool_bin(const Tensor& map, const Region& region, int box, int i, int j, int first, int step,
                      const Pooling& pooling, const Tensor& pooled, const Tensor& peaks, Store store) {
     if (pooling.kind == PoolKind::MAX) {
-#pragma unroll 1
-        for (int k = 0, c = first; k < SHARE && c < pooled.size[1]; ++k, c += step) {
-            const Peak peak = peak_of(map, region, c, i, j, pooling);
-            const i64 at = peak.y < 0 ? -1 : (i64)peak.y * map.size[3] + peak.x;
+        if (first >= pooled.size[1]) return;
+        Peak found[SHARE];
+        find_peaks(found, (pooled.size[1] - first + step - 1) / step, map, region, first, step, i, j, pooling);
+        FOR_SHARE(k, c, first, step, pooled.size[1]) {
+            const i64 at = found[k].y < 0 ? -1 : (i64)found[k].y * map.size[3] + found[k].x;
             if (peaks.address) *reinterpret_cast<i64*>(place(peaks, box, c, i, j)) = at;
-            store(k, c, peak.value);
+            store(k, c, found[k].value);
         }
         return;
     }
@@ -174,7 +201,7 @@ KERNEL roi_forward_turned(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Poolin
 // Adds to `out`, which is zero and shaped like `maps`, in whatever order the threads come.
 KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts, BY_VALUE Tensor gradient,
                    BY_VALUE Tensor peaks, BY_VALUE Maps out) {
-    for_bins(maps, boxes, gradient, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
+    for_bins(out, boxes, gradient, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
         if (region.image < 0) return;
         const Tensor& map = out.level[region.level];
         if (pooling.kind == PoolKind::MAX) {
@@ -182,7 +209,7 @@ KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooli
             for (int c = first; c < gradient.size[1]; c += step) {
                 const Peak peak = known_peak(peaks, maps.level[region.level], region, box, c, i, j, pooling);
                 if (peak.y < 0) continue;
-                atomicAdd(real_at(place(map, region.image, c, peak.y, peak.x)), value_at(place(gradient, box, c, i, j)));
+                add_at(place(map, region.image, c, peak.y, peak.x), value_at(place(gradient, box, c, i, j)));
             }
             return;
         }
@@ -193,7 +220,7 @@ KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooli
         for_taps(region.y, i, pooling, [&](int y, Real down) {
             for_taps(region.x, j, pooling, [&](int x, Real across) {
                 const i64 at = plane + y * map.stride[2] + x * map.stride[3];
-                FOR_SHARE(k, c, first, step, gradient.size[1]) atomicAdd(real_at(at + k * jump), down * across * given[k]);
+                FOR_SHARE(k, c, first, step, gradient.size[1]) add_at(at + k * jump, down * across * given[k]);
             });
         });
     });
