@@ -1,7 +1,6 @@
 """On a GPU, from files in the page cache to ImageNet batches: both of our decoders, DALI and torchvision."""
 
 import contextlib
-import itertools
 import os
 import statistics
 import tempfile
@@ -24,6 +23,7 @@ from ._harness import MEAN, STD, Work, interleave, print_table
 
 # Enough that what a peer has prefetched between the rounds counts for little.
 BATCHES = 48
+_ENGINE_LOADS = 0.65, 0.8, 0.9, 1.0  # Which is best for DALI depends on the card and on the cores.
 
 
 def usable_decoders() -> list[str]:
@@ -34,10 +34,9 @@ def usable_decoders() -> list[str]:
     return [decoder for decoder, problem in problems.items() if problem is None]
 
 
-def ours(task: str, paths: list[str], batch_size: int, decoder: str, threads: int) -> Work:
-    samples, chain = [(path, 0) for path in paths], _imagenet.our_chain(task)
-    options: dict[str, Any] = {"layout": "CHW", "device": "gpu", "prefetch": 3, "read_threads": threads}
-    loader = gv.data.Loader(samples, chain, batch_size, shuffle=True, decoder=decoder, **options)
+def ours(task: str, paths: list[str], batch_size: int, decoder: str, to: str) -> Work:
+    source, chain = gv.data.ImageFolder(Path(paths[0]).parents[1]), _imagenet.our_chain(task)
+    loader = gv.data.Loader(source, chain, batch_size, shuffle=True, to=to, layout="CHW", decoder=decoder)
     return lambda: sum(1 for _ in loader)
 
 
@@ -59,7 +58,7 @@ def dali(task: str, paths: list[str], batch_size: int, threads: int, engine_load
         )
         return fn.crop_mirror_normalize(images, crop=(224, 224), mean=mean, std=std, mirror=mirror), labels.gpu()
 
-    pipeline = pipeline_def(graph, batch_size=batch_size, num_threads=threads, device_id=0)()
+    pipeline = pipeline_def(graph, batch_size=batch_size, num_threads=threads, device_id=0, prefetch_queue_depth=3)()
     return lambda: [bool(pipeline.run()) for _ in range(len(paths) // batch_size)]
 
 
@@ -78,10 +77,11 @@ def _contestants(
 ) -> Iterator[tuple[str, Callable[[], Work], int]]:
     """Each one's name, what builds its epoch, and the images in that."""
     cores, count = gv.get_num_threads(), len(paths)
-    for decoder, threads in itertools.product(usable_decoders(), sorted({min(3, cores), min(8, cores)})):
-        yield f"gpuvision, {decoder}, {threads} readers", partial(ours, task, paths, size, decoder, threads), count
-    for threads, load in itertools.product({min(4, cores), cores} if "DALI" in peers else (), (0.65, 0.9)):
-        yield f"DALI, {threads} threads, hw_decoder_load={load}", partial(dali, task, paths, size, threads, load), count
+    to = "torch" if "torchvision" in peers else "cupy"
+    for decoder in usable_decoders():
+        yield f"gpuvision, {decoder}, to {to}", partial(ours, task, paths, size, decoder, to), count
+    for load in _ENGINE_LOADS if "DALI" in peers else ():
+        yield f"DALI, hw_decoder_load={load}", partial(dali, task, paths, size, cores, load), count
     if "torchvision" in peers:
         yield "torchvision", partial(torchvision, task, paths[: 2 * size], size), min(2 * size, count)
 
@@ -141,16 +141,17 @@ def each_kernel(work: Work, count: int, rounds: int, gpu: Gpu) -> None:
 @contextlib.contextmanager
 def on_disk(files: list[bytes]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
-        paths = [os.path.join(folder, f"{k}.jpg") for k in range(len(files))]
+        os.mkdir(photos := os.path.join(folder, "photos"))
+        paths = [os.path.join(photos, f"{k}.jpg") for k in range(len(files))]
         for path, data in zip(paths, files, strict=True):
             Path(path).write_bytes(data)
         yield paths
 
 
 def from_files(files: list[bytes], peers: Collection[str], rounds: int, gpu: Gpu, batches: int) -> None:
-    with on_disk(files) as paths:
+    with on_disk(files * batches) as paths:  # Copies, or they would all stay in the CPU's cache.
         for task in ("train", "eval"):
-            end_to_end(task, paths * batches, len(files), peers, min(rounds, 3), gpu)
+            end_to_end(task, paths, len(files), peers, min(rounds, 5), gpu)
 
 
 def kernel_times(files: list[bytes], rounds: int, gpu: Gpu) -> None:
