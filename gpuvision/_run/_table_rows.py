@@ -1,45 +1,52 @@
 """The rows of a pandas, Polars or Arrow table, by position. None of those libraries is imported here."""
 
-import math
+import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
+from numbers import Real
 from operator import methodcaller
 from typing import Any
 
-from .._base._errors import is_data_error
+import numpy as np
+
+from .._base._errors import depth_of_caller, is_data_error
 from .._decode._encoded import EncodedImage
 from .._record._input_batch import InputBatch
 from .._record._sample import samples_of
 from ..tv_tensors import Mask
 from ._item_converter import FILE, ItemConverter, file_in, image_keys, is_undecoded, warn_of_masks
 
-# Given positions, it returns a column's values there as Python's own. A missing one is None, or NaN among floats.
+# Given positions, it returns a column's values there. A missing one is None, or NaN among floats.
 Cells = Callable[[Sequence[int]], list[Any]]
 
 _ROWS_SEARCHED = 16  # for a value that tells what a column holds
 
 
+def _float_cells(values: np.ndarray) -> Cells:
+    """They stay NumPy's floats, so that a column of float32 gives batches of float32."""
+    return lambda rows: list(values[list(rows)])
+
+
 def _pandas_cells(table: Any, name: Any) -> Cells:
     column = table[name]
     if column.dtype.kind == "f":
-        values = column.to_numpy(getattr(column.dtype, "numpy_dtype", None), na_value=math.nan)
-    elif column.dtype.kind in "biu" and not column.hasnans:
-        values = column.to_numpy()
-    else:
-        values = column.to_numpy(object, copy=True, na_value=None)
+        return _float_cells(column.to_numpy(getattr(column.dtype, "numpy_dtype", None), na_value=np.nan))
+    is_plain = column.dtype.kind in "biu" and not column.hasnans
+    values = column.to_numpy() if is_plain else column.to_numpy(object, copy=True, na_value=None)
     return lambda rows: values[list(rows)].tolist()
 
 
 def _polars_cells(table: Any, name: Any) -> Cells:
-    column = table[name].fill_null(math.nan) if table[name].dtype.is_float() else table[name]
+    if (column := table[name]).dtype.is_float():
+        return _float_cells(column.to_numpy())
     return lambda rows: column.gather(list(rows)).to_list()
 
 
 def _arrow_cells(table: Any, name: Any) -> Cells:
     """Cell by cell, since `take` may first join all of a column's chunks."""
-    column = table[name]
-    if sys.modules["pyarrow"].types.is_floating(column.type) and column.null_count:
-        column = column.fill_null(math.nan)
+    if sys.modules["pyarrow"].types.is_floating((column := table[name]).type):
+        return _float_cells(column.to_numpy(zero_copy_only=False))
     return lambda rows: list(map(methodcaller("as_py"), map(column.__getitem__, rows)))
 
 
@@ -78,24 +85,34 @@ class TableRows:
         if all(convert in (EncodedImage, Mask) for convert in declared.values()) and self._count:
             found = self._image_columns(declared, converter.finds_paths)
             converter = converter._replace(columns=dict.fromkeys(found, EncodedImage) | declared, finds_paths=False)
+            if converter.opener.root is None:
+                self._warn_if_elsewhere(found)
         self._converter = converter
+
+    def _warn_if_elsewhere(self, images: list[Any]) -> None:
+        for name in images:
+            files = self._cells[name](range(min(self._count, _ROWS_SEARCHED)))
+            paths = [file for file in files if isinstance(file, str) and "://" not in file and not os.path.isabs(file)]
+            if paths and not any(map(os.path.exists, paths)):
+                warnings.warn(
+                    f"the first files in the column {name!r}, such as {paths[0]!r}, are not in the working directory; "
+                    "pass their folder as root=",
+                    stacklevel=depth_of_caller(),
+                )
 
     def _image_columns(self, declared: dict[Any, Any], finds_paths: bool) -> list[Any]:
         rows = range(min(self._count, _ROWS_SEARCHED))
         example = {name: next((v for v in cells(rows) if v is not None), None) for name, cells in self._cells.items()}
-        if numbers := [name for name in declared if isinstance(example[name], int | float)]:
+        if numbers := [name for name in declared if isinstance(example[name], Real)]:
             raise ValueError(f"the column {numbers[0]!r} holds numbers; make the files' names of them first")
-        images = [
-            name
-            for name, value in example.items()
-            if declared.get(name, EncodedImage) is EncodedImage and (name in declared or is_undecoded(value))
-        ]
+        kinds = {name: EncodedImage for name, value in example.items() if is_undecoded(value)} | declared
+        images = [name for name, kind in kinds.items() if kind is EncodedImage]
         if images or not finds_paths:
             warn_of_masks(images, declared)
             return images
         free = {name: value for name, value in example.items() if name not in declared}
         found = image_keys(free, [name for name, value in free.items() if isinstance(value, FILE)])
-        if not found and all(isinstance(value, str | int | float | None) for value in free.values()):
+        if not found and all(isinstance(value, str | Real | None) for value in free.values()):
             raise ValueError(
                 f"none of the columns {list(free)} has the names of image files, with their extensions. Add those, or "
                 "say which column it is with columns={name: io.EncodedImage}"

@@ -55,6 +55,13 @@ def test_a_table_is_read_by_position_and_a_batch_at_once(table, root, monkeypatc
     assert_close(v2.Identity().batch(frame, root=root, **HOST)["file"], PIXELS)
 
 
+def test_floats_keep_their_dtype_and_a_forgotten_root_is_named(table, root):
+    frame = table(file=NAMES, score=np.float32([0.1, 0.2, 0.3, 0.4]))
+    assert_close(v2.Identity().batch(frame, root=root, **HOST)["score"], np.float32([0.1, 0.2, 0.3, 0.4]))
+    with pytest.warns(UserWarning, match="pass their folder as root="):
+        gv.data.Loader(frame, None, 2)
+
+
 def test_columns_say_which_are_images_and_masks(table, root):
     frame = table(photo=NAMES, truth=[f"{k}.png" for k in range(4)], kind=list("baab"))
     with pytest.raises(ValueError, match=r"any of \['photo', 'truth'\] could be the image"):
