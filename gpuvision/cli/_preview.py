@@ -19,7 +19,8 @@ from .._record._pending import Form, Kind, is_pil, kind_of, lift
 from .._record._sample import flatten
 from .._run._call import Call
 from .._run._force import finish
-from ..data import Coco
+from ..data import Coco, Voc, Yolo
+from ..data._sources._yolo_config import YoloConfig
 from ..transforms import v2
 from ..transforms.v2 import functional as F
 from ..transforms.v2._joining import samples_needed
@@ -42,7 +43,12 @@ def add_to(commands: Any) -> None:
         "function that makes one "
         "(default: imagenet_train, or ssd with --annotations)",
     )
-    parser.add_argument("--annotations", type=Path, metavar="JSON", help="a COCO file, whose objects are drawn too")
+    parser.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="PATH",
+        help="a COCO file, a YOLO data set's YAML file, or a folder of Pascal VOC's XML files; its objects are drawn too",
+    )
     parser.add_argument(
         "--output", "-o", type=Path, default=Path("preview.jpg"), help="the picture to write (default: %(default)s)"
     )
@@ -77,9 +83,15 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _annotated(options: argparse.Namespace) -> Coco:
-    """With masks and keypoints, where the file has them."""
+def _annotated(options: argparse.Namespace) -> Coco | Voc | Yolo:
+    """With keypoints, and with COCO's masks, where the annotations have them."""
     keys = ["boxes", "labels"]
+    if options.annotations.is_dir():
+        return Voc(options.folder, options.annotations, keys)
+    if options.annotations.suffix.lower() in (".yaml", ".yml"):
+        config = YoloConfig(str(options.annotations))
+        keys += ["keypoints", "visibility"] if config.keypoint_shape() else []
+        return Yolo(options.annotations, next(iter(config.splits()), "train"), keys)
     text = options.annotations.read_bytes()
     if re.search(rb'"keypoints"\s*:\s*\[\s*[\d-]', text):
         keys += ["keypoints", "visibility"]

@@ -345,3 +345,11 @@ def test_check_names_the_files_and_lines(tmp_path, capsys):
     assert cli.main(["check", str(tmp_path / "v/xml"), "--images", str(tmp_path / "v/images")]) == 1
     said = capsys.readouterr().out
     assert "a.xml: line 3: this box ends" in said and "2 samples: 1 unreadable" in said
+
+
+def test_preview_draws_the_same_objects_from_either_format(tmp_path):
+    yolo(tmp_path / "y"), voc(tmp_path / "v")
+    for name, images, annotations in [("y", "images/train", "data.yaml"), ("v", "images", "xml")]:
+        paths = [str(tmp_path / name / each) for each in (images, annotations, "sheet.png")]
+        assert not cli.main(["preview", paths[0], "--annotations", paths[1], "-o", paths[2], "--recipe", "yolo_eval"])
+    assert (tmp_path / "y/sheet.png").read_bytes() == (tmp_path / "v/sheet.png").read_bytes()

@@ -74,7 +74,7 @@ class LabelParser(NamedTuple):
     def _keypoints(self, values: tuple[float, ...]) -> list[list[float]]:
         if self.keypoint_shape is None:
             return []
-        step, points = self.keypoint_shape[1], []
+        step, points = self.keypoint_shape[1], list[list[float]]()
         for start in range(0, len(values), step):
             x, y, *stated = values[start : start + step]
             visibility = stated[0] if stated else 0 if x < 0 or y < 0 else 2
