@@ -15,7 +15,7 @@ from ..._run._item_converter import ItemConverter
 from ...transforms.v2 import functional as F
 from ...transforms.v2._cover import Size, closest_size, parse_sizes
 from .._sources._dataframe import by_position
-from .._sources._items import UrlOpener
+from .._sources._openers import UrlOpener
 from .._sources._stream_source import stream_of
 from .._storage._ahead import map_ahead
 from .._storage._remote import Remote

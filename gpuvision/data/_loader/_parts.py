@@ -13,7 +13,7 @@ from ...transforms.v2._joining import samples_needed
 from ...transforms.v2._user_code import is_albumentations
 from ...tv_tensors._wrappers import parse_layout
 from .._sources._dataframe import by_position
-from .._sources._items import UrlOpener
+from .._sources._openers import UrlOpener
 from .._sources._stream_source import stream_of
 from .._storage._remote import Remote
 from ._arguments import Arguments

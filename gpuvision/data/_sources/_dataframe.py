@@ -7,7 +7,7 @@ from typing import Any
 from ..._run._item_converter import ItemConverter, check_columns
 from ..._run._table_rows import TableRows, is_instance, is_table
 from .._storage._remote import RETRIES, Remote
-from ._items import UrlOpener
+from ._openers import UrlOpener
 
 
 class Table(TableRows):

@@ -12,7 +12,7 @@ from ..._decode._encoded import EncodedBatch, EncodedImage
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._urls import as_local, base_name, is_url, shown, split_container
-from ._items import image_at, images_at
+from ._openers import image_at, images_at
 
 
 def root_of(folder: str | os.PathLike[str]) -> str:

@@ -19,7 +19,7 @@ from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._remote_files import RemoteFile, version_of
 from .._storage._urls import is_url, shown
-from ._items import image_at
+from ._openers import image_at
 from ._shard_files import Files, check_unchanged, expand, stamps_of
 from ._stream_source import StreamSource
 

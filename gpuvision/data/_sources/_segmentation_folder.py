@@ -11,7 +11,7 @@ from ...tv_tensors import Mask
 from .._storage._remote import RETRIES, Remote
 from .._storage._urls import readable, shown
 from ._image_folder import files_under, root_of
-from ._items import image_at
+from ._openers import image_at
 
 
 class SegmentationFolder:
