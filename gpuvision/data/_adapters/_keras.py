@@ -21,7 +21,7 @@ from ._tf_dataset import builder_without_gaps, on_host
 _LONGEST_PEEK = 3  # batches
 
 
-class _Progress(threading.local):
+class _KerasEvents(threading.local):
     """What Keras has told its callbacks on this thread."""
 
     is_starting = False  # whether a real pass has been announced, and no data set has begun it yet
@@ -42,12 +42,12 @@ def _listen_to(event: str) -> None:
     @functools.wraps(notify)
     def notify_and_hear(callbacks: Any, *arguments: Any, **options: Any) -> None:
         notify(callbacks, *arguments, **options)
-        _progress.hear(event, *arguments, **options)
+        _events.hear(event, *arguments, **options)
 
     setattr(keras.callbacks.CallbackList, event, notify_and_hear)
 
 
-_progress = _Progress()
+_events = _KerasEvents()
 for _event in (
     "train_begin",
     "train_end",
@@ -172,13 +172,14 @@ class Batches(keras.utils.PyDataset):
 
     def on_epoch_begin(self) -> None:
         with self._lock:
-            is_announced, fitted, _progress.is_starting = _progress.is_starting, _progress.fitted_epochs, False
+            is_announced, fitted, _events.is_starting = _events.is_starting, _events.fitted_epochs, False
             self._has_begun, self._is_announced, self._asked = True, is_announced, set()
             if not is_announced:
                 return
             self._may_have_ended = False
             peeks = len(self) <= 2 and keras.backend.backend() == "tensorflow"  # It looks at two batches first.
-            if self._is_over and (fitted or self._sweeps <= peeks):  # Predictions must match collected labels.
+            # If the user has just gone through the batches for their labels, `predict` must get the same epoch.
+            if self._is_over and (fitted or self._sweeps <= peeks):
                 self._advance()
             if len(fitted) == 1 and fitted[0]:  # `initial_epoch`
                 self._loader.set_epoch(fitted[0])

@@ -78,27 +78,27 @@ class BatchBuilder(NamedTuple):
     def read(
         self, order: Order, positions: np.ndarray, indices: np.ndarray, for_each_row: ForEachRow = _on_this_thread
     ) -> InputBatch:
-        needed, places, groups = samples_needed(self.transform), positions.tolist(), indices[None]
+        needed, places, parts = samples_needed(self.transform), positions.tolist(), indices[None]
         source = self.source if order.source is None else order.source
-        if needed > 1:  # Each sample is a list, as a mosaic's is, of its own item and some at random.
-            others = derive(groups.astype(np.uint64), np.arange(needed - 1, dtype=np.uint64)[:, None])
-            groups = np.concatenate([groups, order.stand_ins(positions, others)])
+        if needed > 1:  # As for a mosaic, each sample is a list: its own item, and others at random.
+            others = derive(parts.astype(np.uint64), np.arange(needed - 1, dtype=np.uint64)[:, None])
+            parts = np.concatenate([parts, order.stand_ins(positions, others)])
         if self.cache is None:
             with drawing_from(Stream(derive(epoch_key(self.seed, order.epoch), places[0], _READING))):
-                given = read_at_once(source, groups.ravel().tolist(), self.items, self._try_loading)
-            if given is not None and (given := given.in_lists_of(needed) if needed > 1 else given) is not None:
-                return given
-        wanted, samples = groups.T.tolist(), list[Any]([None] * len(places))
+                inputs = read_at_once(source, parts.ravel().tolist(), self.items, self._try_loading)
+            if inputs is not None and (inputs := inputs.in_lists_of(needed) if needed > 1 else inputs) is not None:
+                return inputs
+        wanted, samples = parts.T.tolist(), list[Any]([None] * len(places))
         errors: dict[int, Exception] = {}
 
         def read_row(row: int) -> None:
-            group, items = wanted[row], []
+            own, items = wanted[row], []
             try:
                 with drawing_from(Stream(derive(epoch_key(self.seed, order.epoch), places[row], _READING))):
-                    for index in group:
+                    for index in own:
                         items.append(self._loaded(item_of(source, index, self.items)))
             except Exception as error:
-                errors[row] = name_sample(error, group[len(items)])
+                errors[row] = name_sample(error, own[len(items)])
                 if not (self.skips and is_data_error(error)):
                     raise
             else:
@@ -127,13 +127,13 @@ class BatchBuilder(NamedTuple):
         except OSError as error:
             return None, error
 
-    def start(self, step: EpochStep, given: InputBatch, template: Call) -> Started[BuiltBatch]:
+    def start(self, step: EpochStep, inputs: InputBatch, template: Call) -> Started[BuiltBatch]:
         """`template` is from `new_call`, and serves any number of batches."""
         order, call = step.order, template.copy()
         call.fast_decode, call.layout, call.collate, cache = self.fast_decode, self.layout, self.collate, self.cache
 
-        def from_cache(given: InputBatch) -> InputBatch:
-            return given if cache is None else _from_cache(cache, given, template.copy())
+        def from_cache(inputs: InputBatch) -> InputBatch:
+            return inputs if cache is None else _from_cache(cache, inputs, template.copy())
 
         def stand_ins(rows: np.ndarray, attempts: np.ndarray) -> tuple[np.ndarray, InputBatch]:
             indices = order.stand_ins(step.positions[rows], attempts)
@@ -147,7 +147,7 @@ class BatchBuilder(NamedTuple):
         )
         keys = sample_keys(len(step.positions), self.seed, order.epoch, step.positions)
         recording = partial(record_traced if self.returns_geometry else record, self.transform)
-        started = start_batch(recording, from_cache(given), keys, call)
+        started = start_batch(recording, from_cache(inputs), keys, call)
 
         def finish() -> BuiltBatch:
             batch, groups = started.finish()
@@ -180,10 +180,10 @@ class BatchBuilder(NamedTuple):
         return (*batch, valid) if is_sequence else (batch, valid)
 
 
-def _from_cache(cache: Cache, given: InputBatch, call: Call) -> InputBatch:
-    leaves, structure = flatten(given.columns[0])
+def _from_cache(cache: Cache, inputs: InputBatch, call: Call) -> InputBatch:
+    leaves, structure = flatten(inputs.columns[0])
     cache.admit([leaf for leaf in leaves if isinstance(leaf, EncodedImage)], call)
     if cache.is_warm:
-        return given
+        return inputs
     found = [cache.find(leaf) if isinstance(leaf, EncodedImage) else leaf for leaf in leaves]
-    return InputBatch([unflatten(found, structure)], errors=given.errors)
+    return InputBatch([unflatten(found, structure)], errors=inputs.errors)

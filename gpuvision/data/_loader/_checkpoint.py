@@ -12,7 +12,10 @@ _IN_VERSION_1 = ("samples", "batch_size", "shuffle", "world")  # of the settings
 
 
 class State(NamedTuple):
-    """A checkpoint. `notes` let that `rank` restore its sampler or seek in its stream. Version 1 ends at `step`."""
+    """A checkpoint. `notes` let the `rank` that saved it restore its sampler or seek in its stream.
+
+    Version 1 of the format has no field after `step`.
+    """
 
     seed: int
     epoch: int

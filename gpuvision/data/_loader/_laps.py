@@ -20,12 +20,14 @@ def splits_by_shard(source: StreamSource, world: int) -> bool:
 
 
 def is_read_whole(source: StreamSource, world: int, buffer: int) -> bool:
+    """Whether the source is iterated over as its user would, and not shard by shard."""
     return source.is_read_whole_if_possible and world == 1 and not buffer
 
 
 class Lap:
-    """Where sizes are known, the ranks take equal runs of the shards. Otherwise they take whole shards in turn.
+    """One pass of one rank through a stream. An epoch is one lap, or several if it has a fixed number of steps.
 
+    If the shards' sizes are known, the ranks take equal runs of entries. Otherwise they take whole shards in turn.
     With too few shards for that, each reads them all and keeps every so many entries.
 
     Attributes:
@@ -40,7 +42,7 @@ class Lap:
         shards = permutation(count, derive(key, _SHARDS)).tolist() if buffer else list(range(count))
         self._stride, self._sees_all = (0, 1), not splits_by_shard(source, world)
         self.total: int | None = None
-        self._spans: list[tuple[int, int]] | None = None  # of each shard's entries
+        self._spans: list[tuple[int, int]] | None = None  # the range of each shard's entries that is this rank's
         self._starts = {0: 0}  # the number of the first entry of each shard, as far as is known
         self.count, self._is_one_shard = -1, is_read_whole(source, world, buffer)
         if source.shard_sizes is not None:
@@ -97,7 +99,7 @@ class Lap:
             self.total = count
 
     def _strided(self, entries: Iterator[Any]) -> Iterator[Any]:
-        """An entry comes only once every rank has one or the `total` is known, so that none takes a step too many."""
+        """Every so many entries. It reads one for each rank first, so that no rank takes a step that others lack."""
         rank, world = self._stride
         while group := list(itertools.islice(entries, world)):
             yield from group[rank : rank + 1]

@@ -30,7 +30,7 @@ def permutation(count: int, key: int) -> np.ndarray:
 
 
 def _shuffled(start: int, count: int, key: int) -> np.ndarray:
-    """A block of a permutation of `range(count)`, from `start` on. A long one is a cipher, and takes no memory."""
+    """A block of a permutation of `range(count)`, from `start` on. A long one is a Feistel cipher, to save memory."""
     if count <= _BLOCK:
         return permutation(count, key)
     half = np.uint64(((count - 1).bit_length() + 1) // 2)
@@ -55,7 +55,7 @@ class Order:
         self._block = (-1, np.empty(0, np.int64))
         self._drawn, self._lock = array("q"), threading.Lock()
         self._sampler = None if sampler is None else iter(sampler)
-        self._stand_ins_like = getattr(sampler, "_stand_ins_like", None)  # if its batches must stay of one kind
+        self._stand_ins_like = getattr(sampler, "_stand_ins_like", None)  # `AspectBuckets` chooses its own.
         self.batch_starts = array("q", [0]) if is_batched else None
         # Stand-ins come from the whole epoch. The limit is for endless samplers.
         self._most_candidates = max(4 * size, 1 << 22) if hasattr(sampler, "__len__") else max(size, 4096)
@@ -144,7 +144,7 @@ class Schedule(NamedTuple):
     rank: int
     world: int
     sampler_shard: tuple[int, int]
-    equal_steps: bool
+    equal_steps: bool  # whether all ranks must take the same number of steps
     drop_last: bool
     pad_last: bool
     steps_per_epoch: int | None = None

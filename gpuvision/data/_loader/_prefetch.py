@@ -57,7 +57,7 @@ class _Tasks:
             raise RuntimeError("the source raised StopIteration") from error
 
     def _spread(self, work: Callable[[int], object], count: int) -> None:
-        """Of several errors it raises the first row's, so that timing does not choose."""
+        """Share the rows among the readers. Of several errors it raises the first row's, whichever came first."""
         # With no file to wait for, more readers would only fight for the GIL.
         size, errors = -(-count // (1 if self._is_quick() else self._readers.threads)), {}
 
@@ -119,7 +119,7 @@ class Prefetcher:
         self._top_up(depth)
 
     def _has_step(self) -> bool:
-        """A stream that is slow or has failed must not hold back the batches before."""
+        """Whether a step is there without waiting. A slow or failed stream must not hold back finished batches."""
         return self._stream is None or self._stream.is_ready()
 
     def _top_up(self, count: int, may_wait: bool = False) -> None:

@@ -34,7 +34,10 @@ def item_of(source: Any, index: int, items: ItemConverter) -> Any:
 def read_at_once(
     source: Any, indices: list[int], items: ItemConverter, prepare: Callable[[Any], Any]
 ) -> InputBatch | None:
-    """None if the source cannot. `prepare` finishes each sample, where it gives a list of them."""
+    """These samples from one call of the source, or None if they must be read one by one.
+
+    If the source gives a list of samples and not columns, `prepare` reads each one's files.
+    """
     if items.columns:
         return None
     source, indices = _inside_subsets(source, indices) if items.finds_paths else (source, indices)
@@ -51,18 +54,18 @@ def read_at_once(
         return None
     if type(batch) is list:
         read = [prepare(items.with_images(sample)) for sample in batch]
-        given = InputBatch(
+        inputs = InputBatch(
             [[sample for sample, _ in read]], errors={k: e for k, (_, e) in enumerate(read) if e is not None}
         )
     else:
-        given = batch if type(batch) is InputBatch else InputBatch.from_columns(batch)
-    if len(given) != len(indices):
-        raise ValueError(f"{type(source).__name__}.read_batch gave {len(given)} samples for {len(indices)} indices")
-    return given
+        inputs = batch if type(batch) is InputBatch else InputBatch.from_columns(batch)
+    if len(inputs) != len(indices):
+        raise ValueError(f"{type(source).__name__}.read_batch gave {len(inputs)} samples for {len(indices)} indices")
+    return inputs
 
 
 def _has_read_batch(cls: type) -> bool:
-    """An inherited one does not count if it would go around the `__getitem__` of a subclass."""
+    """An inherited `read_batch` does not count, if it would bypass the `__getitem__` of a subclass."""
     owner = next(base for base in (*cls.__mro__, object) if base is object or vars(base).keys() & _WAYS_TO_READ)
     return vars(owner).get("read_batch") is not None
 
@@ -94,11 +97,11 @@ def _list_as_columns(source: Any, indices: list[int], items: ItemConverter) -> A
 def _arrays_as_columns(rows: Sequence[Any]) -> InputBatch | None:
     """Samples of nothing but NumPy arrays and numbers, in which there is no file to look for."""
     first = rows[0][0] if type(rows[0]) in (tuple, list) and rows[0] else rows[0]
-    given = InputBatch([list(rows)]).split() if type(first) is np.ndarray else None
-    if given is None or not given.is_split:
+    inputs = InputBatch([list(rows)]).split() if type(first) is np.ndarray else None
+    if inputs is None or not inputs.is_split:
         return None
-    kinds = set(map(type, itertools.chain(*given.columns)))
-    return given if all(issubclass(kind, np.ndarray | np.number | int | float) for kind in kinds) else None
+    kinds = set(map(type, itertools.chain(*inputs.columns)))
+    return inputs if all(issubclass(kind, np.ndarray | np.number | int | float) for kind in kinds) else None
 
 
 def _are_files(rows: Sequence[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""A stream's shuffle buffer. Which place an item takes depends only on its number, so it can start part of the way."""
+"""A stream's shuffle buffer. An item's slot depends only on its number, so a resume need not replay all before it."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ _CHUNK = 1 << 12
 
 
 def _slots(start: int, end: int, size: int, key: int) -> np.ndarray:
-    """The places that the items with these numbers take, once the buffer is full."""
+    """The slots that the items with these numbers take, once the buffer is full."""
     return (mixed(np.arange(start, end, dtype=np.uint64), key) % np.uint64(size)).astype(np.int64)
 
 
@@ -32,9 +32,10 @@ def oldest_held(taken: int, size: int, key: int) -> int:
 def shuffled(
     items: Iterator[Any], start: int, size: int, key: int, detach: Callable[[Any], Any] | None = None
 ) -> Iterator[Any]:
-    """What comes out from the time that item number `start` goes in. An item before that one is None.
+    """Shuffle `items`, which are a stream's from number `start` on, as if the whole stream had gone through the buffer.
 
-    So the first to come out is number `max(start - size, 0)`. `detach` replaces an item that has waited long.
+    None stands for each earlier item. The first result is number `max(start - size, 0)` of the shuffled stream. An item
+    that has waited long is given to `detach`, so that it stops keeping its shard's memory alive.
     """
     buffer = [None] * min(start, size) + list(itertools.islice(items, max(size - start, 0)))
     is_new, is_old = np.ones(len(buffer), bool), np.zeros(len(buffer), bool)

@@ -16,8 +16,9 @@ from ._laps import Lap, splits_by_shard
 from ._order import Epochs, EpochStep, Schedule
 
 _STREAM, _STAND_IN = 5, 6
-_LATE_ATTEMPTS = range(64, 1 << 20)  # at a stand-in. Mosaics choose their tiles with far larger numbers.
-_LATER_ROWS = 256
+# After this many bad stand-ins, the rows at hand are probably all bad. Mosaics pass hashes, which are past the range.
+_LATE_ATTEMPTS = range(64, 1 << 20)
+_UPCOMING_ROWS = 256
 _MOST_EMPTY_LAPS = 100
 _READ_ONCE = (
     "the source is an iterator, which can be read only once, and it has been; "
@@ -31,8 +32,8 @@ class StreamSlice:
     def __init__(self, stream: StreamSource, entries: list[Any], start: int, seed: int, epoch: int) -> None:
         self._stream, self._entries, self._start = stream, entries, start
         self.epoch, self._key = epoch, derive(0, seed, epoch, _STAND_IN)
-        self.rows: _EpochReader | None = None
-        self.later: _CopyableIterator | None = None  # the rest of the stream
+        self.reader: _EpochReader | None = None  # which makes the bookmark for a checkpoint
+        self.upcoming: _CopyableIterator | None = None  # the rest of the stream
         self._candidates = range(len(entries))
 
     @property
@@ -49,9 +50,9 @@ class StreamSlice:
         return self._stream.columns(self.entries_at(indices))
 
     def stand_ins(self, positions: np.ndarray, attempts: np.ndarray) -> np.ndarray:
-        """Rows at random. If so many were bad that probably all are, it turns to the rows that come next."""
-        if self.later is not None and int(attempts.max()) in _LATE_ATTEMPTS:
-            self._entries, self.later = self._entries + self.later.take(_LATER_ROWS), None
+        """Rows at random, to replace bad samples or join a mosaic. If all these seem bad, it takes upcoming ones."""
+        if self.upcoming is not None and int(attempts.max()) in _LATE_ATTEMPTS:
+            self._entries, self.upcoming = self._entries + self.upcoming.take(_UPCOMING_ROWS), None
             self._candidates = range(self._candidates.stop, len(self._entries)) or self._candidates
         chances = derive(self._key, positions.astype(np.uint64), attempts.astype(np.uint64))
         return (chances % len(self._candidates)).astype(np.int64) + self._start + self._candidates.start
@@ -79,14 +80,16 @@ class _EpochReader:
     def __init__(self, epochs: "StreamEpochs", schedule: Schedule, seed: int, epoch: int, repeats: bool) -> None:
         self._epochs, self._schedule, self._repeats = epochs, schedule, repeats
         self._key, self._epoch = derive(0, seed, epoch, _STREAM), epoch
-        self._laps: dict[int, tuple[int, Lap]] = {}  # and the row at which each starts
+        self._laps: dict[int, tuple[int, Lap]] = {}  # by number: the row that it starts at, and the lap
         self.first_lap_rows: int | None = None
 
     @property
     def total(self) -> int | None:
+        """The stream's entries for all the ranks, once that is known."""
         return self._laps[0][1].total if 0 in self._laps else None
 
     def bookmark(self, row: int) -> list[int]:
+        """What `start_at` needs to reach this row without reading the shards before it. Checkpoints store it."""
         begun = [(number, *each) for number, each in self._laps.copy().items()]
         number, start, lap = max((each for each in begun if each[1] <= row), default=begun[0])
         first_lap_rows = -1 if self.first_lap_rows is None else self.first_lap_rows
@@ -116,13 +119,13 @@ class _EpochReader:
 
 
 class StreamEpochs(Epochs):
-    """`lookback` is how many earlier rows may stand in for a step's own."""
+    """Cuts a stream into steps. Stand-ins and mosaics' tiles come from a step's rows and the `lookback` before them."""
 
     is_stream = True
 
     def __init__(self, stream: StreamSource, shuffle: bool, buffer: int, lookback: int) -> None:
         self.stream, self.shuffle, self.buffer, self._lookback = stream, shuffle, buffer * shuffle, lookback
-        self.once: _IteratorReader | None = None
+        self.once: _IteratorReader | None = None  # if the source is an iterator, which all epochs must share
         self._next_epoch: dict[Any, Background] = {}  # the next epoch's steps
 
     def close(self) -> None:
@@ -138,7 +141,7 @@ class StreamEpochs(Epochs):
         """A stream has no sampler, and hears of the epoch when it is read."""
 
     def resume_without_notes(self) -> None:
-        """That is exact: the epoch is read again from its start."""
+        """No warning is needed: with no bookmark, the epoch is read again from its start, which is slow but exact."""
 
     def ranks_must_agree(self, schedule: Schedule) -> bool:
         return schedule.equal_steps and not schedule.steps_per_epoch and splits_by_shard(self.stream, schedule.world)
@@ -181,29 +184,29 @@ class StreamEpochs(Epochs):
     def _steps(self, schedule: Schedule, seed: int, epoch: int, first: int, bookmark: Any) -> Iterator[EpochStep]:
         size, (rank, world) = schedule.batch_size, schedule.place_among_all
         repeats = bool(schedule.steps_per_epoch) or self.ranks_must_agree(schedule)
-        rows, reach = _EpochReader(self, schedule, seed, epoch, repeats), self._earlier_rows_needed(schedule)
+        reader, reach = _EpochReader(self, schedule, seed, epoch, repeats), self._earlier_rows_needed(schedule)
         start = max(first * size - reach, 0)
         if self.stream.is_once:
             self.once = self.once or _IteratorReader(_EpochReader(self, schedule, seed, 0, repeats))
-            rows, entries = self.once.rows, self.once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
+            reader, entries = self.once.reader, self.once.claim(start + epoch * (schedule.steps_per_epoch or 0) * size)
         else:
-            entries = rows.start_at(start, bookmark)
+            entries = reader.start_at(start, bookmark)
         earlier = deque(itertools.islice(entries, first * size - start), reach)
         end = start + len(earlier)  # of the rows that have been read
         shared = _CopyableIterator(entries, threading.Lock())
         for number in range(first, schedule.steps_per_epoch) if schedule.steps_per_epoch else itertools.count(first):
             own = shared.take(size)
-            wanted = size if repeats else self._rows_left(schedule, rows.total, number * size, len(own))
+            wanted = size if repeats else self._rows_left(schedule, reader.total, number * size, len(own))
             if wanted <= 0:
                 return
             if not own and not earlier:
                 raise ValueError(f"the source has no samples for rank {schedule.rank}; give it more data")
-            window = StreamSlice(self.stream, [*earlier, *own], end - len(earlier), seed, epoch)
-            places, window.rows, end = np.arange(wanted) + number * size, rows, end + len(own)
-            valid = places < (end if rows.first_lap_rows is None or self.stream.is_once else rows.first_lap_rows)
+            part = StreamSlice(self.stream, [*earlier, *own], end - len(earlier), seed, epoch)
+            places, part.reader, end = np.arange(wanted) + number * size, reader, end + len(own)
+            valid = places < (end if reader.first_lap_rows is None or self.stream.is_once else reader.first_lap_rows)
             earlier.extend(own)
-            window.later = shared.copy() if self._lookback else None
-            yield EpochStep(window, number, places * world + rank, np.minimum(places, end - 1), valid)
+            part.upcoming = shared.copy() if self._lookback else None
+            yield EpochStep(part, number, places * world + rank, np.minimum(places, end - 1), valid)
 
     @staticmethod
     def _rows_left(schedule: Schedule, total: int | None, row: int, own: int) -> int:
@@ -218,17 +221,18 @@ class StreamEpochs(Epochs):
         if last is None or last.is_last or self.stream.is_once:
             return {}
         end = int(last.indices[-1]) + 1
-        return {"bookmark": last.order.rows.bookmark(max(end - max(self._lookback, 1), 0))}
+        return {"bookmark": last.order.reader.bookmark(max(end - max(self._lookback, 1), 0))}
 
 
 class _IteratorReader:
     """The rows of an iterator. Each pass goes on where the one before stopped, so that none is lost."""
 
-    def __init__(self, rows: _EpochReader) -> None:
-        self.rows, self._entries, self._taken = rows, rows.start_at(0, None), 0
+    def __init__(self, reader: _EpochReader) -> None:
+        self.reader, self._entries, self._taken = reader, reader.start_at(0, None), 0
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def claim(self, row: int) -> Iterator[Any]:
+        """The entries from this row on. It raises at one that another pass has already taken."""
         if self._process != os.getpid():
             raise ValueError(_READ_ONCE)
         while True:

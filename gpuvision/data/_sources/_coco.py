@@ -45,7 +45,7 @@ class Coco:
 
     __module__ = "gpuvision.data"
 
-    _named_keypoints: Mapping[str, int] = {}  # of each category. The first release's pickles have none.
+    _named_keypoints: Mapping[str, int] = {}  # each category's count. The first release's pickles lack it.
 
     def __init__(
         self,

@@ -18,9 +18,9 @@ class StreamSource:
 
     shard_count = 1
     shard_sizes: Sequence[int] | None = None  # each one's entries, if that is known before it is read
-    is_once = False  # whether it can be read only once
-    own_shard: tuple[int, int] | None = None  # if it is one rank's share already
-    may_split_itself = False
+    is_once = False  # whether it can be read only once, as an iterator can
+    own_shard: tuple[int, int] | None = None  # the (rank, world size), if it is one rank's share already
+    may_split_itself = False  # whether it is a user's code, which may already give each rank other samples
     is_read_whole_if_possible = False  # whether one rank that does not shuffle should call `read_whole`
     has_no_side_effects = True  # so that it may be read before it is asked for
     detach: Callable[[Any], Any] | None = None  # gives an entry that no longer holds on to its neighbours' memory
@@ -39,7 +39,7 @@ class StreamSource:
         return entry
 
     def columns(self, entries: Sequence[Any]) -> Any:
-        """These entries as `read_batch` gives them."""
+        """These entries as the columns that `read_batch` gives, or None if they must become items one by one."""
         return None
 
     def __iter__(self) -> Iterator[Any]:
@@ -47,6 +47,8 @@ class StreamSource:
 
 
 class _Iterable(StreamSource):
+    """Any iterable, or a function that returns one, as a single shard."""
+
     may_split_itself, has_no_side_effects = True, False
 
     def __init__(self, source: Any) -> None:
@@ -75,13 +77,17 @@ def _steps_of(step: Any) -> Iterator[Any]:
 
 
 def _name_of(step: Any) -> str:
-    """Its kind, or "unknown" if its rows may depend on their numbers or their neighbours."""
+    """The kind of a Hugging Face step, or "unknown" if its rows may depend on their numbers or their neighbours."""
     is_row_by_row = not any(getattr(step, name, False) for name in ("with_indices", "batched", "drop_last_batch"))
     return type(step).__name__.removesuffix("ExamplesIterable") if is_row_by_row else "unknown"
 
 
 class _HuggingFace(_Iterable):
-    """Reading shard by shard and `set_epoch` both change which rows steps such as `take` and `add_column` see."""
+    """A Hugging Face `IterableDataset`.
+
+    It is read shard by shard, or told the epoch, only if that cannot change which rows it has. With steps such as
+    `take` and `add_column`, it would.
+    """
 
     may_split_itself, is_read_whole_if_possible = False, True
 

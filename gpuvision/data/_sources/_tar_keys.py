@@ -74,7 +74,11 @@ def _plain_images(extensions: Collection[str], taken: Collection[str] = ()) -> l
 
 
 class Keys(NamedTuple):
-    """`image` is the one extension that the key "image" means, where samples have several."""
+    """The members that make up an item.
+
+    If it `is_bare`, the item is its one value and not a tuple. If samples have several images, `image` is the extension
+    that the key "image" means.
+    """
 
     names: tuple[str, ...]
     is_bare: bool = False

@@ -23,7 +23,7 @@ _PROBLEMS = {
 
 @helper
 def _varint(at: int, end: int) -> tuple[int, int]:
-    """Its value, and the address after it or a problem."""
+    """A protobuf varint's value, and the address after it. A negative address is a key of `_PROBLEMS`."""
     value = 0
     for k in range(min(end - at, 10)):
         value |= (byte_at(at + k) & 127) << 7 * k
@@ -34,7 +34,7 @@ def _varint(at: int, end: int) -> tuple[int, int]:
 
 @helper
 def _field(at: int, end: int) -> tuple[int, int, int]:
-    """Its tag, where its content starts, and where that ends or a problem."""
+    """A protobuf field's tag, and the start and end of its content. A negative end is a key of `_PROBLEMS`."""
     tag, start = _varint(at, end)
     if start < 0:
         return 0, 0, start
@@ -51,7 +51,7 @@ def _field(at: int, end: int) -> tuple[int, int, int]:
 
 @helper
 def _last_sized(at: int, end: int, lowest: int, highest: int) -> tuple[int, int, int]:
-    """The number, start and end of the last sized field with a number in that range. The number may be a problem."""
+    """The number, start and end of the last length-prefixed field in this range of numbers, or a negative problem."""
     found = 0, at, at
     while at < end:
         tag, start, at = _field(at, end)

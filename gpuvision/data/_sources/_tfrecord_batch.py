@@ -28,7 +28,7 @@ def _starts_with(start: int, end: int, name: int) -> bool:
 
 @helper
 def _first_value(rows: Any, count: int, preferred: int) -> int:
-    """The row of the first value of the feature with that name, or else with the next. 0 if neither has any."""
+    """The row of the first value of the feature named `_TEXTS[preferred]`, or else by the next text. 0 for neither."""
     for name in range(preferred, preferred + 2):
         found = 0
         for k in range(count):
@@ -51,7 +51,7 @@ def _examine(start: int, end: int, rows: Any) -> tuple[int, int, int, int]:
             for name in range(_OBJECTS, len(_LENGTHS)):
                 has_objects = has_objects or _starts_with(rows[k, 1], rows[k, 2], name)
             for at in range(rows[k, 1], rows[k, 2]):
-                if byte_at(at) > 127:  # It may not be text.
+                if byte_at(at) > 127:  # The name may be invalid UTF-8, which the slow path reports.
                     return UNUSUAL, 0, 0, 0
     image, label = _first_value(rows, count, np.int64(0)), _first_value(rows, count, np.int64(2))
     if not image or rows[image - 1, 0] != BYTES or (rows[label - 1, 0] != INTEGERS if label else has_objects):

@@ -46,7 +46,7 @@ class WebDataset(ShardedSet):
 
     __module__ = "gpuvision.data"
 
-    # As the first release's pickles have them.
+    # These are the values for the first release's pickles, which lack the attributes.
     _split, _image = "first", None
     _unusual: Mapping[int, tuple[str, int]] = {}  # a member's problem and repeat
 

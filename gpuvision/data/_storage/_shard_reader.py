@@ -38,7 +38,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": partial(_by_arrow, "zstd"),
     b"\x04\x22\x4d\x18": partial(_by_arrow, "lz4"),
-    # These are zlib's, which Arrow's gzip also reads.
+    # A zlib stream starts with one of these, and Arrow's gzip codec reads that too.
     **dict.fromkeys((b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"), partial(_by_arrow, "gzip")),
 }
 
