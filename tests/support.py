@@ -1,5 +1,6 @@
 """What the tests share: oracles, back ends and made-up pictures."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -34,6 +35,20 @@ MODULES = [
 def require(module):
     """An oracle. On CI its absence is a failure, so that a skip cannot pass for a success."""
     return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+
+
+@contextlib.contextmanager
+def skipped_without_hub():
+    """Skip the test if the block fails because Hugging Face cannot be reached."""
+    try:
+        yield
+    except Exception as error:
+        cause, unreachable = error, require("huggingface_hub").errors.LocalEntryNotFoundError | ConnectionError
+        while cause is not None and not isinstance(cause, unreachable):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        pytest.skip(f"the Hugging Face hub cannot be reached: {cause}")
 
 
 def photos(folder):

@@ -1,25 +1,17 @@
 """Pretrained models give the same answers through our chains as through their own preprocessing."""
 
 import PIL.Image
-import pytest
 
-from ..support import photos, require
+from ..support import photos, require, skipped_without_hub
 
-torch, hub = require("torch"), require("huggingface_hub")
+torch = require("torch")
 box_iou = require("torchvision.ops").box_iou
 
 
 def loaded(example):
     module = require(f"examples.{example}")
-    try:
+    with skipped_without_hub():
         return module, module.load_model()
-    except Exception as error:
-        cause = error
-        while cause is not None and not isinstance(cause, hub.errors.LocalEntryNotFoundError | ConnectionError):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
-            raise
-        pytest.skip(f"the Hugging Face hub cannot be reached: {cause}")
 
 
 def opened(paths):

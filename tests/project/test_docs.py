@@ -1,5 +1,6 @@
 """The manual, the gallery and the docstrings that the API reference is made from."""
 
+import contextlib
 import doctest
 import enum
 import importlib
@@ -12,7 +13,7 @@ import pytest
 from gpuvision import cli
 from tools import gallery
 
-from ..support import MODULES, ROOT, jpeg, require
+from ..support import MODULES, ROOT, jpeg, require, skipped_without_hub
 from ..writers import write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -30,11 +31,12 @@ def test_a_pages_links_lead_somewhere_and_its_python_runs(page, tmp_path, monkey
     for path in re.findall(r"`((?:examples|tests|benchmarks)/[\w/.]*)`", text):
         assert (ROOT / path).exists(), path
     monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(["cat.jpg", "dog.jpg"]):
+    for seed, name in enumerate([] if page.stem in ("index", "tutorial") else ["cat.jpg", "dog.jpg"]):
         (tmp_path / name).write_bytes(jpeg(300, 400, seed))
     names = {"__name__": "manual"}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
+        with skipped_without_hub() if "hf-hub:" in block else contextlib.nullcontext():
+            exec(block, names)
 
 
 def public_callables(module):
