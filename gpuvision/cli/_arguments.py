@@ -26,7 +26,7 @@ def load_recipe(name: str, has_annotations: bool = False) -> v2.Transform:
         if name not in _DETECTION_RECIPES:
             return getattr(recipes, name)()
         if not has_annotations:
-            raise ValueError(f"{name} needs boxes; give --annotations, a COCO file")
+            raise ValueError(f"{name} needs boxes; give --annotations, such as a COCO file")
         return getattr(recipes, name)(labels_getter=Coco.per_object)
     sys.path.insert(0, os.getcwd())  # A script's path lacks it.
     try:

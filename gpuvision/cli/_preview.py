@@ -47,7 +47,7 @@ def add_to(commands: Any) -> None:
         "--annotations",
         type=Path,
         metavar="PATH",
-        help="a COCO file, a YOLO data set's YAML file, or a folder of Pascal VOC's XML files; its objects are drawn too",
+        help="a COCO file, a YOLO data set's YAML file, or a folder of Pascal VOC's XML files; its objects are drawn",
     )
     parser.add_argument(
         "--output", "-o", type=Path, default=Path("preview.jpg"), help="the picture to write (default: %(default)s)"

@@ -18,7 +18,6 @@ Size = tuple[int, int]
 
 FURTHEST_OUT = 0.5  # of the image's side. An object that reaches further is in other units, or on another image.
 _MOST_BYTES = 1 << 24  # of one photo's annotations
-_PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility", "difficult", "truncated")
 
 
 class AnnotatedImages:
@@ -43,15 +42,6 @@ class AnnotatedImages:
     def _are_oriented(self, files: Files, objects: list[Any], sizes: list[Size]) -> bool:
         """Whether `_orient` would neither change nor refuse any of them."""
         return True
-
-    @staticmethod
-    def per_object(sample: Any) -> tuple[Any, ...]:
-        """Find all the arrays that must be dropped along with a box. Pass this function as a `labels_getter`.
-
-        Args:
-            sample: an item of the data set.
-        """
-        return tuple(sample[1][key] for key in _PER_OBJECT if key in sample[1])
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -18,8 +18,8 @@ from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._annotated import checked_keys, orient, split_rows, wrap_boxes
 from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
 
-_PER_OBJECT = ("labels", "area", "iscrowd", "keypoints", "visibility")
-_KEYS = ("image_id", "boxes", "masks", *_PER_OBJECT)
+_KEYS = ("image_id", "boxes", "masks", "labels", "area", "iscrowd", "keypoints", "visibility")
+_PER_OBJECT = (*_KEYS[3:], "difficult", "truncated")  # `Voc` has the last two, and uses `Coco.per_object` too.
 _OPTIONAL = {"masks": "segmentation", "keypoints": "keypoints"}
 
 

@@ -26,6 +26,7 @@ from ._annotated import (
     split_rows,
     wrap_boxes,
 )
+from ._coco import Coco
 from ._voc_xml import VocFile, read_voc_file
 
 _KEYS = ("image_id", "boxes", "labels", "difficult", "truncated", "area", "iscrowd")
@@ -57,6 +58,8 @@ class Voc(AnnotatedImages):
     """
 
     __module__ = "gpuvision.data"
+
+    per_object = staticmethod(Coco.per_object)
 
     def __init__(
         self,

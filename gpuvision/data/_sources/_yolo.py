@@ -13,6 +13,7 @@ from ..._base._errors import DecodeError
 from ..._base._folders import find_files
 from ...tv_tensors import KeyPoints, Mask
 from ._annotated import AnnotatedImages, Size, checked_keys, far_corners, split_rows, wrap_boxes
+from ._coco import Coco
 from ._coco_objects import mask_of, mask_tools
 from ._yolo_config import YoloConfig
 from ._yolo_labels import LabelParser, Labels
@@ -43,6 +44,8 @@ class Yolo(AnnotatedImages):
     """
 
     __module__ = "gpuvision.data"
+
+    per_object = staticmethod(Coco.per_object)
 
     def __init__(
         self,
