@@ -11,11 +11,12 @@ _SECRETS = re.compile(
     r"|([?&][\w.-]*(?:sig|token|key|secret|pass|credential|auth|policy|hmac)[\w.-]*=)[^&/#@\s'\"]*",
     re.IGNORECASE,
 )
+_TOO_LONG = re.compile(r"(?<![^\s'\"])([^\s'\"]{60})[^\s'\"]{940,}")
 
 
 def without_secrets(text: str) -> str:
-    """The text with the password and the signature of any URL hidden, since messages end up in logs."""
-    return _SECRETS.sub(r"\1\2***", text)
+    """The text as it may go into a log: with no URL's password or signature, and only the start of a data: URL."""
+    return _TOO_LONG.sub(r"\1...", _SECRETS.sub(r"\1\2***", text))
 
 
 class DecodeError(OSError, ValueError, RuntimeError):

@@ -31,4 +31,4 @@ def read_bytes(path: str) -> bytes:
         hint = "pass its bytes instead of a URL" if "://" in path else "check the path"
         raise _MissingFileError(f"there is no such file; {hint}", path) from None
     except (OSError, ValueError) as error:
-        raise DecodeError(f"the file cannot be read ({getattr(error, 'strerror', error)})", path) from error
+        raise DecodeError(f"the file cannot be read ({getattr(error, 'strerror', error)})", path) from None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base._errors import without_secrets
 from ..interop._framework import framework_of
 from ._disk import read_bytes
 from ._files import File, Files, read_file, read_files
@@ -98,7 +99,7 @@ class EncodedImage:
         return image
 
     def __repr__(self) -> str:
-        content = f"<{len(self._read())} bytes>" if self.path is None else repr(self.path)
+        content = f"<{len(self._read())} bytes>" if self.path is None else without_secrets(repr(self.path))
         return f"EncodedImage({content}, mode={self.mode.name!r})"
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io as stdio
+import traceback
 import zlib
 
 import numpy as np
@@ -124,9 +125,16 @@ def test_what_is_no_picture_is_named(data, words):
         io.decode(data)
 
 
-def test_a_data_url_is_named():
-    with pytest.raises(gv.DecodeError, match="it is a data: URL; pass its bytes"):
-        io.decode("data:image/jpeg;base64," + base64.b64encode(jpeg(300, 300)).decode())
+@pytest.mark.parametrize(
+    ("prefix", "words"), [("data:image/jpeg;base64,", "a data: URL; pass its bytes"), ("", "long")]
+)
+def test_a_data_url_is_named_and_not_echoed(prefix, words):
+    url = prefix + base64.b64encode(jpeg(300, 300)).decode()
+    for read in (io.decode, lambda url: list(gv.data.Loader([{"image": url}], None, 1, device="cpu"))):
+        with pytest.raises(gv.DecodeError, match=words) as raised:
+            read(url)
+        assert url[:40] in str(raised.value) and url[:200] not in "".join(traceback.format_exception(raised.value))
+    assert len(repr(io.EncodedImage(url))) < 200
 
 
 def test_a_mask_that_is_only_in_alpha_is_not_empty_in_silence():
