@@ -89,6 +89,7 @@ def test_what_a_constructor_takes_loosely_still_loads():
     [
         (v2.RandAugment(), "num_ops"),
         (v2.TrivialAugmentWide(), "num_magnitude_bins"),
+        (v2.RandomIoUCrop(), "trials"),
         (v2.AugMix(), "mixture_width"),
         (v2.AugMix(), "chain_depth"),
         (v2.UniformTemporalSubsample(2), "num_samples"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base._limits import check_repeats
 from ..._base._random import Stream, rng
 from ..._record._columns import examples
 from ..._record._extents import Box
@@ -63,6 +64,7 @@ class RandomIoUCrop(Transform):
             raise ValueError(
                 f"sampler_options must not be empty, and trials must be at least 1; got {sampler_options} and {trials}"
             )
+        check_repeats(trials, "trials")
         self.trials = trials
 
     def _stated_arguments(self) -> dict[str, Any]:
