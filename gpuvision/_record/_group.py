@@ -15,7 +15,7 @@ from .._plan._spatial import Warp
 from .._plan._steps import Crop, Flip, Pad, Resize
 from ..tv_tensors import BoundingBoxes, Mask
 from ._columns import Values, kinds_of, lift_column, take_row, take_rows
-from ._host_targets import is_target, lower, size_of
+from ._host_targets import ON_HOST, HostBoxes, is_target, lower, size_of
 from ._image_leaves import find_images, holds_indices, is_text_only, is_torch, leaf_name, shape_of
 from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
 from ._rules import Split, always, check_alike, ever
@@ -24,6 +24,8 @@ from ._streams import streams_of
 
 _ONLY_ROW = np.zeros(1, np.int64)
 _MAY_BE_BARE = (Kind.IMAGE, Kind.ARRAY)
+_LARGEST_FRACTION = 1.05  # Labelling tools let a box reach a little past the image.
+_SMALLEST_CANVAS = 8  # on which boxes within one pixel are unlikely to be meant
 _MOVES = {Crop, Flip, Pad, Resize, Warp}
 
 
@@ -140,6 +142,7 @@ class Group:
     def _lift_target(self, position: int, images: Sequence[int]) -> None:
         """It must have the size of one of the `images`, if there are any."""
         leaf: Any = self.leaves[position]
+        is_new = type(leaf) not in ON_HOST and not self.computed
         try:
             leaf = (lift_column if type(leaf) is Values else lift if isinstance(leaf, Mask) else lower)(leaf)
         except ValueError as error:
@@ -153,6 +156,17 @@ class Group:
                 f"{self.name_of(position)} has {has}, but the image's (height, width) is "
                 f"{size_of(self.leaves[images[0]])}. Give both in that order; if a file's EXIF turns it and the "
                 "annotations do not, pass apply_exif_orientation=False"
+            )
+        # The third number is the right edge or the width, so one look clears nearly all boxes in pixels.
+        if is_new and type(leaf) is HostBoxes and leaf.data.size and leaf.data.item(2) <= _LARGEST_FRACTION:
+            self._warn_if_fractions(position, leaf)
+
+    def _warn_if_fractions(self, position: int, boxes: HostBoxes) -> None:
+        are_small = 0 < boxes.data[..., :4].max() <= _LARGEST_FRACTION and (boxes.data % 1).any()
+        if are_small and np.min(boxes.canvas_size) >= _SMALLEST_CANVAS:
+            warn_of_guess(
+                f"the boxes of {self.name_of(position)} all lie in the image's first pixel, so they may be dropped. "
+                "If they are fractions from 0 to 1, make them with F.denormalize_bounding_boxes(boxes, format, size)"
             )
 
     def name_of(self, position: int) -> str:
