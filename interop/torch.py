@@ -77,6 +77,8 @@ class _Torch(Framework):
             array = array.astype(as_dtype(dtype), order="C")
         if is_bfloat16(dtype):
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if dtype.char == "Q":  # NumPy's second name for uint64, which it gives a Python integer from 2**63.
+            array = array.view(np.uint64)
         try:
             return torch.from_numpy(array)
         except ValueError:  # A negative stride on an axis of one element, which NumPy calls contiguous.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from .._base._errors import without_secrets
 from .._record._columns import Values, examples, host_arrays, take_row
 from .._record._group import Group
 from .._record._host_targets import ON_HOST, Destination, restore
@@ -34,7 +36,9 @@ def cannot_stack(first: Group, odd: Group, position: int, call: Call) -> ValueEr
     def summary(row: Group) -> str:
         leaf, path = row.leaves[position], call.failures.path_of(row)
         kind = f"shape {tuple(leaf.shape)} and dtype {leaf.dtype}" if hasattr(leaf, "shape") else repr(leaf)
-        return f"sample {call.failures.name_of(row)}{'' if path is None else f' ({path!r})'} has {kind}"
+        return without_secrets(
+            f"sample {call.failures.name_of(row)}{'' if path is None else f' ({path!r})'} has {kind}"
+        )
 
     return ValueError(f"cannot stack: {summary(odd)}, but {summary(first)}. {OTHER_CHOICES}")
 
@@ -91,24 +95,41 @@ def _stack_labels(
             each += [leaf] if count == 1 else [take_row(leaf, k, count) for k in range(count)]
     if len(groups) > 1:
         each = list(map(each.__getitem__, np.concatenate(places).argsort().tolist()))
-    if set(map(type, each)) <= {int, float}:
-        return place(np.array(each), framework, device)
+    if (types := set(map(type, each))) <= {int, float}:
+        values = np.array(each)
+        is_exact = values.dtype.kind == "i" or (values.dtype.kind == "f" and int not in types)
+        return place(values, framework, device) if is_exact else _stack_numbers(each, framework, device)
     column, first = Values(each), each[0]
     if not all(map(_is_numeric, kinds := examples(column))):
         return each
     if all(isinstance(leaf, numbers.Number | np.bool_) for leaf in kinds):
-        return place(np.array(each), framework, device)
+        return _stack_numbers(each, framework, device)
     arrays, own = host_arrays(column), framework_of(plain_array(first))
     if len(set(shapes := list(map(attrgetter("shape"), arrays)))) > 1:
         rows = singles(groups)
         raise cannot_stack(rows[0], rows[[shape == shapes[0] for shape in shapes].index(False)], position, call)
     stacked = np.stack(arrays)
+    if stacked.dtype.kind == "f" and set(map(attrgetter("dtype.kind"), arrays)) == {"i", "u"}:
+        if stacked.min(initial=0) < 0:
+            return each  # No dtype holds both int64 and uint64, and floats would lose an id's digits.
+        stacked = np.stack(arrays, dtype=np.uint64, casting="unsafe")
     if call.to is not None or own is None or own.name == "dlpack":
         return place(stacked, framework, device)
     if type(first) in ON_HOST:
         return restore(first.but(stacked), call.requested_device())
     stacked = Destination.of(first).array(stacked)
     return with_metadata(stacked, type(first), vars(first)) if isinstance(first, TVTensor) else stacked
+
+
+def _stack_numbers(each: list[Any], framework: Framework, device: int) -> Any:
+    """Integers that no one dtype holds stay a list. NumPy would make floats of them, which loses an id's digits."""
+    values = np.array(each)
+    if values.dtype.kind in "fO" and all(map(isinstance, each, repeat(numbers.Integral))):
+        low, high = min(whole := list(map(int, each))), max(whole)
+        if low < -(2**63) or high >= (2**63 if low < 0 else 2**64):
+            return each
+        values = np.array(whole, np.int64 if high < 2**63 else np.uint64)
+    return each if values.dtype.kind == "O" else place(values, framework, device)
 
 
 def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
@@ -139,4 +160,6 @@ def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
 def _is_numeric(leaf: Any) -> bool:
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype.kind in "biuf" or is_bfloat16(leaf.dtype)
-    return isinstance(leaf, int | float) or framework_of(leaf) is not None
+    if isinstance(leaf, int):
+        return -(2**63) <= leaf < 2**64
+    return isinstance(leaf, float) or framework_of(leaf) is not None

@@ -119,3 +119,45 @@ def test_a_second_image_that_a_conversion_leaves_behind_gives_a_warning():
     require("torch")
     with pytest.warns(gv.GuessWarning, match=r"leaf \[1\] has the size"):
         v2.Compose([v2.ToTensor(), FLIP])(io.EncodedImage(FILE), io.EncodedImage(FILE))
+
+
+def detection_sample(*box):
+    boxes = tv_tensors.BoundingBoxes(np.float32([box]), format="XYXY", canvas_size=(24, 32))
+    return io.EncodedImage(FILE), {"boxes": boxes, "labels": np.array([1])}
+
+
+@pytest.mark.parametrize("mosaic", [False, True])
+def test_boxes_from_0_to_1_give_a_warning(mosaic):
+    chain, count = recipes.yolo(32, mosaic), 4 if mosaic else 1
+    fractions, pixels, dot = (
+        [detection_sample(*box)] * count if mosaic else detection_sample(*box)
+        for box in [(0.1, 0.2, 0.9, 1.0), (0.1, 0.2, 0.9, 20), (0, 0, 1, 1)]
+    )
+    for call in (chain, lambda sample: chain.batch([sample] * 3, collate="list")):
+        with pytest.warns(gv.GuessWarning, match="denormalize_bounding_boxes"):
+            call(fractions)
+        call(pixels)
+        call(dot)
+
+
+@pytest.mark.parametrize("to", [None, "torch"])
+@pytest.mark.parametrize(
+    ("ids", "dtype"),
+    [
+        ([2**63 + 1, 5], "uint64"),
+        ([np.uint64(2**63 + 1), np.int64(5)], "uint64"),
+        ([np.uint64(2**62 + 1), -5], "int64"),
+        ([np.array([2**63 + 1], np.uint64), np.array([5])], "uint64"),
+        ([2**63 + 1, -5], None),
+        ([2**127 + 1, 5], None),
+        ([1, 2.5], "float64"),
+    ],
+)
+def test_ids_keep_their_digits(ids, dtype, to):
+    to and require(to)
+    samples = [(noise(4, 4, 3), each) for each in ids]
+    _, stacked = FLIP.batch(samples, to=to)
+    wanted = [np.asarray(each).tolist() for each in ids]
+    assert (stacked.tolist() if dtype else stacked) == wanted
+    assert str(stacked.dtype).endswith(dtype) if dtype else type(stacked) is list
+    assert [np.asarray(each).tolist() for each in FLIP.batch(samples, to=to, collate="list")[1]] == wanted
