@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base._errors import without_secrets
+from ..interop._eager import eager
 from ..interop._framework import framework_of
 from ._disk import read_bytes
 from ._files import File, Files, read_file, read_files
@@ -75,6 +76,7 @@ class EncodedImage:
         """The width as displayed, from the header."""
         return self._size()[1]
 
+    @eager
     def _read_header(self) -> Header:
         if self._header is None:
             self._header = read_file(self._read(), self.path, allow_truncated=self.allow_truncated).header

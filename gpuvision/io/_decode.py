@@ -21,6 +21,7 @@ from .._run._call import Call
 from .._run._collate import start_collating
 from .._run._failures import Failures
 from .._run._splitting import for_each_group
+from ..interop._eager import eager
 from ..interop._framework import framework_named
 from ..tv_tensors import Mask
 from ..tv_tensors._targets import unread_file
@@ -58,6 +59,7 @@ def configure_decoder(
     DecoderOptions.default = options
 
 
+@eager
 def decode(
     data: Any,
     *,
@@ -107,6 +109,7 @@ def decode(
     )
 
 
+@eager
 def decode_random_crop(
     data: Any,
     random_area: Sequence[float] = (0.08, 1.0),

@@ -29,6 +29,11 @@ ENTRY_POINTS = {
     "dali": lambda x: F.crop_mirror_normalize(x, crop=8, mean=MEAN, std=STD),
     "recipe": lambda x: recipes.normalize_flip([(x * 99).byte().permute(1, 2, 0)], [BOXES.data / 40])[0][0],
     "codec": lambda x: io.decode_png(io.encode_png((x * 255).byte())),
+    "decode": lambda x: io.decode(FILE, to="torch") + io.EncodedImage(FILE).height,
+    "random crop": lambda x: io.decode_random_crop([FILE], seed=0, to="torch")[0],
+    "loader": lambda x: next(iter(gv.data.Loader([FILE] * 2, CHAIN, 2, seed=0, to="torch", prefetch=0))),
+    "convert": lambda x: gv.interop.convert(gv.interop.convert(x, "numpy")[::-1], "torch"),
+    "new boxes": lambda x: F.hflip(tv_tensors.BoundingBoxes(x[0, :2, :4] * 9, format="XYWH", canvas_size=(32, 40))),
     "file": lambda x: CHAIN(io.EncodedImage(FILE), to="torch"),
 }
 

@@ -61,6 +61,7 @@ class LoaderIterator:
     def __iter__(self) -> "LoaderIterator":
         return self
 
+    @eager
     def __next__(self) -> Any:
         if self._batches is None:
             self._begin()

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._backends._started import Started, done
 from ..._base._devices import CURRENT_GPU, may_choose_gpu, resolve_device
-from ..._base._errors import extend_message
+from ..._base._errors import depth_of_caller, extend_message
 from ..._base._threads import get_num_threads
 from ..._decode._buffer import Reader
 from ..._record._input_batch import InputBatch
@@ -84,7 +84,7 @@ class Runner:
                     # A stream's sample has another index in each epoch.
                     if (key := (None if is_stream and path else vars(error)["index"], path)) not in self.skipped:
                         self.skipped[key] = copy.copy(error)  # Its traceback would keep a whole batch alive.
-                        warnings.warn(f"skipping {error}", stacklevel=4)
+                        warnings.warn(f"skipping {error}", stacklevel=depth_of_caller())
                 yield step, batch if side is None or batch is None else side.hand_over(batch, ready)
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..._base._errors import depth_of_caller
 from ..._base._random import Stream, rng
 from ..._record._extents import Box, Pair
 from ..._record._group import Group
@@ -143,7 +144,7 @@ class RandomErasing(_RandomApplyTransform):
             raise ValueError(f"the only string that value can be is 'random', got {value!r}")
         for name, bounds in (("scale", scale), ("ratio", ratio)):
             if sequence_of(bounds, name, 2)[0] > bounds[1]:
-                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=3)
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=depth_of_caller())
         if min(scale) < 0 or max(scale) > 1 or min(ratio) <= 0:
             raise ValueError(f"scale must be within 0 to 1 and ratio positive, got {scale} and {ratio}")
         self.scale = scale

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from ..._base._errors import depth_of_caller
 from ..._base._random import rng
 from ..._record._columns import map_rows
 from ..._record._extents import draw_crop
@@ -143,7 +144,7 @@ class RandomResizedCrop(Transform):
             if not isinstance(bounds, Sequence) or len(bounds) != 2:
                 raise TypeError(f"{name} must be (low, high), got {bounds!r}")
             if bounds[0] > bounds[1]:
-                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=3)
+                warnings.warn(f"{name}={bounds} should be (low, high)", stacklevel=depth_of_caller())
         if not (min(scale) >= 0 and min(ratio) > 0):
             raise ValueError(f"scale and ratio must be positive, got {scale} and {ratio}")
         filter_for(interpolation, True)

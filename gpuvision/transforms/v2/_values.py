@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..._base._errors import depth_of_caller
 from ..._record._host_targets import is_target
 from ..._record._pending import Kind, role_of
 from ...interop._dtypes import as_dtype
@@ -53,7 +54,9 @@ class ToDtype(Transform):
         if dtype is not None:
             return self._call_kernel(F.to_dtype, inpt, dtype, self.scale)
         if self.scale and is_pixels:
-            warnings.warn("scale=True does nothing here: the dtype for this image is None", stacklevel=5)
+            warnings.warn(
+                "scale=True does nothing here: the dtype for this image is None", stacklevel=depth_of_caller()
+            )
         return inpt
 
     def extra_repr(self) -> str:
