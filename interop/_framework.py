@@ -33,6 +33,7 @@ class View(NamedTuple):
     device: int
     owner: Any
     queue: Queue | None = None
+    wants_gradient: bool = False  # Then only its own framework may compute on it, and it may have no address.
 
     def on(self, gpu: Gpu) -> Any:
         """As a CuPy array."""
@@ -61,6 +62,10 @@ class Framework:
     def stated_layout(self, array: Any) -> str | None:
         """The array's own word on its layout, if it has one."""
         return None
+
+    def wants_gradient(self, array: Any) -> bool:
+        """Whether a result must be differentiable with respect to it."""
+        return False
 
     def device_of(self, array: Any) -> int:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from ._dtypes import SUPPORTED, as_dtype, bfloat16, is_bfloat16
 from ._eager import eager
@@ -55,6 +56,12 @@ class TransformModule(torch.nn.Module):
 class _Torch(Framework):
     name = "torch"
     layout = "CHW"
+
+    def wants_gradient(self, array: Any) -> bool:
+        with torch._C.DisableTorchFunctionSubclass():
+            if array.requires_grad and torch.is_grad_enabled():
+                return True
+            return forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
 
     def device_of(self, array: Any) -> int:
         if array.is_cpu:
@@ -135,7 +142,8 @@ class _Torch(Framework):
                 "torch.jit.trace cannot record gpuvision's transforms; run them before the traced model, "
                 "or trace transform.to_torchvision()"
             )
-        array = _readable(array)
+        array = _plain(array)
+        is_tracked = (array.requires_grad or forward_ad._current_level >= 0) and self.wants_gradient(array)
         dtype, device = _numpy_dtype(array.dtype), self.device_of(array)
         size, strides = dtype.itemsize, array.stride()
         if size != 1:
@@ -145,9 +153,9 @@ class _Torch(Framework):
             address = array.data_ptr()
         except RuntimeError:
             address = 0
-        if not address and array.numel():
+        if not address and array.numel() and not is_tracked:
             raise TypeError("this tensor has no memory of its own; transform it outside vmap, or use transform.batch")
-        return View(address, tuple(array.shape), strides, dtype, device, array, queue)
+        return View(address, tuple(array.shape), strides, dtype, device, array, queue, is_tracked)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, queue: Queue | None) -> tuple[Any, int]:
         if torch._C._len_torch_dispatch_stack():
@@ -205,14 +213,22 @@ def _refuse_recording() -> None:
 
 
 def _readable(tensor: Any) -> Any:
-    """A plain tensor whose memory holds its values."""
+    """A plain tensor that another library may be given."""
+    tensor = _plain(tensor)
+    if not (tensor.requires_grad or forward_ad._current_level >= 0):
+        return tensor
+    if _FRAMEWORK.wants_gradient(tensor):
+        raise ValueError(
+            "this tensor requires grad, but here its gradient would be lost; "
+            "call .detach() on it, or use it under torch.no_grad()"
+        )
+    return tensor.detach()
+
+
+def _plain(tensor: Any) -> Any:
+    """A tensor of no subclass, whose memory holds its values."""
     if torch._C._len_torch_dispatch_stack():
         _refuse_recording()
-    if tensor.requires_grad:
-        raise ValueError(
-            "this tensor requires grad, and gpuvision's transforms are not differentiable; "
-            "call .detach() on it, or use torchvision for the steps that need gradients"
-        )
     if type(tensor) is not torch.Tensor:
         if hasattr(tensor, "device_mesh"):
             raise ValueError("this tensor is sharded across devices; transform its .to_local() on each rank")

@@ -20,6 +20,7 @@ from ._extents import MAX_SIDE
 from ._host_targets import ON_HOST, host_array, lower, take
 from ._pending import Kind, Pending, kind_of, lift
 from ._rules import Split, always, check_alike, collapsed, holds, shared
+from ._tracked import TrackedSource
 
 _FIRST = np.zeros(1, np.int64)
 _image_traits = attrgetter("form", "channels", "dtype", "device", "source.device")
@@ -60,7 +61,13 @@ def signature(leaf: Any) -> Any:
     if type(leaf) is Pending:
         form, lead = leaf.form, leaf.source.lead
         is_empty = not leaf.channels or (type(leaf.height) is type(leaf.width) is int and not leaf.height * leaf.width)
-        if form.pil_mode or form.rank < 2 or is_empty or (lead and not form.is_mask):
+        if (
+            form.pil_mode
+            or form.rank < 2
+            or is_empty
+            or (lead and not form.is_mask)
+            or type(leaf.source) is TrackedSource
+        ):
             return None
         return _image_traits(leaf), len(lead), lead[1:]
     if type(leaf) in ON_HOST:

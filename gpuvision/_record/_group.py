@@ -21,6 +21,7 @@ from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, r
 from ._rules import Split, always, check_alike, ever
 from ._sample import flatten, unflatten
 from ._streams import streams_of
+from ._tracked import wants_gradient
 
 _ONLY_ROW = np.zeros(1, np.int64)
 _MAY_BE_BARE = (Kind.IMAGE, Kind.ARRAY)
@@ -142,6 +143,11 @@ class Group:
     def _lift_target(self, position: int, images: Sequence[int]) -> None:
         """It must have the size of one of the `images`, if there are any."""
         leaf: Any = self.leaves[position]
+        each = leaf.each if type(leaf) is Values else (leaf,)
+        if hasattr(each[0], "canvas_size") and hasattr(type(each[0]), "grad") and any(map(wants_gradient, each)):
+            if self.count > 1:
+                raise Split
+            return  # These boxes or keypoints stay a tensor, which functionals hand to torchvision.
         is_new = type(leaf) not in ON_HOST and not self.computed
         try:
             leaf = (lift_column if type(leaf) is Values else lift if isinstance(leaf, Mask) else lower)(leaf)

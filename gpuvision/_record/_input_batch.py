@@ -18,6 +18,7 @@ from ._pending import Kind, Pending, kind_of
 from ._rules import collapsed
 from ._sample import Stack, columns_of, flatten, samples_of, unflatten
 from ._streams import streams_of
+from ._tracked import TrackedSource
 
 _PLAIN = (int, float, str, bytes, type(None), np.generic, np.ndarray)
 
@@ -145,7 +146,7 @@ def _as_column(column: Any) -> Any:
     """None if its rows cannot share a group, such as files that do not all decode to the same channels of uint8."""
     if type(column) is Stack:
         stack = column.image
-        if stack.steps or len(stack.source.lead) > 1:
+        if stack.steps or len(stack.source.lead) > 1 or type(stack.source) is TrackedSource:
             return None
         image = stack.but(source=ArrayColumn.of_stack(stack.source))  # type: ignore[arg-type]
         return image if signature(image) and not image.form.is_mask else None

@@ -22,6 +22,7 @@ from ..tv_tensors import Image, Mask, TVTensor, Video
 from ..tv_tensors._targets import unread_file
 from ..tv_tensors._wrappers import loaded_torch_classes
 from ._extents import check_pixels
+from ._tracked import TrackedSource
 
 NUMPY = framework_named("numpy")
 
@@ -263,14 +264,14 @@ def _lift_array(array: Any, stated_layout: str | None, wrapper: type | None) -> 
     view = framework.view(array)
     stated_layout = stated_layout or framework.stated_layout(array)
     layout, rank = stated_layout or framework.layout, len(view.shape)
-    source = ArraySource(array, view, layout)
+    source = (TrackedSource if view.wants_gradient else ArraySource)(array, view, layout)
     channels = source.channels
     if channels > 4 and stated_layout is None and layout == "HWC":
         raise ValueError(
             f"this array of shape {view.shape} would have {channels} channels, since only torch puts channels first. "
             "State its layout: tv_tensors.Image(x, layout='CHW') or tv_tensors.Image(x, layout='HWC')"
         )
-    _, _, x_stride, channel_stride, _, _ = source.pixels
+    x_stride, channel_stride = (0, 0) if view.wants_gradient else source.pixels[2:4]
     channels_last = layout == "CHW" and channels > 1 and 0 < channel_stride < x_stride and framework.name == "torch"
     form = _array_form(framework.placing_like(array), layout, rank if rank < 3 else 3, wrapper, channels_last)
     return Pending(source, (), source.height, source.width, channels, view.dtype, form)
@@ -284,7 +285,8 @@ def _lift_mask(mask: Any) -> Pending:
     view = framework.view(array)
     if len(view.shape) < 2:
         raise ValueError(f"a mask must have shape (..., H, W), got {view.shape}")
-    return Pending.of(ArraySource(array, view, "HW"), _mask_form(framework.placing_like(array), cls))
+    source = (TrackedSource if view.wants_gradient else ArraySource)(array, view, "HW")
+    return Pending.of(source, _mask_form(framework.placing_like(array), cls))
 
 
 def _lift_mask_file(image: EncodedImage, cls: Any) -> Pending:

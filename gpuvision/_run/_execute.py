@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,14 @@ from .._plan._sources import ArraySource, Blank, ComputedSource, Pixels
 from .._plan._tape import Job
 from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
 from .._record._rules import collapsed
+from .._record._tracked import TrackedSource, check_has_no_steps, no_gradient
 from ..interop._convert import convert, gpu_queue
 from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
+
+_source_of = attrgetter("source")
 
 
 class Output:
@@ -69,6 +73,8 @@ class Output:
 
     def computed(self, place: int, image: Pending) -> Pending:
         """`image` as a chain of no steps, on the pixels that were made of it at this place."""
+        if TrackedSource in map(type, map(_source_of, self.images)):
+            return image  # Nothing was stored, so it is made again.
         shape, pixels = (*image.source.lead, image.height, image.width, image.channels), self.target(place)
         source = ComputedSource(shape, image.dtype, pixels._replace(owner=self.buffer), self.queue, image.source.path)
         source.made_from = image
@@ -92,7 +98,8 @@ def _cuda_backend() -> tuple[Any, Any]:
 def compute(image: Pending, call: Call) -> Any:
     """One image, in its own form."""
     form = image.form
-    if call.device is None and image.device is None and image.source.device == HOST and not form.pil_mode:
+    stays_on_host = call.device is None and image.device is None and image.source.device == HOST
+    if stays_on_host and not form.pil_mode and type(image.source) is not TrackedSource:
         # The commonest call by far, and the shortest, so it skips the bookkeeping of `execute`.
         framework = NUMPY if form.framework.name == "dlpack" else form.framework
         buffer, target = allocate(image, form, (), framework, None)
@@ -116,12 +123,37 @@ def start(outputs: Sequence[Output], call: Call) -> Started[object]:
     """Once it is finished, each output has its `result` or its `errors`."""
     groups: dict[tuple[int, Framework], list[Output]] = {}
     for output in outputs:
-        groups.setdefault((output.device, framework_for(output, call)), []).append(output)
+        if TrackedSource in map(type, map(_source_of, output.images)) and type(output) is Output:
+            _join_in_torch(output, call)
+        else:
+            groups.setdefault((output.device, framework_for(output, call)), []).append(output)
     if len(groups) == 1:
         (((_, framework), group),) = groups.items()
         return _start_group(group, framework, call)
     started = [_start_group(group, framework, call) for (_, framework), group in groups.items()]
     return Started(lambda: [each.finish() for each in started], any(each.is_late for each in started))
+
+
+def _join_in_torch(output: Output, call: Call) -> None:
+    """Make an output by torch's own functions, which keep the gradients that some of its images want."""
+    form, entries = output.form._replace(wrapper=None, channels_last=False), dict[int, Any]()
+    if form.framework.name != "torch" or form.pil_mode:
+        raise no_gradient(f"a conversion to {form.framework.name}", "it leaves torch")
+    for number, image in enumerate(output.images):
+        places = [number] if output.places is None else output.places[number].tolist()
+        if type(image.source) is TrackedSource:
+            check_has_no_steps(image.steps)
+            tensor = image.source.array if form.layout == "CHW" else image.source.array.movedim(-3, -1)
+            tensor = tensor.reshape(image.but(form=form).shape)
+            entries[places[0]] = tensor.to("cpu" if output.device == HOST else f"cuda:{output.device}")
+        else:
+            execute([part := Output([image], form, output.device, (len(places),), [np.arange(len(places))])], call)
+            output.errors |= {places[row]: error for row, error in part.errors.items()}
+            entries.update(() if part.errors else zip(places, part.result, strict=True))
+    if not output.errors:
+        tensors = [entries[place] for place in sorted(entries)]
+        whole = form.framework.library().stack(tensors).unflatten(0, output.stack) if output.stack else tensors[0]
+        output.result = present(whole, output.form._replace(channels_last=False))
 
 
 def queue_for(framework: Framework, device: int) -> Queue | None:

@@ -17,6 +17,7 @@ from ...._plan._steps import Erase, Pattern, Pointwise
 from ...._record._extents import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
 from ...._record._rules import always, ever, holds, is_column, rule
+from ...._record._tracked import TrackedSource, no_gradient
 from ...._run._force import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOATS, UINT8
@@ -104,6 +105,8 @@ def as_operand(other: Any, image: Pending, shape: tuple[int, ...], layout: str, 
     if framework is None:
         raise TypeError(f"{name} must be an array, got {type(other).__name__}")
     view = framework.view(other)
+    if view.wants_gradient and not isinstance(image.source, TrackedSource):  # Else torchvision will compute the step.
+        raise no_gradient(f"its use as {name}", "that needs torchvision, and a torch image")
     if view.device not in (HOST, image.source.device):
         view = view_of_numpy(other := convert(other, "numpy"))
     added = len(shape) - len(view.shape)

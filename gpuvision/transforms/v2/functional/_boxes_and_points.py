@@ -11,12 +11,12 @@ from ...._base._finite import finite_arguments
 from ...._record._columns import as_plain_arrays
 from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, lower, restore
 from ...._record._pending import Kind, kind_of, plain_array
-from ....interop._eager import eager
 from ....interop._gpu import HOST
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ....tv_tensors._targets import COLUMNS, checked_clamping, parse_format
 from ....tv_tensors._wrappers import with_metadata
 from . import _box_formats as formats
+from ._gradients import on_targets
 
 Format = BoundingBoxFormat | str | None
 
@@ -46,7 +46,7 @@ def returned(result: Any, inpt: Any) -> Any:
     return plain_array(restore(result)) if kind_of(inpt) is Kind.ARRAY else restore(result)
 
 
-@eager
+@on_targets
 def convert_bounding_box_format(
     inpt: Any, old_format: Format = None, new_format: Format = None, inplace: bool = False
 ) -> Any:
@@ -76,7 +76,7 @@ def convert_bounding_box_format(
     return returned(boxes.but(values, format=new_format), inpt)
 
 
-@eager
+@on_targets
 def clamp_bounding_boxes(
     inpt: Any, format: Format = None, canvas_size: tuple[int, int] | None = None, clamping_mode: str | None = "auto"
 ) -> Any:
@@ -99,7 +99,7 @@ def clamp_bounding_boxes(
     )
 
 
-@eager
+@on_targets
 def clamp_keypoints(inpt: Any, canvas_size: tuple[int, int] | None = None) -> Any:
     """Move keypoints that lie outside the image to its nearest pixel.
 
@@ -132,7 +132,7 @@ def sound_points(points: HostPoints) -> np.ndarray:
     return np.asarray(inside.all(tuple(range(1, inside.ndim))))
 
 
-@eager
+@on_targets
 @finite_arguments
 def sanitize_bounding_boxes(
     bounding_boxes: Any,
@@ -155,7 +155,7 @@ def sanitize_bounding_boxes(
     return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.destination.array(keep)
 
 
-@eager
+@on_targets
 def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = None) -> tuple[Any, Any]:
     """Return the keypoints or groups that are wholly inside the image, and a boolean array that marks them.
 
@@ -174,7 +174,7 @@ def _per_column(boxes: HostBoxes, format: BoundingBoxFormat) -> np.ndarray:
     return boxes.per_row(*boxes.canvas_size[::-1] * (COLUMNS[format] // 2))
 
 
-@eager
+@on_targets
 def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
     """Return boxes as a plain float array of fractions of the image's width and height.
 
@@ -190,7 +190,7 @@ def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
     return as_plain_arrays(boxes, (values / _per_column(boxes, format)).astype(values.dtype))
 
 
-@eager
+@on_targets
 def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canvas_size: tuple[int, int]) -> Any:
     """Turn fractions of an image's width and height into `BoundingBoxes` in pixels.
 

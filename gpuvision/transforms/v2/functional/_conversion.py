@@ -7,7 +7,8 @@ import numpy as np
 
 from ...._plan._program import instruction, quantize
 from ...._plan._steps import Pointwise
-from ...._record._pending import Form, Pending
+from ...._record._pending import Form, Pending, lift
+from ...._record._tracked import TrackedSource
 from ....interop._dtypes import BOOL, FLOAT32, FLOATS, UINT8, UINT16, as_dtype
 from ....interop._framework import framework_named
 from ....raw_kernels._table import Op
@@ -102,8 +103,6 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
         pic: the image.
         mode: the PIL mode. By default it follows from the channels and the dtype.
     """
-    if getattr(pic, "requires_grad", False):  # A picture to look at cannot be mistaken for part of a graph.
-        pic = pic.detach()
     return _to_pil_image(pic, mode)
 
 
@@ -114,6 +113,8 @@ def _to_pil_image(inpt: Any, mode: str | None) -> Any:
     if inpt.source.lead or inpt.channels > 4:
         raise ValueError(f"a PIL image is one image of at most 4 channels, got shape {inpt.shape}")
     image = inpt
+    if type(image.source) is TrackedSource:  # A picture to look at cannot be mistaken for part of a graph.
+        image = image.but(source=lift(image.source.array.detach()).source)
     if image.dtype in FLOATS and mode != "F":
         program = instruction(Op.MULTIPLY, 255) + quantize(image.dtype) + quantize(UINT8)
         image = image.mapped(Pointwise("scale to uint8", program, UINT8, image.channels), image.channels, UINT8)

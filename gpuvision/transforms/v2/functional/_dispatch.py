@@ -14,11 +14,13 @@ from ...._record._group import Group
 from ...._record._host_targets import ON_HOST, is_target, lower, restore
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._record._sample import flatten
+from ...._record._tracked import TrackedSource, wants_gradient
 from ...._run._call import Call
 from ...._run._force import finish, force
 from ....interop._eager import eager, forwarder
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 from ._docstrings import docstring_for
+from ._gradients import LEARNABLE, by_torchvision, tracked_if_learned, with_gradient
 
 Arguments = ParamSpec("Arguments")
 Function = Callable[..., Any]
@@ -57,6 +59,8 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             _refuse_unless_elementwise(record, inpt)
         if device is not None:
             inpt = inpt.but(device=merge_devices(inpt.device, device))
+        if type(inpt.source) is TrackedSource:
+            return with_gradient(record, inpt, args, kwargs)
         return record(inpt, *args, **kwargs)  # type: ignore[arg-type]
 
     def run_on_leaf(inpt: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Any:
@@ -68,9 +72,11 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             if not takes(run, inpt):
                 raise _not_taken(run, inpt)
             if isinstance(inpt, BoundingBoxes | KeyPoints):
+                if wants_gradient(inpt):
+                    return by_torchvision(record, inpt, args, kwargs)
                 moved = _movers[run](lower(inpt), *args, **kwargs)
                 return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
-        image = lift(inpt)
+        image = tracked_if_learned(lift(inpt), args, kwargs) if record.__name__ in LEARNABLE else lift(inpt)
         if not image.channels and kind is Kind.ARRAY and run in _movers and _is_stack_of_no_masks(image):
             return plain_array(run(Mask(inpt), *args, device=device, **kwargs))
         result = run(image, *args, device=device, **kwargs)

@@ -9,8 +9,6 @@ from ._dispatch import question
 
 
 def _described(inpt: Any) -> Pending:
-    if getattr(inpt, "requires_grad", False):  # Refused for transforms, but its size is no secret.
-        inpt = inpt.detach()
     image = lift(inpt)
     if image.form.rank < 2:
         raise TypeError(f"an image has at least two dimensions, got shape {image.shape}")

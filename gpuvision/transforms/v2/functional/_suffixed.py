@@ -4,9 +4,11 @@ import inspect
 from typing import Any
 
 from ...._record._pending import plain_array
+from ...._record._tracked import wants_gradient
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask
 from ._boxes_and_points import lowered, returned
 from ._dispatch import Function, for_pixels, published
+from ._gradients import by_torchvision
 
 _GEOMETRIC = """affine center_crop crop elastic get_size horizontal_flip pad perspective resize resized_crop rotate
     vertical_flip"""
@@ -79,6 +81,8 @@ def _for_target(function: Function, suffix: str, names: list[str]) -> Function:
         array = plain_array(given.pop(first))
         if suffix == "mask":
             return plain_array(function(Mask(array), **given))
+        if wants_gradient(array):
+            return by_torchvision(run, array, (), given)
         metadata = {key: given.pop(key) for key in ("format", "canvas_size", "clamping_mode") if key in given}
         result = function(lowered(array, _TYPES[suffix], **metadata), **given)
         return (returned(result, array), result.canvas_size) if returns_canvas else returned(result, array)
