@@ -109,7 +109,7 @@ class _Torch(Framework):
         """In torch's own memory, which a loader can hand over without ever synchronizing the device."""
         dtype = as_dtype(array.dtype)
         tensor, address = self.allocate(array.shape, dtype, queue)
-        strides = [stride * dtype.itemsize for stride in tensor.stride()]
+        strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
         upload(array, queue, queue.gpu.array_at(address, array.shape, strides, dtype, tensor))
         return tensor
 
