@@ -35,10 +35,22 @@ class _Nothing:
         pass
 
 
+class _Pointer:
+    ptr = 256
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __add__(self, offset: int) -> "_Pointer":
+        return self
+
+    copy_from_host_async = memset_async = __init__
+
+
 class _Array:
     """It has what a launch checks, and no memory."""
 
-    data = device = SimpleNamespace(ptr=256, id=0, memset_async=lambda *_: None)
+    data, device = _Pointer(), SimpleNamespace(id=0)
     flags = SimpleNamespace(c_contiguous=True)
 
     def __init__(self, shape: tuple[int, ...], dtype: Any, *_: object) -> None:
@@ -50,9 +62,6 @@ class _Array:
 
     def view(self, dtype: Any) -> "_Array":
         return _Array((self.nbytes // np.dtype(dtype).itemsize,), dtype)
-
-    def set(self, array: np.ndarray, stream: object) -> None:
-        pass
 
     def get(self, stream: object, out: np.ndarray, blocking: bool) -> None:
         out[:] = 0
@@ -100,6 +109,8 @@ def idle_gpu() -> Iterator[list[str]]:
     vars(cupy).update(
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
+        MemoryPointer=_Pointer,
+        MemoryPool=lambda: SimpleNamespace(malloc=_Pointer, free_all_blocks=lambda: None),
         PinnedMemoryPool=lambda: SimpleNamespace(malloc=_pinned, free_all_blocks=lambda: None),
         memGetInfo=lambda: (1 << 40, 1 << 40),
         ctxGetCurrent=lambda: 1,

@@ -134,8 +134,8 @@ def _calls_in_an_epoch(loader: Any) -> int:
 def calls_per_batch(case: Case, paths: list[str], size: int) -> float:
     """The calls of Python functions that one more batch takes, once the loader is running."""
     io.configure_decoder(decoder=case.decoder)
-    _, few, many = (_calls_in_an_epoch(loader_for(case, paths, size, count)) for count in (BATCHES, 4, BATCHES))
-    return (many - few) / (BATCHES - 4)
+    _, few, many = (_calls_in_an_epoch(loader_for(case, paths, size, count)) for count in (8, 4, 8))
+    return (many - few) / 4
 
 
 def calls_per_sample(case: Case, paths: list[str]) -> float:

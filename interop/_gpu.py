@@ -18,6 +18,7 @@ import numpy as np
 
 from ._driver import Driver, compile_error
 from ._held import HeldMemory, Lease
+from ._host_memory import address_of
 
 # Devices are integers: a GPU's number, or this.
 HOST = -1
@@ -218,7 +219,7 @@ class Gpu:
             for size, stride in zip(shape, strides, strict=True):
                 before, after = before - (size - 1) * min(stride, 0), after + (size - 1) * max(stride, 0)
         memory = self.cupy.cuda.UnownedMemory(address - before, before + after, owner, self.index)
-        return self.cupy.ndarray(shape, dtype, self.cupy.cuda.MemoryPointer(memory, before), strides)
+        return self.cupy.ndarray(shape, dtype, self.cupy.cuda.MemoryPointer(memory, before), tuple(strides))
 
     def release(self) -> None:
         """Wait for the whole device, then let go of all that was kept for its sake."""
@@ -239,7 +240,7 @@ class Queue:
         self.gpu = gpu
         self.stream = stream
         self.handle = int(stream.ptr)
-        self.allocate = allocate or gpu.malloc
+        self.allocate = allocate or gpu.malloc  # It takes a size in bytes, and gives a `MemoryPointer`.
 
     def active(self) -> AbstractContextManager[None]:
         """Make its GPU and its stream current. Inside another such block, this costs next to nothing."""
@@ -270,27 +271,30 @@ class Queue:
     def staging(self, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
         """Pinned host memory to fill and then `upload`."""
         self.refuse_capture("transform outside the capture, and copy the result into the graph's input")
-        count = math.prod(shape)
-        memory = self.gpu.pinned_pool.malloc(max(count * np.dtype(dtype).itemsize, 1))
-        return np.frombuffer(memory, dtype, count).reshape(shape)
+        memory = self.gpu.pinned_pool.malloc(math.prod(shape) * np.dtype(dtype).itemsize or 1)
+        return np.ndarray(shape, dtype, memory)
 
     def upload(self, staged: np.ndarray, target: Any = None) -> Any:
         """Start copying pinned memory to the GPU, by default into a new array. The host does not wait."""
         array = self.empty(staged.shape, staged.dtype) if target is None else target
         if staged.size:
-            array.set(staged, stream=self.stream)
+            self.send(staged, array.data)
             self.hold(staged)
         return array
+
+    def send(self, staged: np.ndarray, pointer: Any) -> None:
+        """Start copying pinned memory to a `MemoryPointer`. The caller must then `hold` that memory."""
+        pointer.copy_from_host_async(address_of(staged), staged.nbytes, self.stream)
 
     def download(self, array: Any) -> np.ndarray:
         return array.get(stream=self.stream)
 
-    def start_download(self, array: Any) -> Callable[[], np.ndarray]:
-        """Queue a copy to the host. The function returned sleeps until it is done, and gives it."""
+    def start_download(self, array: Any, held: object = None) -> Callable[[], np.ndarray]:
+        """Queue a copy to the host, and `hold` `held`. The function returned sleeps until it is done, and gives it."""
         staged = self.staging(array.shape, array.dtype)
         array.get(stream=self.stream, out=staged, blocking=False)
         done = self.stream.record(self.gpu.cupy.cuda.Event(block=True, disable_timing=True))
-        self.gpu.held.until(self.handle, done, staged)
+        self.gpu.held.until(self.handle, done, (staged, held))
 
         def wait() -> np.ndarray:
             done.synchronize()

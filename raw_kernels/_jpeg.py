@@ -76,18 +76,18 @@ _STRUCTS = {
     "Start": np.dtype([("bit", "u4"), ("dc", "u4")], True),
 }
 
-# Each scratch array's element, and its bytes for each file, part, byte, segment, block or pixel.
+# Each scratch array's bytes for each file, part, byte, segment, block or pixel.
 SCRATCH = {
-    "tables": (np.uint8, 3 * _STRUCTS["Tables"].itemsize),
-    "parts": (np.uint8, _STRUCTS["Part"].itemsize),
-    "pieces": (np.uint8, PART_PIECES * _STRUCTS["Piece"].itemsize),
-    "exits": (np.uint8, _STRUCTS["States"].itemsize),
-    "settled": (np.uint8, PART_PIECES * _STRUCTS["Settled"].itemsize),
-    "clean": (np.uint8, 1),
-    "bounds": (np.uint32, 4),
-    "starts": (np.uint8, _STRUCTS["Start"].itemsize),
-    "planes": (np.uint8, 64),
-    "pixels": (np.uint32, 4),
+    "tables": 3 * _STRUCTS["Tables"].itemsize,
+    "parts": _STRUCTS["Part"].itemsize,
+    "pieces": PART_PIECES * _STRUCTS["Piece"].itemsize,
+    "exits": _STRUCTS["States"].itemsize,
+    "settled": PART_PIECES * _STRUCTS["Settled"].itemsize,
+    "clean": 1,
+    "bounds": 4,
+    "starts": _STRUCTS["Start"].itemsize,
+    "planes": 64,
+    "pixels": 4,
 }
 
 _CONSTANTS = {

@@ -1,7 +1,7 @@
 """Assembling a kernel's source, and launching it with checked arguments."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,6 +64,13 @@ class Kernel:
         words = [re.sub(r"\b(const|__restrict__|BY_VALUE)\b", "", text) for text in declaration[1].split(",")]
         return [Parameter(w.split()[-1], self.types[w.replace("*", " ").split()[0]], "*" in w) for w in words]
 
+    @cached_property
+    def pointer_names(self) -> list[str]:
+        """Of all its parameters, if they are all pointers."""
+        if not all(parameter.is_pointer for parameter in self.parameters):
+            raise TypeError(f"{self.name} takes more than pointers")
+        return [parameter.name for parameter in self.parameters]
+
     def compile(self, gpu: Any) -> Any:
         return gpu.function(self.source, self.name, OPTIONS)
 
@@ -77,14 +84,14 @@ class Kernel:
         queue.launch(queue.gpu.function(self.source, self.name, OPTIONS), blocks, THREADS, arguments)
 
 
-def launch_in_order(queue: Any, grids: Sequence[tuple[Kernel, int]], arguments: dict[str, Any]) -> None:
-    """Run each kernel with its number of blocks. They share `arguments` by name, so each is checked only once."""
-    pairs = {parameter: arguments[parameter.name] for kernel, _ in grids for parameter in kernel.parameters}
-    _check_arguments(grids[0][0].file, pairs.items(), queue.gpu)
+def launch_in_order(queue: Any, grids: Iterable[tuple[Kernel, int]], pointers: dict[str, Any]) -> None:
+    """Run each kernel with its number of blocks. They share `pointers`, which are `MemoryPointer`s, by name."""
+    if set(map(type, pointers.values())) != {queue.gpu.cupy.cuda.MemoryPointer}:
+        raise TypeError("kernels that share their arguments take only pointers")
     for kernel, blocks in grids:
         if not 0 < blocks <= MAX_BLOCKS:
             raise ValueError(f"{kernel.name} cannot run {blocks} blocks")
-        own = tuple(map(pairs.__getitem__, kernel.parameters))
+        own = tuple(map(pointers.__getitem__, kernel.pointer_names))
         queue.launch(queue.gpu.function(kernel.source, kernel.name, OPTIONS), blocks, THREADS, own)
 
 
@@ -104,11 +111,16 @@ class OpKernel(Kernel):
 
 
 def _check_arguments(kernel: str, pairs: Iterable[tuple[Parameter, Any]], gpu: Any) -> None:
-    """Raise unless each argument is what its parameter declares. `kernel` is for the message."""
-    device_array = gpu.cupy.ndarray
+    """Raise unless each argument is what its parameter declares. `kernel` is for the message.
+
+    A `MemoryPointer` into memory that the caller has just allocated may stand for an array, and is far cheaper to make.
+    """
+    device_array, pointer = gpu.cupy.ndarray, gpu.cupy.cuda.MemoryPointer
     for (name, dtype, is_pointer), argument in pairs:
         is_struct = dtype.fields is not None
-        if not is_pointer and is_struct:  # CuPy passes a NumPy array of one element by value.
+        if is_pointer and type(argument) is pointer:
+            fits, wanted = not argument.ptr % dtype.alignment, "aligned"
+        elif not is_pointer and is_struct:  # CuPy passes a NumPy array of one element by value.
             fits = isinstance(argument, np.ndarray) and (argument.dtype, argument.size) == (dtype, 1)
             wanted = "a NumPy array of one such struct"
         elif not is_pointer:

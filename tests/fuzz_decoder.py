@@ -103,7 +103,7 @@ class AnyWindow(v2.Transform):
 
 def separate_scratch(queue, lengths):
     """An allocation for each array, since AddressSanitizer cannot see an overrun that stays inside the arena."""
-    return {name: queue.empty((length * SCRATCH[name][1],)).view(SCRATCH[name][0]) for name, length in lengths.items()}
+    return {name: queue.allocate(length * SCRATCH.get(name, 1)) for name, length in lengths.items()}
 
 
 def fuzz_kernels(draw, count, tally):

@@ -117,8 +117,8 @@ class NvjpegDecoder:
 
     def accepts(self, files: Files) -> np.ndarray:
         if not self._only_progressive:
-            return files.ordinary & (files.table["coding"] != Coding.UNFINISHED.value)
-        return files.ordinary & (files.table["coding"] == Coding.PROGRESSIVE.value)
+            return files.ordinary & (files.table["coding"] != int(Coding.UNFINISHED))
+        return files.ordinary & (files.table["coding"] == int(Coding.PROGRESSIVE))
 
     def decode(self, files: Files, windows: np.ndarray, queue: Queue) -> Decoded:
         regions = np.array(_nvimgcodec.with_rim(windows, files.table["height"], files.table["width"]))

@@ -10,7 +10,7 @@ from ._header import Coding
 
 def is_sequential(files: Files) -> np.ndarray:
     """For each file, whether it is a gray or YCbCr JPEG in one sequential scan, with a header that was checked."""
-    return files.ordinary & (files.table["coding"] == Coding.CHECKED.value) & (files.table["end"] <= MOST_FILE_BYTES)
+    return files.ordinary & (files.table["coding"] == int(Coding.CHECKED)) & (files.table["end"] <= MOST_FILE_BYTES)
 
 
 def have_stray_markers(files: Files) -> np.ndarray:

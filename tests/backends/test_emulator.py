@@ -161,7 +161,7 @@ def parameter_names(function):
 def test_the_double_has_cupys_signatures():
     """Our calls bind to the double in every other test, so they bind to CuPy."""
     cupy = require("cupy")
-    names = """empty asarray from_dlpack RawModule RawModule.get_function RawKernel.__call__ ndarray.set ndarray.get
+    names = """empty asarray from_dlpack RawModule RawModule.get_function RawKernel.__call__ ndarray.get
         ndarray.view ndarray.copy ndarray.astype ndarray.min ndarray.max ndarray.__dlpack__ cuda.Device cuda.Event
         cuda.Stream cuda.Stream.from_external cuda.Stream.record cuda.Stream.wait_event cuda.UnownedMemory
         cuda.MemoryPointer cuda.MemoryPointer.memset_async
@@ -176,6 +176,7 @@ def test_the_double_has_cupys_signatures():
     assert "memptr" in cupy.ndarray.__doc__ and "strides" in cupy.ndarray.__doc__
     for name in (
         "Event.done",
+        "MemoryPointer.copy_from_host_async",
         "Event.synchronize",
         *(
             "Stream.null",

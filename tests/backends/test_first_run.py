@@ -15,6 +15,7 @@ from gpuvision.interop._gpu import Driver, Queue
 from gpuvision.transforms import v2
 
 from ..emulator import cupy_double, emulated_gpu
+from ..emulator.machine import bytes_at
 from ..support import assert_same_bits, jpeg, noise, train_chain
 
 FILES = [io.EncodedImage(jpeg(40, 56, seed)) for seed in range(4)]
@@ -118,7 +119,8 @@ def test_a_builtin_decoder_that_is_one_level_off_is_dropped(machine, monkeypatch
     def spoil(queue, function, blocks, threads, arguments):
         launch(queue, function, blocks, threads, arguments)
         if function.name == "jpeg_colour":
-            arguments[-1].host[...] ^= 1
+            pixels, memory = arguments[-1].ptr, machine.history_at(arguments[-1].ptr)
+            bytes_at(pixels, memory.address + memory.size - pixels)[...] ^= 1
 
     monkeypatch.setattr(Queue, "launch", spoil)
     (warning,) = run()

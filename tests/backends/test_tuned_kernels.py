@@ -90,13 +90,12 @@ def test_one_large_photo_is_spread_over_many_blocks(machine, monkeypatch):
     assert grids[-1] >= 132  # the multiprocessors of an H100
 
 
-def test_arguments_that_kernels_share_are_checked_for_each_before_any_runs(machine):
+def test_kernels_that_share_their_arguments_take_only_pointers(machine):
     queue = Gpu.get(0).current_queue()
-    kernels = [
-        Kernel(name, f'extern "C" __global__ void {name}({name[3:]}* data) {{}}') for name in ("of_int", "of_u8")
-    ]
-    with pytest.raises(TypeError, match="argument data of of_int must be of uint8"):
-        launch_in_order(queue, [(kernel, 1) for kernel in kernels], {"data": queue.empty((4,), np.int32)})
+    for parameter, argument in [("int* data", queue.empty((4,), np.int32)), ("int data", queue.allocate(16))]:
+        kernel = Kernel("toy", f'extern "C" __global__ void toy({parameter}) {{}}')
+        with pytest.raises(TypeError, match="pointers"):
+            launch_in_order(queue, [(kernel, 1)], {"data": argument})
     assert machine.launches == []
 
 

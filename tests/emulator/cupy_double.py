@@ -240,6 +240,18 @@ class MemoryPointer:
     def __init__(self, mem, offset):
         self.mem, self.ptr = mem, mem.ptr + offset
 
+    def __add__(self, offset):
+        assert type(offset) is int
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+    def copy_from_host_async(self, mem, size, stream=None):
+        state = machine.current
+        pinned, history = state.history_at(mem, state.pinned), state.history_at(self.ptr)
+        assert mem + size <= pinned.address + pinned.size and self.ptr + size <= history.address + history.size
+        state.access((stream or get_current_stream()).timeline, [pinned], [history])
+        state.uploads.append(size)
+        ctypes.memmove(self.ptr, mem, size)
+
     def memset_async(self, value, size, stream=None):
         history = machine.current.history_at(self.ptr)
         assert self.ptr + size <= history.address + history.size
@@ -313,14 +325,6 @@ class ndarray:
 
     def max(self, axis=None, out=None, keepdims=False):
         return self.get().max()
-
-    def set(self, arr, stream=None):
-        assert (arr.shape, arr.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
-        state = machine.current
-        pinned = state.history_at(arr.ctypes.data, state.pinned)
-        state.access((stream or get_current_stream()).timeline, [pinned], self.histories)
-        state.uploads.append(arr.nbytes)
-        self.host[...] = arr
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         timeline = (stream or get_current_stream(self.device.id))._timeline
@@ -474,11 +478,11 @@ class RawKernel:
         state, (blocks,), (threads,) = machine.current, grid, block
         assert self.device == getDevice() and type(blocks) is int and 0 < blocks < 2**31 and 0 < threads <= 1024
         # As CuPy packs them: an array is its pointer, a Python number is 8 bytes wide, and a NumPy scalar is itself.
-        values = [np.array(a.data.ptr if isinstance(a, ndarray) else a) for a in args]
+        values = [np.array(getattr(a.data if isinstance(a, ndarray) else a, "ptr", a)) for a in args]
         with state.lock:
             live = sorted(state.blocks.values(), key=lambda history: history.address)
             regions = np.array([(h.address, h.address + h.size, 0) for h in live], np.uint64)
-            reads, writes = self._declared_accesses(args)
+            reads, writes = self._declared_accesses(args, blocks)
             fault = self.launch(
                 *(blocks, threads, state.reverse),
                 (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
@@ -494,13 +498,17 @@ class RawKernel:
             state.access(get_current_stream().timeline, reads, writes)
             state.launches.append(self.name)
 
-    def _declared_accesses(self, args):
+    def _declared_accesses(self, args, blocks):
         reads, writes = set(), set()
         for parameter, argument in zip(self.parameters, args, strict=False):
             if isinstance(argument, ndarray):
                 (reads if "const" in parameter else writes).update(argument.histories)
+            elif isinstance(argument, MemoryPointer):
+                assert argument.mem.device_id == getDevice(), "the memory is on another device"
+                (reads if "const" in parameter else writes).add(machine.current.history_at(argument.ptr))
                 if "Row*" in parameter and self.name != "weigh":
-                    writes.update(map(machine.current.history_at, argument.host.view(ROW)["target"].tolist()))
+                    rows = machine.bytes_at(argument.ptr, blocks // int(args[2]) * ROW.itemsize).view(ROW)
+                    writes.update(map(machine.current.history_at, rows["target"].tolist()))
             elif isinstance(argument, np.ndarray) and parameter.split()[-1].startswith("out"):
                 tensors = argument["level"] if "level" in argument.dtype.names else argument
                 writes.update(machine.current.history_at(address) for address in tensors["address"].flat if address)

@@ -15,7 +15,6 @@ from ...interop._gpu import Gpu, Queue, size_class
 from ...interop._host_memory import address_of
 from ...raw_kernels import _jpeg
 from ...raw_kernels._kernel import Kernel
-from ...raw_kernels._table import RESIZING
 from .._started import Started
 from ..cvcuda._calls import OperatorCall, calls_for
 from ..cvcuda._translate import on_operators
@@ -51,10 +50,13 @@ def start(
     inputs = Inputs(plan, queue, options)
 
     def finish() -> dict[int, Exception]:
-        with inputs.on_gpu() as bad_sources:
+        try:
+            bad_sources = inputs.finish()
             scheduled = choose_launches(plan)
             if len(scheduled.launches):
                 _launch(plan, scheduled, queue)
+        finally:
+            inputs.release()
         errors = {}
         for job, source in enumerate(plan.jobs()["failed_source"].tolist() if scheduled.failures else ()):
             if source:
@@ -74,29 +76,29 @@ def choose_launches(plan: Plan, most: int = 64) -> _Scheduled:
 def _launch(plan: Plan, scheduled: _Scheduled, queue: Queue) -> None:
     """Upload all that the launches and CV-CUDA's calls read, at once, and queue them."""
     launches, plain_bytes, zeroed_bytes, programs, end, _ = scheduled
-    plain = queue.empty((size_class(plain_bytes),)) if plain_bytes else None
+    plain = queue.allocate(size_class(plain_bytes)) if plain_bytes else None
     zeroed = queue.zeros((size_class(zeroed_bytes),)) if zeroed_bytes else None
-    pools = [0 if plain is None else plain.data.ptr, 0 if zeroed is None else zeroed.data.ptr]
+    pools = [0 if plain is None else plain.ptr, 0 if zeroed is None else zeroed.data.ptr]
     calls, data = _cvcuda_calls(plan, launches, pools) if plan.tape.operators else ({}, b"")
     at = end + 15 & -16  # CV-CUDA reads 16-byte vectors.
     staged = queue.staging((at + len(data) + 16,))
     staged.data[at : at + len(data)] = data
     write_table(address_of(launches), len(launches), *pools, address_of(staged), programs)
-    table = queue.upload(staged)
-    words = table[programs:].view(np.int32)
+    table = queue.allocate(len(staged))
+    queue.send(staged, table)
+    queue.hold(staged)
     for number, (kind, count, variant, share, first, end_of_rows, weight_words, *_) in enumerate(launches.tolist()):
         for call in calls.get(number, ()):
-            call.run(queue, table.data.ptr + at)
+            call.run(queue, table.ptr + at)
             at += len(call.data)
         if not count or number in calls:
             continue
-        rows = table[first:end_of_rows]
+        rows = table + first
         weights: list[Any] = []
         if weight_words:
-            resizings = table[end_of_rows : end_of_rows + RESIZING.itemsize * count]
-            weights = [resizings, queue.empty((size_class(weight_words),), np.int32)]
+            weights = [table + end_of_rows, queue.allocate(4 * size_class(weight_words))]
             KERNELS["weigh", BASIC].launch(queue, 2 * count, rows, *weights)
-        KERNELS[_NAMES[kind], variant].launch(queue, share * count, rows, words, np.int32(share), *weights)
+        KERNELS[_NAMES[kind], variant].launch(queue, share * count, rows, table + programs, np.int32(share), *weights)
     del plain, zeroed  # The stream's next allocation may reuse them, which is safe only now.
 
 
