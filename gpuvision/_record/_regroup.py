@@ -32,6 +32,7 @@ def singles(groups: Iterable[Group]) -> list[Group]:
 
 
 def places_by_key(keys: np.ndarray) -> dict[Any, np.ndarray]:
+    """The positions of each key's entries, by key in rising order."""
     order = keys.argsort(kind="stable")
     keys = keys[order]
     starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist()]
@@ -76,7 +77,7 @@ def branch(
 def _rejoin(group: Group, parts: list[tuple[np.ndarray, Group, list[Any]]], left: dict[Group, None]) -> None:
     """Among the groups that are `left`, put `group` in the stead of those of its parts that still fit it."""
     changes: dict[int, list[tuple[np.ndarray, Any]]] = {}
-    is_gone = np.zeros(group.count, bool)
+    gone = []
     for places, part, before in parts:
         if part in left and _traits(part) == _traits(group) and all(map(can_put_back, before, part.leaves)):
             del left[part]
@@ -84,10 +85,12 @@ def _rejoin(group: Group, parts: list[tuple[np.ndarray, Group, list[Any]]], left
                 if is_changed:
                     changes.setdefault(i, []).append((places, part.leaves[i]))
         else:
-            is_gone[places] = True
+            gone.append(places)
     for i, own in changes.items():
         group.leaves[i] = put_back(group.leaves[i], own, group.count)
-    if len(rest := (~is_gone).nonzero()[0]):
+    if not gone:
+        left[group] = None
+    elif len(rest := np.delete(np.arange(group.count), np.concatenate(gone))):
         left[group.take(rest)] = None
 
 

@@ -17,6 +17,8 @@ from .._record._rules import ever
 from ..interop._dtypes import BOOL
 from ..raw_kernels._table import Border
 
+_largest = np.maximum.reduce  # of a column, or of one number
+
 
 @dataclass(frozen=True)
 class Padded:
@@ -119,7 +121,7 @@ def check_limits(group: Group, padded: Padded) -> None:
 def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
     height, width = padded.size or (0, 0)
     for image in () if padded.size else images:
-        height, width = max(height, *np.ravel(image.height).tolist()), max(width, *np.ravel(image.width).tolist())
+        height, width = int(_largest(image.height, initial=height)), int(_largest(image.width, initial=width))
     size = height + -height % padded.multiple, width + -width % padded.multiple
     check_sides(*size)
     return size

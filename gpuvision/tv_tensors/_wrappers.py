@@ -32,8 +32,7 @@ def torch_class(name: str) -> Any:
 
 
 def loaded_torch_classes(name: str) -> tuple[type, ...]:
-    modules = (sys.modules.get(module) for module in _TORCH_MODULES)
-    return tuple(getattr(module, name) for module in modules if hasattr(module, name))
+    return tuple([getattr(module, name) for module in map(sys.modules.get, _TORCH_MODULES) if hasattr(module, name)])
 
 
 def parse_layout(layout: str) -> str:
