@@ -65,12 +65,13 @@ def test_every_public_name_says_what_its_arguments_mean(name):
 
 
 MOST_USED = {
-    "data": "ImageFolder Padded",
+    "data": "ImageFolder Loader Padded",
     "interop": "convert",
     "io": "EncodedBatch EncodedImage decode",
     "ops": "nms",
     "recipes": "imagenet_train",
-    "transforms.v2": "CenterCrop Compose Normalize RandomHorizontalFlip RandomResizedCrop Resize ToDtype",
+    "transforms.v2": "CenterCrop Compose Normalize RandomHorizontalFlip RandomResizedCrop Resize ToDtype "
+    "Transform.batch",
     "tv_tensors": "BoundingBoxes Image Mask",
 }
 
