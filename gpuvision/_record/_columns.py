@@ -46,6 +46,8 @@ def examples(leaf: Any) -> Sequence[Any]:
 
 def kinds_of(leaf: Any) -> set[Kind]:
     each = leaf.each if type(leaf) is Values else [leaf]
+    if len(set(map(type, each))) == 1:
+        return {kind_of(each[0])}
     return set(map(kind_of, dict(zip(map(type, each), each, strict=True)).values()))
 
 

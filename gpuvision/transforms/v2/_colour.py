@@ -3,15 +3,15 @@
 import math
 import numbers
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._base._random import rng
+from ..._base._random import Stream, rng
 from ..._plan._branches import Permuted
+from ..._record._extents import Pair
 from ..._record._pending import Pending
-from ..._record._rules import ever, is_column, plain_number
+from ..._record._rules import ever, is_column, plain_number, rule
 from . import functional as F
 from ._ranges import ordered, probability
 from ._transform import Transform, _RandomApplyTransform
@@ -26,6 +26,7 @@ _ADJUSTMENTS = (
     ("saturation_factor", F.adjust_saturation),
     ("hue_factor", F.adjust_hue),
 )
+_FACTOR_NAMES = [name for name, _ in _ADJUSTMENTS]
 
 
 def _jitter_range(value: Any, name: str) -> tuple[float, float] | None:
@@ -48,11 +49,25 @@ def _draw_factor(bounds: Any, stream: Any) -> float:
     return low + (high - low) * stream.chance()
 
 
-def _draw_factors(stream: Any, ranges: Sequence[Any], p: float = 1) -> list[float | None]:
-    """Each with probability `p`. One that is left out is None, or NaN in a column."""
-    if p < 1:
-        return [None if r is None else stream._sometimes(p, partial(_draw_factor, r), math.nan) for r in ranges]
-    return [None if r is None else _draw_factor(r, stream) for r in ranges]
+def _draw_factors(stream: Any, ranges: Sequence[Any]) -> list[float | None]:
+    return [None if bounds is None else _draw_factor(bounds, stream) for bounds in ranges]
+
+
+@rule
+def _factor_or_nan(stream: Stream, p: float, bounds: Pair) -> float:
+    if p < 1 and not stream.chance() < p:
+        return math.nan
+    return bounds[0] + (bounds[1] - bounds[0]) * stream.chance()
+
+
+@rule
+def _draw_distortion(
+    stream: Stream, p: float, brightness: Pair, contrast: Pair, saturation: Pair, hue: Pair
+) -> tuple[float, float, float, float, bool]:
+    """Each factor with probability `p`, and else NaN; then whether contrast comes before saturation."""
+    b, c = _factor_or_nan(stream, p, brightness), _factor_or_nan(stream, p, contrast)
+    s, h = _factor_or_nan(stream, p, saturation), _factor_or_nan(stream, p, hue)
+    return b, c, s, h, stream.chance() < 0.5
 
 
 def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any]) -> Any:
@@ -66,7 +81,7 @@ def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any])
 
 
 def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
-    """Each row of a group in its own order, and without the adjustments whose factor is NaN."""
+    """For a group: each row takes the adjustments in its own order, without those whose factor is NaN."""
     if not _has_colours(inpt):
         return inpt
     chains, start, order = [], inpt.but(steps=()), order.copy()
@@ -165,12 +180,13 @@ class RandomPhotometricDistort(Transform):
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         channels, stream = query_chw(flat_inputs)[0], rng()
-        factors = _draw_factors(
-            stream, (self.brightness, self.contrast, self.saturation, self.hue), plain_number(self.p)
-        )
+        ranges = map(tuple, (self.brightness, self.contrast, self.saturation, self.hue))
+        *factors, is_before = _draw_distortion(stream, self.p, *ranges)
+        if not is_column(is_before):
+            factors = [None if math.isnan(factor) else factor for factor in factors]
         return {
-            **{name: factor for (name, _), factor in zip(_ADJUSTMENTS, factors, strict=True)},
-            "contrast_before": stream.chance() < 0.5,
+            **dict(zip(_FACTOR_NAMES, factors, strict=True)),
+            "contrast_before": is_before,
             "channel_permutation": stream._sometimes(self.p, lambda own: own.shuffled(channels), -1),
         }
 
