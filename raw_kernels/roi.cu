@@ -138,21 +138,22 @@ DEVICE int source_channel(int channel, int i, int j, const Tensor& pooled, const
     return by_position(pooling) ? (channel * pooled.size[2] + i) * pooled.size[3] + j : channel;
 }
 
-// Calls store(k, channel, value) for a thread's share of the channels of one bin.
-template <typename Store>
-DEVICE void pool_bin(const Tensor& map, const Region& region, int box, int i, int j, int first, int step,
-                     const Pooling& pooling, const Tensor& pooled, const Tensor& peaks, Store store) {
-    if (pooling.kind == PoolKind::MAX) {
-        if (first >= pooled.size[1]) return;
-        Peak found[SHARE];
-        find_peaks(found, (pooled.size[1] - first + step - 1) / step, map, region, first, step, i, j, pooling);
-        FOR_SHARE(k, c, first, step, pooled.size[1]) {
-            const i64 at = found[k].y < 0 ? -1 : (i64)found[k].y * map.size[3] + found[k].x;
-            if (peaks.address) *reinterpret_cast<i64*>(place(peaks, box, c, i, j)) = at;
-            store(k, c, found[k].value);
-        }
-        return;
+// Stores the largest value of one bin, for a thread's share of the channels, and its place if `peaks` are wanted.
+DEVICE void store_peaks(const Tensor& map, const Region& region, int box, int i, int j, int first, int step,
+                        const Pooling& pooling, const Tensor& pooled, const Tensor& peaks) {
+    Peak found[SHARE];
+    find_peaks(found, (pooled.size[1] - first + step - 1) / step, map, region, first, step, i, j, pooling);
+    FOR_SHARE(k, c, first, step, pooled.size[1]) {
+        const i64 at = found[k].y < 0 ? -1 : (i64)found[k].y * map.size[3] + found[k].x;
+        if (peaks.address) *reinterpret_cast<i64*>(place(peaks, box, c, i, j)) = at;
+        *real_at(place(pooled, box, c, i, j)) = found[k].value;
     }
+}
+
+// Calls store(k, channel, value) with the mean of one bin, for a thread's share of the channels.
+template <typename Store>
+DEVICE void average_bin(const Tensor& map, const Region& region, int i, int j, int first, int step,
+                        const Pooling& pooling, const Tensor& pooled, Store store) {
     Real sums[SHARE] = {};
     const i64 plane = place(map, region.image, source_channel(first, i, j, pooled, pooling), 0, 0);
     const i64 jump = source_channel(step, 0, 0, pooled, pooling) * map.stride[1];
@@ -168,15 +169,17 @@ DEVICE void pool_bin(const Tensor& map, const Region& region, int box, int i, in
 KERNEL roi_forward(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts, BY_VALUE Tensor out,
                    BY_VALUE Tensor out_peaks) {
     for_bins(maps, boxes, out, pooling, parts, [&](int box, const Region& region, int i, int j, int first, int step) {
-        pool_bin(maps.level[region.level], region, box, i, j, first, step, pooling, out, out_peaks,
-                 [&](int, int c, Real value) { *real_at(place(out, box, c, i, j)) = value; });
+        const Tensor& map = maps.level[region.level];
+        if (pooling.kind == PoolKind::MAX) return store_peaks(map, region, box, i, j, first, step, pooling, out, out_peaks);
+        average_bin(map, region, i, j, first, step, pooling, out,
+                    [&](int, int c, Real value) { *real_at(place(out, box, c, i, j)) = value; });
     });
 }
 
-// From maps with their channels last into planes. A warp reads along the channels and stores along the bins, and a
-// tile in shared memory turns the one into the other.
+// Means from maps with their channels last, into planes. A warp reads along the channels and stores along the bins,
+// and a tile in shared memory turns the one into the other.
 KERNEL roi_forward_turned(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooling, int parts,
-                          BY_VALUE Tensor out, BY_VALUE Tensor out_peaks) {
+                          BY_VALUE Tensor out) {
     __shared__ Real tile[32 * SHARE][TILE_BINS + 1];
     __shared__ Region region;
     const int box = blockIdx.x / parts, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -187,8 +190,8 @@ KERNEL roi_forward_turned(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Poolin
         __syncthreads();
         for (int bin = warp; bin < length; bin += THREADS / 32) {
             const int i = (start + bin) / out.size[3], j = (start + bin) % out.size[3];
-            pool_bin(maps.level[region.level], region, box, i, j, first + lane, 32, pooling, out, out_peaks,
-                     [&](int k, int, Real value) { tile[32 * k + lane][bin] = value; });
+            average_bin(maps.level[region.level], region, i, j, first + lane, 32, pooling, out,
+                        [&](int k, int, Real value) { tile[32 * k + lane][bin] = value; });
         }
         __syncthreads();
         const i64 corner = place(out, box, first, (start + lane) / out.size[3], (start + lane) % out.size[3]);
@@ -219,8 +222,8 @@ KERNEL roi_scatter(BY_VALUE Maps maps, const Real* boxes, BY_VALUE Pooling pooli
         const i64 jump = source_channel(step, 0, 0, gradient, pooling) * map.stride[1];
         for_taps(region.y, i, pooling, [&](int y, Real down) {
             for_taps(region.x, j, pooling, [&](int x, Real across) {
-                const i64 at = plane + y * map.stride[2] + x * map.stride[3];
-                FOR_SHARE(k, c, first, step, gradient.size[1]) add_at(at + k * jump, down * across * given[k]);
+                i64 at = plane + y * map.stride[2] + x * map.stride[3];
+                FOR_SHARE(k, c, first, step, gradient.size[1]) add_at(at, down * across * given[k]), at += jump;
             });
         });
     });

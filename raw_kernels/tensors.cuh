@@ -41,10 +41,7 @@ DEVICE Real value_at(i64 address) { return __ldg(reinterpret_cast<const Real*>(a
 DEVICE Real* real_at(i64 address) { return reinterpret_cast<Real*>(address); }
 
 // Told that the memory is global, the compiler sends the sum off and does not wait for the old value.
-DEVICE void add_at(i64 address, Real value) {
-    __builtin_assume(__isGlobal(real_at(address)));
-    atomicAdd(real_at(address), value);
-}
+DEVICE void add_at(i64 address, Real value) { atomicAdd(static_cast<Real*>(__cvta_global_to_generic(address)), value); }
 
 DEVICE Real larger(Real a, Real b) { return fmax(a, b); }
 DEVICE Real smaller(Real a, Real b) { return fmin(a, b); }

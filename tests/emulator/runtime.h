@@ -199,7 +199,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 
 inline void __syncwarp() { emulator::exchange(~0u, 0); }
 
-#define __builtin_assume(condition)
+inline void* __cvta_global_to_generic(size_t address) { return reinterpret_cast<void*>(address); }
 template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 template <typename T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
 template <typename T> T atomicMin(T* at, T value) { return std::exchange(*at, std::min(*at, value)); }

@@ -245,7 +245,7 @@ def test_maps_with_their_channels_last_pool_into_planes(backend, name, options):
     result = getattr(ops, name)(backend.put(features).transpose(0, 3, 1, 2), backend.put(boxes), bins, **options)
     expected = getattr(theirs, name)(torch.tensor(features).permute(0, 3, 1, 2), torch.tensor(boxes), bins, **options)
     assert_close(backend.get(result), expected.numpy(), 1e-4)
-    assert backend.machine is None or backend.machine.launches == ["roi_forward_turned"]
+    assert backend.machine is None or backend.machine.launches == ["roi_forward" + "_turned" * (name != "roi_pool")]
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

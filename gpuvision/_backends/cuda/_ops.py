@@ -10,7 +10,7 @@ import numpy as np
 from ...interop._dtypes import FLOAT32, FLOAT64
 from ...interop._gpu import Queue
 from ...raw_kernels._kernel import MAX_BLOCKS, THREADS, OpKernel
-from ...raw_kernels._op_arguments import MOST_LEVELS, NMS_CHUNK, OP_SIZES, Convolution, Pooling
+from ...raw_kernels._op_arguments import MOST_LEVELS, NMS_CHUNK, OP_SIZES, Convolution, Pooling, PoolKind
 
 _FILES = {
     "nms": ("nms_pick", "nms_rank", "nms_merge", "nms_mark", "nms_scan", "soft_nms"),
@@ -121,11 +121,14 @@ class CudaOps:
 
     def pool(self, maps: Sequence[Any], boxes: Any, pooling: Pooling, pooled: Any, peaks: Any) -> None:
         given, (_, channels, rows, columns) = (_maps(maps, pooling), self.packed(boxes), pooling[:3]), pooled.shape
-        name, parts = "roi_forward", self._parts(pooled)
-        if maps[0].strides[1] == pooled.dtype.itemsize != pooled.strides[1] and channels >= 32:
+        is_turned = maps[0].strides[1] == pooled.dtype.itemsize != pooled.strides[1]
+        if is_turned and channels >= 32 and pooling.kind != PoolKind.MAX:
             tiles = -(-channels // (32 * _SHARE)) * -(-rows * columns // _TILE_BINS)
-            name, parts = "roi_forward_turned", min(tiles, MAX_BLOCKS // max(len(boxes), 1))
-        self._launch(name, boxes.dtype, len(boxes) * parts, *given, parts, _tensor(pooled), _tensor(peaks))
+            parts = min(tiles, MAX_BLOCKS // max(len(boxes), 1))
+            self._launch("roi_forward_turned", boxes.dtype, len(boxes) * parts, *given, parts, _tensor(pooled))
+        else:
+            parts = self._parts(pooled)
+            self._launch("roi_forward", boxes.dtype, len(boxes) * parts, *given, parts, _tensor(pooled), _tensor(peaks))
 
     def pool_gradient(
         self, maps: Sequence[Any], boxes: Any, pooling: Pooling, gradient: Any, results: Sequence[Any], peaks: Any
