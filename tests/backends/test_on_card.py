@@ -1,5 +1,7 @@
 """What only a real GPU and the real frameworks can show. Each test skips if its framework cannot use the GPU."""
 
+import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -246,7 +248,7 @@ def test_a_process_exits_cleanly_in_the_middle_of_a_pass(decoder, torch):
         batches = loader("torch", decoder={decoder!r}).repeat()
         print(next(batches)[0].is_cuda)
     """
-    result = run_python(code, PYTHONPATH=str(ROOT))
+    result = run_python(code, PYTHONPATH=os.pathsep.join([str(ROOT), *sys.path]))
     assert result.stdout == "True\n" and "Traceback" not in result.stderr and "Error" not in result.stderr
 
 
