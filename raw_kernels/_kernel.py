@@ -120,9 +120,6 @@ def _check_arguments(kernel: str, pairs: Iterable[tuple[Parameter, Any]], gpu: A
         is_struct = dtype.fields is not None
         if is_pointer and type(argument) is pointer:
             fits, wanted = not argument.ptr % dtype.alignment, "aligned"
-        elif not is_pointer and is_struct:  # CuPy passes a NumPy array of one element by value.
-            fits = isinstance(argument, np.ndarray) and (argument.dtype, argument.size) == (dtype, 1)
-            wanted = "a NumPy array of one such struct"
         elif not is_pointer:
             fits, wanted = isinstance(argument, np.generic) and argument.dtype == dtype, "a NumPy {dtype} scalar"
         elif not isinstance(argument, device_array) or argument.device.id != gpu.index:

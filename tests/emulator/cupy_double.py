@@ -509,7 +509,7 @@ class RawKernel:
                 if "Row*" in parameter and self.name != "weigh":
                     rows = machine.bytes_at(argument.ptr, blocks // int(args[2]) * ROW.itemsize).view(ROW)
                     writes.update(map(machine.current.history_at, rows["target"].tolist()))
-            elif isinstance(argument, np.ndarray) and parameter.split()[-1].startswith("out"):
+            elif isinstance(argument, np.void) and parameter.split()[-1].startswith("out"):
                 tensors = argument["level"] if "level" in argument.dtype.names else argument
                 writes.update(machine.current.history_at(address) for address in tensors["address"].flat if address)
         return reads, writes

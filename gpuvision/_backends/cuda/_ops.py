@@ -53,11 +53,7 @@ class CudaOps:
         """Numbers and tuples take the type that the kernel declares."""
         kernel = KERNELS[name, real]
         typed = [
-            value
-            if parameter.is_pointer
-            else np.array([value], parameter.dtype)
-            if parameter.dtype.fields
-            else parameter.dtype.type(value)
+            value if parameter.is_pointer else np.array(value, parameter.dtype)[()]
             for parameter, value in zip(kernel.parameters, arguments, strict=True)
         ]
         if blocks:
