@@ -7,11 +7,15 @@ Result = TypeVar("Result")
 
 
 class Started(NamedTuple, Generic[Result]):
-    """Call `finish` once, for the result. If the work `is_late`, that waits for the GPU to check the files."""
+    """Work that is under way. Call `finish` once, for its result.
+
+    If it `is_late`, `finish` waits for the GPU to check the files, so the caller does well to queue more work first.
+    """
 
     finish: Callable[[], Result]
     is_late: bool = False
 
 
 def done(result: Result) -> Started[Result]:
+    """Work that is already finished."""
     return Started(lambda: result)

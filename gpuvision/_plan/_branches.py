@@ -18,7 +18,10 @@ Chain = tuple[Any, ...]
 
 
 class Branches:
-    """Each part is some rows, in rising order, and steps for only those, whose columns have an entry for each."""
+    """Steps that only some rows take.
+
+    Each part has the rows, in rising order, and their steps, whose columns have an entry for each of those rows.
+    """
 
     def __init__(self, parts: Sequence[tuple[np.ndarray, Chain]]) -> None:
         self.parts = parts
@@ -88,7 +91,10 @@ class TableChoice(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """What one row, or an array of `rows`, has of the steps of a group of `total`. It is worked out only if needed."""
+    """The steps of a group of `total` rows, as only its `rows` have them. That is one row's number, or an array.
+
+    Most such rows go back to their group, so nothing is selected until it is written.
+    """
 
     steps: Chain
     rows: Any
@@ -105,12 +111,13 @@ class Selection(NamedTuple):
 
 
 def own_steps(steps: Sequence[Step]) -> Chain:
-    """A single row's steps, with none that refers to a group."""
+    """A single row's steps, with the `Selection` that it may start with worked out."""
     first: Any = steps[0] if steps else None
     return (*first.select(0), *steps[1:]) if type(first) is Selection else tuple(steps)
 
 
 def select(steps: Sequence[Any], rows: Any) -> Chain:
+    """A group's steps, for one row or an array of rows."""
     own: list[Any] = []
     for step in steps:
         own += step.select(rows) if hasattr(step, "select") else [_selected(step, rows)]
@@ -141,7 +148,7 @@ def single_row_jobs(jobs: Sequence[Job]) -> Iterator[Job]:
 
 
 def tape_of(jobs: Sequence[Job]) -> Tape:
-    """The jobs on a tape. If a group was split into all its single rows, the steps it took are still written once."""
+    """Write the jobs on a tape. If all of a group's rows became single jobs, their common steps are written once."""
     tape, number = Tape(), 0
     groups: dict[int, list[tuple[int, Selection]]] = {}
     for _, steps, _, rows in jobs:

@@ -208,7 +208,7 @@ def _enter_source(plan: Any, job: Any, number: int) -> None:
 
 
 def fold_operand(plan: int, job: int, step: int) -> int:
-    """The steps that follow are of another image: a source, or if that is -1, the image at the last fork."""
+    """Start on another image, which the next steps are for: a source, or if that is -1, the image at the last fork."""
     number = _operand_at(step).source
     if number >= 0:
         _enter_source(plan_at(plan), job_at(job), number)
@@ -218,11 +218,13 @@ def fold_operand(plan: int, job: int, step: int) -> int:
 
 
 def fold_fork(plan: int, job: int, step: int) -> int:
+    """Put the image aside, so that several chains can start from it until the join."""
     push(plan_at(plan), job_at(job), copy_stage(plan_at(plan), plain_stage(plan_at(plan), job_at(job))))
     return 0
 
 
 def fold_join(plan: int, job: int, step: int) -> int:
+    """End a fork, and go on with the image that it has made."""
     top = pop(job_at(job))
     job_at(job).stage = top
     return 0
@@ -245,6 +247,7 @@ def _link_operand(stage: Any, address: int, at: int, reader: Any, top: int, left
 
 
 def fold_overlay(plan: int, job: int, step: int) -> int:
+    """Close the operand's chain, and add the instruction that reads it to the main image's stage."""
     plain_stage(plan_at(plan), job_at(job))
     reader, overlay = stage_at(pop(job_at(job))), _overlay_at(step)
     stage = stage_at(stage_for_program(plan_at(plan), job_at(job)))

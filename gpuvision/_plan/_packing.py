@@ -40,7 +40,7 @@ class RowBytes:
         return rows
 
     def select(self, rows: Any) -> Packed:
-        """Of one row, or of an array of rows."""
+        """The bytes of one row, or the `RowBytes` of an array of rows."""
         if type(rows) is np.ndarray:
             return RowBytes(self.template, [(offset, code, column[rows]) for offset, code, column in self.columns])
         own = bytearray(self.template)
@@ -53,6 +53,7 @@ Packed = bytes | RowBytes
 
 
 def joined(parts: Sequence[Packed]) -> Packed:
+    """The parts, end to end."""
     if RowBytes not in map(type, parts):
         return b"".join(parts)  # type: ignore[arg-type]
     templates, columns, at = [], [], 0
@@ -68,7 +69,7 @@ def joined(parts: Sequence[Packed]) -> Packed:
 
 @lru_cache(maxsize=256)
 def packer(codes: str) -> Callable[..., Any]:
-    """What packs values of these types, each one of struct's "i", "q", "f" and "d", into bytes or `RowBytes`."""
+    """A function that packs values into bytes, or `RowBytes` if any is a column. `codes` are struct's i, q, f and d."""
     pack = struct.Struct(f"={codes}").pack
     offsets = [struct.calcsize(f"={codes[:k]}") for k in range(len(codes))]
 

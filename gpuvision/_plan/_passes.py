@@ -39,7 +39,7 @@ _ELEMENT_BYTES = np.array([1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 8, 8, 8])
 
 @helper
 def _find_input(axis: Any, kind: int, border: int) -> tuple[int, int]:
-    """The part of the source that the output depends on. It also notes the part of the canvas that is used."""
+    """Along one axis, the range of the input that the output depends on. It also notes the canvas that is used."""
     low, high = visible(axis)
     if border and (low < axis.low or high > axis.high):
         if border == _CONSTANT:
@@ -88,7 +88,7 @@ def _claim(address: int, reader: Any) -> None:
 
 @helper
 def _lay_out(stage: Any, job: Any) -> None:
-    """Make only what is read of a stage, into scratch memory of its job. One frame may serve all the job's."""
+    """Give a stage scratch memory of its job, for only the part that is read. One frame may serve all the job's."""
     y, x, size = stage.y, stage.x, _ELEMENT_BYTES[stage.element]
     if stage.statistic:
         stage.channel_stride = 4 * HISTOGRAM_BINS if stage.statistic == _HISTOGRAM else 8
@@ -112,7 +112,7 @@ def _lay_out(stage: Any, job: Any) -> None:
 
 @helper
 def _finish(address: int) -> None:
-    """For a stage whose readers are all finished: find what it reads, and put it first in its job."""
+    """Once all of a stage's readers are finished: give it memory and a kernel, and grow the windows that it reads."""
     stage = stage_at(address)
     job = job_at(stage.job)
     if stage.remaining:
@@ -142,7 +142,7 @@ def _finish(address: int) -> None:
 
 @kernel
 def make_plan(address: int) -> bool:
-    """Plan the tape that follows the head at `address`. False if that takes more memory."""
+    """Fold the tape that follows the `PLAN` at `address`, and find the windows. False if that needs more memory."""
     plan = plan_at(address)
     plan.sources = address + _PLAN_BYTES
     plan.jobs = plan.sources + plan.source_count * IMAGE_BYTES

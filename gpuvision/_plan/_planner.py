@@ -35,7 +35,7 @@ def _new_memory(size: int) -> tuple[memoryview, int]:
 
 
 class Plan:
-    """Making one plans the tape. `memory` then holds the records of `_layouts.py`, and starts at `address`."""
+    """The plan of a tape, which the constructor makes. `memory` holds `_layouts.py`'s records, from `address` on."""
 
     __slots__ = ("address", "memory", "tape")
 

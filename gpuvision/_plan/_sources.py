@@ -73,7 +73,7 @@ class Blank(Source):
         self._rows: dict[int, Source] = {}
 
     def of_row(self, row: int) -> Source:
-        """Each row has its own, since the CPU gives all the images of one source to one thread."""
+        """Each row gets its own, or else the CPU would give all the rows to one thread as images of one source."""
         if row not in self._rows:
             self._rows[row] = self.take(np.array([row]))
         return self._rows[row]
@@ -173,7 +173,7 @@ class DownscaledJpeg(FileSource):
 
 
 class SourceColumn(Source):
-    """A source for each row of a group: `files`, or else `each`. They differ in size, and masks in number."""
+    """A source for each row of a group: the table `files`, or else the list `each`. Their sizes may differ."""
 
     files: Files | None = None
     each: Any  # by row; for files, it is filled as rows are asked for
@@ -245,7 +245,7 @@ class ArrayColumn(Source):
         )
 
     def numbered(self, first: int) -> dict[Source, int]:
-        """The arrays that a GPU must upload or wait for, with their rows on the tape if this has row `first`."""
+        """The arrays that a GPU must upload or wait for, each with its number on the tape, counting from `first`."""
         if self.stack is not None and self.device != HOST:
             return {self.stack: first}
         return {self._source_of(row): first + row for row in range(np.size(self.pixels.origin))}

@@ -1,4 +1,9 @@
-"""Compiled helpers with which the folds build stages. Arguments of type `Any` are records, and not addresses."""
+"""Compiled helpers with which the folds build stages. Arguments of type `Any` are records, and not addresses.
+
+Along each axis, a stage takes `size` indices of its input and resizes them to `resized`. That is its *canvas*, of which
+[low, high) is image and all else is border. Output index i, up to `length`, shows the canvas at `origin + step * i`. So
+a crop, a flip or a pad only changes those last three numbers.
+"""
 
 from typing import Any
 
@@ -47,7 +52,7 @@ def new_stage(plan: Any, address: int, height: int, width: int) -> int:
 
 @helper
 def start_next(plan: Any, job: Any, is_needed: bool) -> int:
-    """The job's stage, once it has gone on to a new one if that is needed."""
+    """Return the job's open stage. If `is_needed`, first close that and open a new one that reads it."""
     if is_needed:
         job.stage = new_stage(plan, job.stage, stage_at(job.stage).y.length, stage_at(job.stage).x.length)
     return job.stage
@@ -112,7 +117,7 @@ def append_program(plan: Any, stage: Any, step: int) -> int:
 
 @helper
 def patch(address: int, at: int, values: tuple[int, int, int, int]) -> None:
-    """Have these four integers written `at` bytes into a fragment, when its program is put together."""
+    """Have four integers written `at` bytes into a fragment, when its program is put together."""
     fragment = fragment_at(address)
     fragment.patch_at = at
     fragment.first, fragment.second, fragment.third, fragment.fourth = values
@@ -120,7 +125,7 @@ def patch(address: int, at: int, values: tuple[int, int, int, int]) -> None:
 
 @helper
 def link(stage: Any, address: int, at: int, image: int) -> None:
-    """Let a fragment read an image: at first its one element, as for a statistic."""
+    """Let the fragment at `address` read `image`. It reads one element, as of a statistic, unless that is changed."""
     fragment = fragment_at(address)
     fragment.input, fragment.link_at = image, at
     fragment.y.high = fragment.y.direction = fragment.x.high = fragment.x.direction = 1

@@ -37,7 +37,10 @@ class Step(Protocol):
 
 
 class Job(NamedTuple):
-    """One image to make, and the memory to make it in; or so many `rows`, each at one of the `frames` of `target`."""
+    """One image to make, and the memory to make it in.
+
+    With `rows`, it is that many images of a group, and `target.frames` has the offset of each.
+    """
 
     source: Source
     steps: Sequence[Step]
@@ -107,6 +110,7 @@ class Tape:
         self._alive: list[object] = []  # what the records point to
 
     def add_job(self, source: Source, steps: Sequence[Step], target: Pixels, rows: int | None = None) -> None:
+        """Add an image to make. The arguments are the fields of a `Job`."""
         self._first_job, self.count = self.job_count, rows or 1
         self.job_count += self.count
         if rows is None:
@@ -193,7 +197,7 @@ class Tape:
         self.entries.append(_pack_entry(self._first_job, self.count, rows, steps, stride))
 
     def run_of(self, steps: Sequence[Step]) -> Packed:
-        """These steps as a run that is not yet given to any job. They must all be for the same rows."""
+        """Pack these steps as a run, without giving it to any job. They must all be for the same rows."""
         outer, entries = self._run[:], len(self.entries)
         self._run.clear()
         for step in steps:

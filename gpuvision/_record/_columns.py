@@ -28,14 +28,14 @@ _target_traits = attrgetter("destination", "data.dtype", "data.ndim")
 
 
 class Values:
-    """Each row's own leaf, where no transform has needed to look into them."""
+    """A column of labels, or of any leaves that no transform has used yet. `each` has the rows' own objects."""
 
     def __init__(self, each: Sequence[Any]) -> None:
         self.each = each
 
 
 def examples(leaf: Any) -> Sequence[Any]:
-    """One row's leaf for each type, rank and dtype that the rows have."""
+    """Enough of a column's leaves to show every type, rank and dtype in it."""
     if type(leaf) is not Values:
         return [leaf]
     by_type = dict(zip(map(type, leaf.each), leaf.each, strict=True))
@@ -45,6 +45,7 @@ def examples(leaf: Any) -> Sequence[Any]:
 
 
 def kinds_of(leaf: Any) -> set[Kind]:
+    """The kinds of all the rows' leaves."""
     each = leaf.each if type(leaf) is Values else [leaf]
     if len(set(map(type, each))) == 1:
         return {kind_of(each[0])}
@@ -80,7 +81,7 @@ def signature(leaf: Any) -> Any:
 
 
 def column_of(leaves: Sequence[Any]) -> Any:
-    """Of leaves that have one signature."""
+    """Join single rows' leaves, which must have one signature, into a column."""
     if type(leaves[0]) is Pending:
         return _image_column(leaves)
     return _target_column(leaves[0], leaves) if type(leaves[0]) in ON_HOST else Values(leaves)
@@ -106,17 +107,21 @@ def _target_column(first: Any, leaves: Sequence[Any]) -> Any:
 
 
 def _alike(leaves: list[Any]) -> list[Any]:
+    """Return `leaves`, or split the group if their signatures differ."""
     signatures = list(map(signature, leaves))
     check_alike([own or place for place, own in enumerate(signatures)])
     return leaves
 
 
 def lift_column(column: Values, layout: str | None = None) -> Any:
-    """What `lift` or `lower` makes of each row, for leaves of one type. It splits a group whose rows then differ."""
+    """Make a column of images pending, or bring one of boxes or keypoints to the host.
+
+    The leaves must be of one type. If their signatures differ, it splits the group.
+    """
     each, first = column.each, column.each[0]
     if type(first) in (BoundingBoxes, KeyPoints):
         arrays = list(map(attrgetter("data"), each))
-        if set(map(type, arrays)) == {np.ndarray}:  # These need no lowering, so they take no call for each row.
+        if set(map(type, arrays)) == {np.ndarray}:  # They are on the host already, so no Python runs per row.
             settings = map(attrgetter(*vars(first).keys() & {"format", "clamping_mode"}, "data.dtype"), each)
             shapes = map(getitem, map(attrgetter("shape"), arrays), repeat(slice(1, None)))
             check_alike(list(zip(settings, shapes, strict=True)))
@@ -131,7 +136,7 @@ def lift_column(column: Values, layout: str | None = None) -> Any:
 
 
 def _numpy_column(arrays: Sequence[np.ndarray], layout: str | None) -> Pending | None:
-    """With no call for each row. None for arrays that are not read as they are, or that have leading dimensions."""
+    """Lift NumPy arrays with no Python call for each. None if they need a copy, or have leading dimensions."""
     check_alike(list(map(attrgetter("ndim", "dtype", "flags.aligned"), arrays)))
     first = lift(arrays[0], layout)
     if not signature(first) or first.source.pixels.owner is not arrays[0]:  # type: ignore[attr-defined]
@@ -194,7 +199,7 @@ def _marked(places: np.ndarray, count: int) -> np.ndarray:
 
 
 def can_put_back(old: Any, new: Any) -> bool:
-    """Whether `new`, which was made of the rows that were taken as `old`, fits the column that they came from."""
+    """Whether `new`, which a step made of the rows `old`, can go back into the column that they were taken from."""
     if new is old or type(new) is not type(old):
         return new is old
     if type(old) is Pending:

@@ -127,7 +127,7 @@ def _loop(table: Any) -> None:
 
 
 def _with_callees(function: Callable[..., Any], rules: Rules) -> Iterator[Callable[..., Any]]:
-    """It and all the rules that it calls, which Numba is told of on the way."""
+    """Yield the function and every rule that it calls. On the way, register those with Numba."""
     yield function
     for name in function.__code__.co_names:
         callee = function.__globals__.get(name)
@@ -143,8 +143,10 @@ def _implementation(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled(function: Callable[..., Any], rules: Rules) -> tuple[Any, tuple[type, ...], tuple[type, ...], bool]:
-    """The kernel, which takes a table with a line for each number given and then for each returned; the types of
-    both kinds of number; and whether the rule returns a tuple.
+    """Compile a rule's loop over the rows.
+
+    Returns the kernel, the types of the rule's arguments and of its results with tuples flattened, and whether it
+    returns a tuple. The kernel takes a table with a line for each argument and then for each result.
     """
     annotations = typing.get_type_hints(function)
     returned = annotations.pop("return")

@@ -48,13 +48,16 @@ def check_pixels(height: int, width: int) -> None:
 
 @rule
 def centred(margin: int) -> int:
-    """A crop's odd pixel goes to the even side; a pad's goes after the image."""
+    """Where a centred crop starts, given the pixels to spare. A negative margin is padding.
+
+    As in torchvision, a crop rounds halves to even, and a pad puts its odd pixel after the image.
+    """
     return round(margin / 2) if margin >= 0 else -(-margin // 2)
 
 
 @rule
 def keep_aspect(height: int, width: int, side: int, longest: int) -> tuple[int, int]:
-    """The size whose shorter side is `side`, as far as the longer stays within `longest`. Either may be 0, for any."""
+    """The size whose shorter side is `side`, unless the longer would pass `longest`. A limit of 0 is no limit."""
     shorter, longer = (height, width) if height < width else (width, height)
     if side:
         shorter, longer = side, int(side * longer / shorter)

@@ -31,7 +31,10 @@ _MOVES = {Crop, Flip, Pad, Resize, Warp}
 
 
 class Group:
-    """It is nested as each of its samples is. With several rows each leaf is a column, and with one a plain leaf.
+    """Some of a batch's samples, flattened into `leaves` that `structure` nests again.
+
+    With several rows each leaf is a column, and with one row it is that sample's own leaf. To *lift* a group is to find
+    its images and make them pending, and to bring its boxes and keypoints to the host.
 
     Attributes:
         rows: its samples' positions in the batch, in rising order.
@@ -64,7 +67,7 @@ class Group:
         self.structure, self.images = structure, None
 
     def but(self, **changes: Any) -> Group:
-        """A copy, which can be transformed in another way. It shares the stream."""
+        """A copy with these attributes changed. It shares the random stream."""
         other = object.__new__(Group)
         vars(other).update(vars(self), leaves=self.leaves[:], computed=self.computed.copy())
         vars(other).update(changes)
@@ -141,7 +144,7 @@ class Group:
                 )
 
     def _lift_target(self, position: int, images: Sequence[int]) -> None:
-        """It must have the size of one of the `images`, if there are any."""
+        """Lift a mask, boxes or keypoints. It must have the size of one of the `images`, if there are any."""
         leaf: Any = self.leaves[position]
         each = leaf.each if type(leaf) is Values else (leaf,)
         if hasattr(each[0], "canvas_size") and hasattr(type(each[0]), "grad") and any(map(wants_gradient, each)):
@@ -176,10 +179,11 @@ class Group:
             )
 
     def name_of(self, position: int) -> str:
+        """What errors call the leaf at this position."""
         return leaf_name(self.structure, position)
 
     def path(self) -> str | None:
-        """The name of its first file."""
+        """The path of its first file, if it has one."""
         for leaf in self.leaves:
             path = leaf.source.path if type(leaf) is Pending else isinstance(leaf, EncodedImage) and leaf.path
             if path:
@@ -196,7 +200,7 @@ class Group:
 
 
 def _like_every_row(columns: list[Any]) -> list[Any]:
-    """Leaves in which `find_images` finds what it would in any row. It splits a group whose rows disagree on that."""
+    """One stand-in leaf for each column, for finding the images. It splits a group whose rows would disagree."""
     shown, arrays = columns[:], []
     for i, column in enumerate(columns):
         if type(column) is Values:
@@ -220,7 +224,7 @@ def _like_every_row(columns: list[Any]) -> list[Any]:
 
 
 def _lift_again(leaf: Any, before: Pending, layout: str | None) -> Pending:
-    """What users' code has made of the image that was pending `before`."""
+    """Lift the array that users' code returned for the image `before`, and keep what was known of its form."""
     if kind_of(leaf) is Kind.ARRAY and not is_torch(leaf):
         chosen = before.form.layout_is_chosen and tuple(getattr(leaf, "shape", ())) == before.shape
         image = lift(leaf, before.form.layout if chosen else layout)

@@ -42,7 +42,7 @@ class Destination(NamedTuple):
 
 
 def side_by_side(numbers: Sequence[Any], rank: int = 2) -> np.ndarray:
-    """The numbers along a last axis. If any is a column, the first axis has the group's rows, of `rank` axes in all."""
+    """Stack numbers along a last axis. If any is a column, the result has `rank` axes, and the first is the rows."""
     types = list(map(type, numbers))
     if np.ndarray not in types:
         return np.array(numbers)
@@ -53,13 +53,16 @@ def side_by_side(numbers: Sequence[Any], rank: int = 2) -> np.ndarray:
 
 
 def per_row(numbers: Sequence[Any], owners: np.ndarray | None, rank: int = 2) -> np.ndarray:
-    """The numbers along a last axis. Columns give each box or keypoint its owner's, for an array of this rank."""
+    """The numbers, shaped to broadcast against boxes or keypoints of this rank. Each gets those of its own row."""
     table = np.array(numbers) if owners is None else side_by_side(numbers, rank)
     return table if owners is None or table.ndim == 1 else table.take(owners, 0)
 
 
 class _OnHost:
-    """A column has all its rows' boxes or keypoints end to end, and the sides of its canvas may be columns."""
+    """Boxes or keypoints as a NumPy array. In a group it has those of all the rows, end to end.
+
+    The sides of `canvas_size` may then be columns.
+    """
 
     owners: np.ndarray | None = None  # in a column, the row of each entry of `data`, in rising order
     row_count = 1
@@ -92,6 +95,7 @@ _OUR_ATTRIBUTES = ("data", "destination", "original", "owners", "row_count")
 
 
 def host_array(leaf: Any) -> np.ndarray:
+    """The values of any array or tv_tensor, as a NumPy array."""
     if type(array := plain_array(leaf)) is np.ndarray:
         return array
     framework = framework_of(array)
@@ -99,7 +103,7 @@ def host_array(leaf: Any) -> np.ndarray:
 
 
 def lower(leaf: Any) -> Any:
-    """Boxes or keypoints of any framework, on the host."""
+    """Boxes or keypoints of any framework, as `HostBoxes` or `HostPoints`."""
     if type(leaf) in ON_HOST:
         return leaf
     data, is_boxes = host_array(leaf), isinstance(leaf, BoundingBoxes)

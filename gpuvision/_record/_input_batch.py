@@ -24,7 +24,7 @@ _PLAIN = (int, float, str, bytes, type(None), np.generic, np.ndarray)
 
 
 def are_plain(values: Sequence[Any]) -> bool:
-    """Whether they are all leaves that need no reading."""
+    """Whether they are all labels, arrays or targets, with no file or nested container among them."""
     if set(map(type, values)) <= {int, float, str}:
         return True
     of_each_type = dict(zip(map(type, values), values, strict=True)).values()
@@ -33,9 +33,10 @@ def are_plain(values: Sequence[Any]) -> bool:
 
 
 class InputBatch:
-    """Each column is a list, or `Files`. If it `is_split`, they hold single leaves; else they may hold whole samples.
+    """A batch's samples before anything is recorded, as `columns` that `structure` nests. Each is a list or `Files`.
 
-    `errors` has the rows that could not be read, or whose files cannot be decoded.
+    If it `is_split`, each column holds one leaf of every sample; otherwise entries may still be nested. `errors` has
+    the rows that could not be read, or whose files cannot be decoded.
     """
 
     def __init__(
@@ -118,7 +119,7 @@ class InputBatch:
         return InputBatch([column for part in parts for column in part.columns], structure, True)
 
     def joined(self, other: InputBatch) -> InputBatch:
-        """Neither may have errors."""
+        """These samples, and then those of `other`. Neither may have errors."""
         kinds = [[type(column) for column in inputs.columns] for inputs in (self, other)]
         if not (self.is_split and other.is_split and self.structure == other.structure and kinds[0] == kinds[1]):
             return InputBatch([self.trees() + other.trees()])
@@ -143,7 +144,7 @@ class InputBatch:
 
 
 def _as_column(column: Any) -> Any:
-    """None if its rows cannot share a group, such as files that do not all decode to the same channels of uint8."""
+    """A group's leaf for this column, or None if its rows cannot share a group, as files of unlike channels."""
     if type(column) is Stack:
         stack = column.image
         if stack.steps or len(stack.source.lead) > 1 or type(stack.source) is TrackedSource:

@@ -28,7 +28,7 @@ NUMPY = framework_named("numpy")
 
 
 class Form(NamedTuple):
-    """What the caller gave, and so will get back."""
+    """The kind of object that an image came as, and so will be handed back as."""
 
     framework: Framework = NUMPY
     layout: str = "HWC"
@@ -36,10 +36,10 @@ class Form(NamedTuple):
     wrapper: Any = None  # a tv_tensors class
     pil_mode: str | None = None
     pil_like: Any = None  # the image whose palette and metadata carry over
-    explicit: bool = False  # whether it is an image by its type, and not for want of any other
+    explicit: bool = False  # whether its type says that it is an image; a plain array's does not
     channels_last: bool = False  # CHW to look at, HWC in memory
-    layout_is_chosen: bool = False  # by a transform, so `batch` leaves it
-    on_host: bool = False  # even if it is computed on a GPU
+    layout_is_chosen: bool = False  # whether a transform chose the layout, which `batch` then keeps
+    on_host: bool = False  # whether it is handed back on the host even if it is computed on a GPU
     is_mask: bool = False  # then it has rank 2, and each plane is a frame
 
 
@@ -47,9 +47,10 @@ _DECODED = Form(explicit=True)
 
 
 class Pending:
-    """It is never changed, so a transform may use one input twice.
+    """An image that is not computed yet: a source, the steps recorded on it, and the size and dtype that they give.
 
-    It may stand for one image of each row of a group; its sizes and its steps' numbers may then be columns.
+    It is immutable, so a transform may use one input twice. In a group it stands for one image of each row, and its
+    sizes and its steps' numbers may be columns.
     """
 
     __slots__ = ("channels", "device", "dtype", "form", "height", "source", "steps", "width")
@@ -106,6 +107,7 @@ class Pending:
         return Pending(self.source, steps, self.height, self.width, channels, dtype, self.form, self.device)
 
     def but(self, **changes: Any) -> Pending:
+        """A copy with these attributes changed."""
         image = Pending(
             self.source, self.steps, self.height, self.width, self.channels, self.dtype, self.form, self.device
         )
@@ -121,7 +123,7 @@ class Pending:
         return Pending(Blank(channels, dtype), (step,), height, width, channels, dtype, _DECODED)
 
     def as_array(self) -> Pending:
-        """For results that PIL cannot hold."""
+        """The same image, to be handed back as an array even if it came from PIL."""
         return self.but(form=_DECODED) if self.form.pil_mode else self
 
     def entries(self) -> list[Pending]:
@@ -194,6 +196,7 @@ _with_kernels: set[type] = set()
 
 
 def kind_of(leaf: Any) -> Kind:
+    """What a leaf is, by its type alone."""
     try:
         return _kinds[type(leaf)]
     except KeyError:
@@ -222,7 +225,7 @@ def is_pil(leaf: Any) -> bool:
 
 
 def lift(leaf: Any, layout: str | None = None) -> Pending:
-    """Any image, as a chain of no steps. `layout` is for a bare array."""
+    """Any image or mask as a `Pending` with no steps. `layout` is for a bare array."""
     cls: Any = type(leaf)
     if cls is EncodedImage or isinstance(leaf, EncodedImage):
         return Pending.of_file(leaf._file())
@@ -303,13 +306,14 @@ def _mask_form(framework: Framework, wrapper: Any, is_file: bool = False) -> For
 
 
 def role_of(leaf: Any) -> Kind:
-    """`kind_of`, but a pending mask is a target, or once unwrapped nothing that transforms apply to."""
+    """As `kind_of`, but a pending mask is a TARGET, or OTHER once `ToPureTensor` has unwrapped it."""
     if type(leaf) is Pending and leaf.form.is_mask:
         return Kind.OTHER if leaf.form.wrapper is None else Kind.TARGET
     return _kinds.get(type(leaf)) or kind_of(leaf)
 
 
 def has_kernels(leaf: Any) -> bool:
+    """Whether users have registered a kernel for its type."""
     return bool(_with_kernels) and not _with_kernels.isdisjoint(type(leaf).__mro__)
 
 

@@ -19,7 +19,7 @@ _traits = attrgetter("structure", "images", "targets", "has_views", "is_traceabl
 
 
 def in_order(groups: list[Group]) -> list[Group]:
-    """By their first rows."""
+    """The groups, sorted by their first rows."""
     if len(groups) < 2:
         return groups
     firsts = list(map(np.ndarray.item, map(attrgetter("rows"), groups), [0] * len(groups)))
@@ -75,7 +75,10 @@ def branch(
 
 
 def _rejoin(group: Group, parts: list[tuple[np.ndarray, Group, list[Any]]], left: dict[Group, None]) -> None:
-    """Among the groups that are `left`, put `group` in the stead of those of its parts that still fit it."""
+    """Merge the parts that still fit `group` back into it. In `left`, it then replaces those parts.
+
+    Each of `parts` has its rows' places in the group, the part itself, and its leaves before the work.
+    """
     changes: dict[int, list[tuple[np.ndarray, Any]]] = {}
     gone = []
     for places, part, before in parts:
@@ -127,7 +130,7 @@ def on_single_rows(groups: list[Group], work: Callable[[list[Group]], list[Group
 
 
 def regroup(groups: list[Group], counters: np.ndarray) -> list[Group]:
-    """With the lifted single rows of each signature as one group. `counters` are those of the batch's streams."""
+    """Join the lifted single rows of each signature into one group. `counters` are those of the batch's streams."""
     alike: dict[Hashable, list[Group]] = {}
     for group in in_order(groups):
         key: Hashable = group
@@ -148,7 +151,10 @@ def _joined(groups: list[Group], counters: np.ndarray) -> Group:
 
 
 def aligned(versions: Sequence[list[Group]]) -> list[tuple[Group, ...]]:
-    """A group of each version of a batch, with the same rows, for all the rows that no version has lost."""
+    """Match up several versions of a batch, such as its views: each tuple has the same rows of every version.
+
+    A row that failed in any version is left out.
+    """
     if set(map(len, versions)) == {1}:
         (whole,) = zip(*versions, strict=True)
         if len(set(map(np.ndarray.tobytes, map(attrgetter("rows"), whole)))) == 1:

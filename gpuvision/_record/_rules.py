@@ -1,7 +1,7 @@
 """What lets one piece of code record a group of any number of rows.
 
-A number that differs between the rows is a column: an array with an entry for each. Arithmetic then needs nothing
-special. Conditions go through `holds`, `always` or `ever`, and all other scalar code is a `rule`.
+A number that differs between the rows is a *column*: an array with an entry for each row. Arithmetic works on both. An
+`if` goes through `holds`, `always` or `ever`, and code that loops or needs Python's scalars is a `rule`.
 """
 
 import functools
@@ -25,7 +25,10 @@ RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 class Split(Exception):
-    """The group must start its step again in parts: one for each value of `keys`, or with no keys for each row."""
+    """Raised when a step cannot take these rows together. `for_each_group` then runs it again on each part.
+
+    Rows with the same entry in `keys` stay together. With no keys, each row is a part.
+    """
 
     def __init__(self, keys: np.ndarray | None = None) -> None:
         self.keys = keys
@@ -53,7 +56,7 @@ def ever(condition: Any) -> bool:
 
 
 def holds(condition: Any) -> bool:
-    """For choosing a branch. Rows that disagree are split, and each group takes its own."""
+    """The condition of an `if`. Rows that disagree on it are split, and each part then takes its own branch."""
     if type(condition) is not _ARRAY:
         return condition
     if (is_true := ever(condition)) and not always(condition):
@@ -62,14 +65,14 @@ def holds(condition: Any) -> bool:
 
 
 def shared(value: Any) -> Any:
-    """A number, for code that cannot take a column. Rows that differ in it are split."""
+    """The one number that all the rows have, for code that cannot take a column. Rows that differ are split."""
     if type(value := collapsed(value)) is _ARRAY:
         raise Split(np.unique(value, return_inverse=True)[1])
     return value
 
 
 def collapsed(value: Any) -> Any:
-    """One number in place of a column, if all the rows have the same."""
+    """The number itself if all the rows of a column have the same, and otherwise the column."""
     return value.item(0) if type(value) is _ARRAY and b"\1" not in (value != value[0]).tobytes() else value
 
 
@@ -81,13 +84,16 @@ def check_alike(signatures: list[Any]) -> None:
 
 
 def alone() -> None:
-    """Say that what follows can be done only for one row."""
+    """Call it before code that works only for one sample. It splits a group into single rows."""
     if type(current.stream) is Streams:
         raise Split
 
 
 def plain_number(value: Any) -> Any:
-    """`value`, to compare with a column. NumPy's scalars and tensors would round a single row's number otherwise."""
+    """Return `value`, but split the group into single rows unless it is a Python number.
+
+    A NumPy float32 or a tensor rounds a single row's draw to its own precision, and would not round a column so.
+    """
     if not isinstance(value, int | float):
         alone()
     return value
@@ -119,7 +125,7 @@ def pick(options: Sequence[Any], index: Any) -> Any:
 
 
 def map_numbers(function: Callable[..., float], *numbers: Any) -> Any:
-    """`function` of each row's numbers. It is for built-in and cached functions, which run no Python."""
+    """`function` of each row's numbers. Give it only built-in or cached functions, so that no Python runs per row."""
     if _ARRAY not in map(type, numbers):
         return function(*numbers)
     return np.array(list(map(function, *[n.tolist() if type(n) is _ARRAY else itertools.repeat(n) for n in numbers])))
@@ -155,6 +161,7 @@ def compile_rules() -> None:
 
 
 def _over_rows(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Run a rule's compiled loop. Its arguments and results are the lines of one table, with a column for each row."""
     numbers: list[Any] = []
     for argument in arguments:
         if type(argument) is tuple or type(argument) is list:

@@ -40,7 +40,7 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
 
 
 def columns_of(trees: list[Any]) -> tuple[list[list[Any]], Any] | None:
-    """Each position's leaves and the structure, if the trees all have the same one."""
+    """A list of all the trees' leaves for each position, and their structure. None if they differ in that."""
     first, structure = flatten(trees[0])
     if structure is None:
         of_each_type = dict(zip(map(type, trees), trees, strict=True)).values()

@@ -12,7 +12,7 @@ import numpy as np
 from .._base._random import INCREMENT, Stream, scramble, shuffle
 from ..interop._host_memory import address_of
 
-_MOST_SHUFFLED = 6  # All the orders of so many are kept in a table.
+_MOST_SHUFFLED = 6  # Up to this many things, all their orders are kept in a table.
 
 
 @cache
@@ -24,7 +24,7 @@ def compiled_rules() -> Any:
 
 @cache
 def _orders(count: int) -> np.ndarray:
-    """A column for each remainder of the bits, which is all of them that a short shuffle uses."""
+    """Every order of `count` things, in an array's columns. A short shuffle depends only on `bits % count!`."""
     return np.array([shuffle(count, bits, int) for bits in range(math.factorial(count))]).T
 
 
@@ -39,13 +39,16 @@ def stream_from(key: Any) -> Any:
 
 
 class Streams:
-    """Some rows of a batch's `counters`. Its methods are `Stream`'s, and give a column where those give a number."""
+    """The streams of a group: those of the batch's `counters` that are at `rows`.
+
+    It has `Stream`'s methods, which here give a column in place of each number.
+    """
 
     def __init__(self, counters: np.ndarray, rows: np.ndarray) -> None:
         self.counters, self.rows = counters, rows
 
     def addresses(self) -> np.ndarray:
-        """Of the counters, for compiled code to draw from."""
+        """The address of each row's counter, for compiled code to draw from."""
         return address_of(self.counters) + 8 * self.rows
 
     def bits(self) -> np.ndarray:
@@ -77,13 +80,13 @@ class Streams:
         return low + ((bits >> 32) * count + ((bits & 0xFFFFFFFF) * count >> 32) >> 32).view(np.int64)
 
     def shuffled(self, count: int) -> np.ndarray:
-        """With a line for each place in the order."""
+        """An array of shape (count, rows), with an order for each row."""
         if count > _MOST_SHUFFLED:
             return self._row_by_row(Stream.shuffled, count).T
         return _orders(count).take((self.bits() % math.factorial(count)).view(np.int64), 1)
 
     def _sometimes(self, p: float, draw: Any, otherwise: Any) -> Any:
-        """The rows that do not draw have `otherwise`. It is None if no row draws."""
+        """`draw` for each row with probability `p`. The other rows get `otherwise`. None if no row draws."""
         (places,) = (self.chance() < p).nonzero()
         if not len(places):
             return None
@@ -93,14 +96,14 @@ class Streams:
         return column
 
     def _row_by_row(self, draw: Any, *arguments: Any) -> np.ndarray:
-        """For arguments with which `Stream` takes another way, such as NumPy's scalars."""
+        """Draw for one row at a time. It is for arguments that `Stream` hands to NumPy's generator."""
         streams = map(RowStream, repeat(self.counters.data), self.rows.tolist())
         columns = [each.tolist() if type(each) is np.ndarray else repeat(each) for each in arguments]
         return np.array(list(map(draw, streams, *columns)))
 
 
 class RowStream(Stream):
-    """Its counter stays in the batch's array, so that the row can draw alone and with others by turns."""
+    """One row's stream. Its counter stays in the batch's array, so the row may later draw in a group again."""
 
     __slots__ = ("_counters", "_row")
 

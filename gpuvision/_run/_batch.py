@@ -26,7 +26,7 @@ def start_batch(record: Record, inputs: InputBatch, keys: np.ndarray, call: Call
         with call.reading():
             inputs, rows = failures.without_unread(inputs.with_files_read(), rows)
     counters = keys.copy()
-    if not (call.fast_decode or steps_for_cvcuda(call.engine)):  # Those two look at each row's own steps.
+    if not (call.fast_decode or steps_for_cvcuda(call.engine)):  # Both rewrite each row's own steps, so no groups.
         call.counters = counters
 
     def recorded(inputs: InputBatch | None, rows: np.ndarray) -> list[Group]:

@@ -62,7 +62,7 @@ class Output:
         return Pixels(self.first.origin + place * self.step, *self.first[1:]) if place else self.first
 
     def jobs(self) -> Iterator[tuple[Job, Sequence[int]]]:
-        """Each with the places that it fills."""
+        """Its jobs, each with the places that it fills."""
         for number, image in enumerate(self.images if self.first.frames else ()):
             places = (number,) if self.places is None else self.places[number].tolist()
             if len(places) == 1:
@@ -104,7 +104,7 @@ def compute(image: Pending, call: Call) -> Any:
         framework = NUMPY if form.framework.name == "dlpack" else form.framework
         buffer, target = allocate(image, form, (), framework, None)
         cpu_backend().run_one(image.source, image.steps, target)
-        return present(framework.publish(buffer, None), form)
+        return in_form(framework.publish(buffer, None), form)
     return result_of(Output((image,), form, call.device_for((image,))), call)
 
 
@@ -120,7 +120,7 @@ def execute(outputs: Sequence[Output], call: Call) -> None:
 
 
 def start(outputs: Sequence[Output], call: Call) -> Started[object]:
-    """Once it is finished, each output has its `result` or its `errors`."""
+    """Start making the outputs, together where they share a device. Each ends with its `result` or its `errors`."""
     groups: dict[tuple[int, Framework], list[Output]] = {}
     for output in outputs:
         if TrackedSource in map(type, map(_source_of, output.images)) and type(output) is Output:
@@ -129,8 +129,8 @@ def start(outputs: Sequence[Output], call: Call) -> Started[object]:
             groups.setdefault((output.device, framework_for(output, call)), []).append(output)
     if len(groups) == 1:
         (((_, framework), group),) = groups.items()
-        return _start_group(group, framework, call)
-    started = [_start_group(group, framework, call) for (_, framework), group in groups.items()]
+        return _start_on_one_device(group, framework, call)
+    started = [_start_on_one_device(group, framework, call) for (_, framework), group in groups.items()]
     return Started(lambda: [each.finish() for each in started], any(each.is_late for each in started))
 
 
@@ -153,7 +153,7 @@ def _join_in_torch(output: Output, call: Call) -> None:
     if not output.errors:
         tensors = [entries[place] for place in sorted(entries)]
         whole = form.framework.library().stack(tensors).unflatten(0, output.stack) if output.stack else tensors[0]
-        output.result = present(whole, output.form._replace(channels_last=False))
+        output.result = in_form(whole, output.form._replace(channels_last=False))
 
 
 def queue_for(framework: Framework, device: int) -> Queue | None:
@@ -165,14 +165,14 @@ def working_on(queue: Queue | None) -> contextlib.AbstractContextManager[None]:
 
 
 def framework_for(output: Output, call: Call) -> Framework:
-    """NumPy and CuPy stand in for each other, unless the caller named one."""
+    """The framework that allocates it. NumPy and CuPy stand in for each other, unless the caller named one."""
     framework = output.form.framework
     if framework.name in ("numpy", "cupy", "dlpack") and framework is not call.to:
         return NUMPY if output.device == HOST or output.form.on_host else framework_named("cupy")
     return framework
 
 
-def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Started[object]:
+def _start_on_one_device(outputs: list[Output], framework: Framework, call: Call) -> Started[object]:
     device, queue = outputs[0].device, queue_for(framework, outputs[0].device)
     jobs, owners, all_places = [], list[Output](), list[int]()  # The last two have an entry for each row of the jobs.
     downloads: dict[int, np.ndarray] = {}
@@ -202,7 +202,7 @@ def _start_group(outputs: list[Output], framework: Framework, call: Call) -> Sta
                 warn_copy(device, HOST)
             for output in outputs:
                 if not output.errors:
-                    output.result = present(framework.publish(output.buffer, queue), output.form)
+                    output.result = in_form(framework.publish(output.buffer, queue), output.form)
 
     return Started(finish, started.is_late)
 
@@ -254,7 +254,8 @@ def _on_host(source: Any, steps: Sequence[Any], downloads: dict[int, np.ndarray]
     )
 
 
-def present(array: Any, form: Form) -> Any:
+def in_form(array: Any, form: Form) -> Any:
+    """A computed array as the caller gets it: in its wrapper class, or as a PIL image."""
     if form.channels_last:
         array = array.movedim(-1, -3)
     if form.wrapper is not None:

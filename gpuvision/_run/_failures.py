@@ -54,7 +54,7 @@ class Failures:
         return self._paths.get(single.rows.item()) or single.path()
 
     def remember_path(self, single: Group) -> None:
-        """Call it before the row's file becomes an array, which has no name."""
+        """Keep the path of a row's file for errors, before that file becomes an array."""
         if len(self.names):
             self._paths[single.rows.item()] = self.path_of(single)
 
@@ -67,7 +67,7 @@ class Failures:
         self.unsettled.setdefault(single.rows.item(), error)
 
     def without_unread(self, inputs: InputBatch, rows: np.ndarray) -> tuple[InputBatch, np.ndarray]:
-        """`inputs`, which fills these `rows`, once its unreadable samples are dropped or replaced; and its rows."""
+        """Drop or replace the unreadable samples. It takes and returns the samples and their rows in the batch."""
         if not inputs.errors:
             return inputs, rows
         failed = {int(rows[k]): error for k, error in sorted(inputs.errors.items())}
@@ -85,7 +85,7 @@ class Failures:
         return inputs.joined(others).take(rows.argsort()), np.sort(rows)
 
     def settle(self) -> tuple[InputBatch | None, np.ndarray]:
-        """Take note of the `unsettled` errors. Returns the samples that stand in, if any, and the rows they fill."""
+        """Count the `unsettled` errors. Returns the samples that stand in for them, if any, and the rows they fill."""
         failed, self.unsettled = self.unsettled, {}
         self._paths = {row: path for row, path in self._paths.items() if row not in failed}
         self._errors += [(int(self.counts[row]), row, error) for row, error in failed.items()]

@@ -18,7 +18,7 @@ from ._splitting import for_each_group
 
 
 def finish(image: Pending, call: Call) -> Any:
-    """The result of one image's chain."""
+    """What the caller gets for one pending image."""
     if is_cut(image):
         return result_of(output_of(image, image.form, call.device_for((image,))), call)
     original = _unchanged(image, call)
@@ -26,7 +26,7 @@ def finish(image: Pending, call: Call) -> Any:
 
 
 def _unchanged(image: Pending, call: Call) -> Any:
-    """The caller's own object, if it is the result: untouched, or overwritten as the caller allowed."""
+    """The caller's own object if that is the result, since there is no step or all ran in place. Otherwise None."""
     steps, source = image.steps, image.source
     if (steps and not getattr(steps[0], "in_place", False)) or source.original_form is not image.form:
         return None

@@ -100,6 +100,7 @@ class PaddedRows(NamedTuple):
 
 
 def has_rows(leaf: Any) -> bool:
+    """Whether it has an entry for each object, so that `Padded` makes `PaddedRows` of it."""
     if type(leaf) is Pending:
         return leaf.form.is_mask and bool(leaf.source.lead)
     is_numeric = not isinstance(leaf, np.ndarray) or leaf.dtype.kind not in "OSU"
@@ -137,7 +138,7 @@ def _padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:
 def pad_pixels(
     column: Sequence[Pending], size: tuple[int, int], padded: Padded
 ) -> tuple[list[Pending], tuple[int, ...]]:
-    """The images to make. For instance masks those are single planes, and each sample has this shape of them."""
+    """The padded images, and the shape in which each sample stacks them: () but for the planes of instance masks."""
     first = column[0]
     fill = padded.mask_fill if first.form.is_mask else 0
     if np.array(fill).astype(first.dtype) != fill:

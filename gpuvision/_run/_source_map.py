@@ -109,7 +109,7 @@ def _map_corners(boxes: Any, table: np.ndarray, format: str, framework: Framewor
 
 
 def _traced(image: Pending) -> tuple[np.ndarray, tuple[int, int]]:
-    """The matrix back to the first source, and that one's size."""
+    """The matrix from the image's pixels back to those of the image that the caller gave, and that one's size."""
     if is_cut(image):
         raise ValueError("return_geometry cannot undo tiles or patches; leave out one or the other")
     source = image.source

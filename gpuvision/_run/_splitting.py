@@ -44,6 +44,11 @@ def for_each_group(work: Work, groups: list[Group], call: Call, choose: Work | N
 
 
 def _on_several(work: Work, group: Group, call: Call, choose: Work | None) -> list[Group]:
+    """Do the work on a group of several rows.
+
+    After a `Split`, the group is put back as it was, and each part takes its own turn. After a data error it is halved
+    in the same way, until the sample at fault is by itself. Any other error is a bug, and is raised.
+    """
     state, counters = {**vars(group), "leaves": group.leaves[:]}, group.stream.counters[group.rows]
     failure: Exception | None = None
     keys: Any
@@ -71,7 +76,7 @@ def _on_several(work: Work, group: Group, call: Call, choose: Work | None) -> li
 
 
 def lifted(groups: list[Group], call: Call, required: bool = True, layout: str | None = None) -> list[Group]:
-    """With their images pending."""
+    """The groups of the good rows, with their images pending."""
     return for_each_group(lambda group: group.images or group.lift(required, layout), groups, call)
 
 

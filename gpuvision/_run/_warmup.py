@@ -19,7 +19,7 @@ def example_image(height: int = 1024, width: int = 1024) -> EncodedImage:
 
 
 def compile_kernels(device: int) -> None:
-    """All of them, since a later draw may take a branch that the example did not."""
+    """Compile all that a device can need, since a later draw may take a branch that the example did not."""
     compile_folds()
     compile_rules()
     if device == HOST:

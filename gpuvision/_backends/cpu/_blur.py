@@ -11,7 +11,7 @@ _VECTOR = 4 * LANES
 def blur_line(
     address: int, settings: int, state: int, load: int, y: int, left: int, n: int, planes: int, pitch: int
 ) -> int:
-    """A maker, as `place` calls them. Its state is a ring of lines that have had the horizontal pass."""
+    """A line filter for `place`. Its state is a ring of lines that have had the horizontal pass."""
     row, x_radius, y_radius = row_at(address), int64(pointer(settings, int32)[0]), int64(pointer(settings, int32)[1])
     channels, blocks, slots = int64(row.source_channels), (n + 4 * LANES - 1) // (4 * LANES), 8
     while slots <= 2 * y_radius:

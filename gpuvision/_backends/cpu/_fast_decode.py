@@ -12,7 +12,7 @@ from ..._plan._steps import Crop, Flip, Resize
 from ..._plan._tape import Job
 from ...raw_kernels._table import Filter
 
-_LEFT_TO_RESIZE = 2  # The DCT's filter is poor, so a good one does at least this much.
+_LEFT_TO_RESIZE = 2  # The DCT's filter is poor, so this much is left to the real resize.
 
 
 def _before_resize(job: Job) -> tuple[Window, int, int]:

@@ -38,8 +38,8 @@ def _missing_instruction(row: Any, words: Any, routines: Any) -> int:
 def place(address: int, program: int, routines_address: int, blended: int, blended_width: int) -> Any:
     """Run one row. If its filter resamples, `blended` holds what `resample` made.
 
-    A blur or a warp has a maker, which computes a run of one canvas line in place of loading it. Given no state,
-    a maker returns the bytes of zeroed state that it needs. It may write 63 values past the run.
+    A blur or a warp has a *line filter*: a routine that computes a run of one canvas line in place of loading it.
+    Given no state, it returns the bytes of zeroed state that it needs. It may write 63 values past the run.
     """
     row = row_at(address)
     width, height, channels = int64(row.x.length), int64(row.y.length), int64(row.source_channels)
@@ -63,11 +63,11 @@ def place(address: int, program: int, routines_address: int, blended: int, blend
     load, store, gather = routines[LOAD + element], routines[STORE + row.target_element], routines[GATHER]
     if not load or not store or (gathers and not gather):
         return LOAD + element if not load else STORE + row.target_element if not store else GATHER
-    words, settings, maker = pointer(program, int32), program + 4 * row.settings, 0
+    words, settings, line_filter = pointer(program, int32), program + 4 * row.settings, 0
     if kind >= Filter.BLUR:
         slot = BLUR if kind == Filter.BLUR else PICK if words[row.settings + LINK_WORDS] == 1 else BLEND
-        maker, x_stride = routines[slot], 1
-        if not maker:
+        line_filter, x_stride = routines[slot], 1
+        if not line_filter:
             return slot
     if row.target_element == Statistic.HISTOGRAM and not routines[EQUALIZE]:
         return EQUALIZE
@@ -80,11 +80,11 @@ def place(address: int, program: int, routines_address: int, blended: int, blend
     lines = 1 if width >= BLOCK else BLOCK // width if BLOCK // width < height else height
     if row.cut.copies:
         lines = int64(row.cut.height) if int64(row.cut.height) * row.cut.width <= _LARGEST_PATCH else 1
-    pitch = 4 * (lines * width + 15 & -16) + (256 if maker or row.cut.copies else 0)
+    pitch = 4 * (lines * width + 15 & -16) + (256 if line_filter or row.cut.copies else 0)
     planes_size = pitch * (4 if row.target_channels < 4 else row.target_channels)
     state_size = 0
-    if maker:
-        state_size = call(maker, (address, settings, 0, 0, 0, 0, end - first, 0, pitch)) + 63 & -64
+    if line_filter:
+        state_size = call(line_filter, (address, settings, 0, 0, 0, 0, end - first, 0, pitch)) + 63 & -64
     memory = calloc(64 + state_size + 2 * planes_size + map_bytes(row.x, kind) + map_bytes(row.y, kind), 1)
     if not memory:
         return OUT_OF_MEMORY
@@ -106,9 +106,9 @@ def place(address: int, program: int, routines_address: int, blended: int, blend
             line, loaded = source + source_lines[top + k] * y_stride, planes + 4 * k * width
             if first < end:
                 left, into = columns[end - 1 if backwards else first], spare if backwards else loaded + 4 * first
-                if maker:
+                if line_filter:
                     y = source_lines[top + k]
-                    call(maker, (address, settings, state, load, y, left, end - first, into, pitch))
+                    call(line_filter, (address, settings, state, load, y, left, end - first, into, pitch))
                 else:
                     start = line + left * x_stride
                     call(load, (start, run_stride, channel_stride, element, channels, end - first, into, pitch))

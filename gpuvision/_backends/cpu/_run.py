@@ -34,7 +34,7 @@ def run(jobs: Sequence[Job]) -> dict[int, Exception]:
     except DecodeError as error:
         if len(jobs) == 1 and jobs[0].rows is None:
             return {0: error}
-    # A file that several samples read is damaged, and only by themselves do the jobs show which of them need it.
+    # A file that several jobs share is damaged. Running them one by one shows which of them need it.
     return {number: error for number, job in enumerate(single_row_jobs(jobs)) for error in run([job]).values()}
 
 
@@ -77,7 +77,7 @@ class _Batch:
                 self.memory_needed, self.decode_window = (each.address for each in _cpu_jpeg.routines())
 
     def run(self) -> dict[int, Exception]:
-        """It raises the error of a source that is read in the prelude."""
+        """Run the prelude and then the tasks. A source that fails in the prelude raises its error."""
         held = self._work(self.prelude) if self.prelude else None
         if self.task_count:
             for_each(self._work, [0] * min(self.task_count, get_num_threads()))

@@ -91,7 +91,7 @@ def fetch(row: Any, n: int, lines: Any, columns: Any, outside: int, planes: int,
 def pick_line(
     address: int, settings: int, state: int, load: int, y: int, left: int, n: int, planes: int, pitch: int
 ) -> int:
-    """A maker, as `place` calls them, for warps of one tap."""
+    """A line filter for `place`, for warps of one tap."""
     if not state:
         return 4 * pitch
     row, xs, ys = row_at(address), pointer(state, float32), pointer(state + pitch, float32)

@@ -88,7 +88,7 @@ def _blend_squares(
 def blend_line(
     address: int, settings: int, state: int, load: int, y: int, left: int, n: int, planes: int, pitch: int
 ) -> int:
-    """A maker for warps of 2 or 4 taps on each axis."""
+    """A line filter for `place`, for warps of 2 or 4 taps on each axis."""
     row, size = row_at(address), 4 * n + 63 & -64
     channels, taps, rim = int64(row.source_channels), pointer(settings, int32)[TAPS], pointer(settings, int32)[RIM]
     if not state:

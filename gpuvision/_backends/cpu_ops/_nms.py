@@ -9,7 +9,7 @@ from ..._native._jit import helper, kernel
 from ._overlap import ONE, rotated_iou, upright_iou, within
 
 _LANES = 8
-_FEW = 128  # scores, which are sorted sooner than NumPy can be called
+_FEW = 128  # up to this many scores are sorted here, which is quicker than calling NumPy
 _BOXES_PER_STRIP = 48
 
 

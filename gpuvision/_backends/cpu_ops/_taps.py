@@ -31,14 +31,17 @@ def find_taps(
     holds their taps, and their start and end in the order.
     """
     real, count = boxes.dtype, len(boxes)
-    homes, spans = np.empty((count, 8), np.int64), np.empty((count, bins[0] + bins[1], 2), np.int64)
-    given = boxes, *_levels(tuple(shapes), pooling, real), pooling[:3], bins, homes, spans
+    regions, spans = np.empty((count, 8), np.int64), np.empty((count, bins[0] + bins[1], 2), np.int64)
+    given = boxes, *_levels(tuple(shapes), pooling, real), pooling[:3], bins, regions, spans
     indices, weights = np.empty(_FIRST_ROOM, np.int64), np.empty(_FIRST_ROOM, real)
     if (room := _list_taps(*given, indices, weights)) >= _FIRST_ROOM:
         indices, weights = np.empty(room + 1, np.int64), np.empty(room + 1, real)
         _list_taps(*given, indices, weights)
-    order, groups = np.lexsort(homes.T[2::-1]), np.empty_like(homes)  # Going down the image keeps its rows in cache.
-    return Taps(spans, indices, weights), order, groups[: _group(homes, order, groups)].tolist()
+    order, groups = (
+        np.lexsort(regions.T[2::-1]),
+        np.empty_like(regions),
+    )  # Going down the image keeps its rows in cache.
+    return Taps(spans, indices, weights), order, groups[: _group(regions, order, groups)].tolist()
 
 
 @lru_cache(maxsize=64)
@@ -47,18 +50,18 @@ def _levels(shapes: tuple[Any, ...], pooling: Pooling, real: np.dtype) -> tuple[
 
 
 @kernel
-def _group(homes: Any, order: Any, groups: Any) -> int:
+def _group(regions: Any, order: Any, groups: Any) -> int:
     count = 0
     for k in range(len(order)):
-        home = homes[order[k]]
-        if home[0] < 0:
+        region = regions[order[k]]
+        if region[0] < 0:
             continue
-        if not count or groups[count - 1, 0] != home[0] or groups[count - 1, 1] != home[1]:
+        if not count or groups[count - 1, 0] != region[0] or groups[count - 1, 1] != region[1]:
             for field in range(6):
-                groups[count, field] = home[field]
+                groups[count, field] = region[field]
             groups[count, 6], count = k, count + 1
         own = groups[count - 1]
-        own[3], own[4], own[5], own[7] = min(own[3], home[3]), max(own[4], home[4]), max(own[5], home[5]), k + 1
+        own[3], own[4], own[5], own[7] = min(own[3], region[3]), max(own[4], region[4]), max(own[5], region[5]), k + 1
     return count
 
 
@@ -119,32 +122,34 @@ def _list_taps(
     least_areas: Any,
     settings: Any,
     bins: Any,
-    homes: Any,
+    regions: Any,
     spans: Any,
     indices: Any,
     weights: Any,
 ) -> int:
-    """A box's home is its level, its image and the window of its taps. With no taps, its level is -1."""
+    """A box's region is its level, its image and the window of its taps. With no taps, its level is -1."""
     at = 0
     for k in range(len(boxes)):
         image, left, top, right, bottom = boxes[k, 0], boxes[k, 1], boxes[k, 2], boxes[k, 3], boxes[k, 4]
-        level, home = 0, homes[k]
+        level, region = 0, regions[k]
         while level + 1 < len(scales) and (right - left) * (bottom - top) >= least_areas[level + 1]:
             level += 1
         scale, height, width = scales[level], shapes[level, 2], shapes[level, 3]
         for field in range(6):
-            home[field] = 0
+            region[field] = 0
         if (
             0 <= image < shapes[level, 0]
             and (abs(left) + abs(top) + abs(right) + abs(bottom)) * scale < 1e30
             and height
             and width
         ):
-            home[0], home[1], rows, columns = level, int(image), spans[k, : bins[0]], spans[k, bins[0] :]
-            at, home[2], home[4] = _list_side(top * scale, bottom * scale, height, settings, at, rows, indices, weights)
-            at, home[3], home[5] = _list_side(
+            region[0], region[1], rows, columns = level, int(image), spans[k, : bins[0]], spans[k, bins[0] :]
+            at, region[2], region[4] = _list_side(
+                top * scale, bottom * scale, height, settings, at, rows, indices, weights
+            )
+            at, region[3], region[5] = _list_side(
                 left * scale, right * scale, width, settings, at, columns, indices, weights
             )
-        if home[4] <= home[2] or home[5] <= home[3]:
-            home[0] = -1
+        if region[4] <= region[2] or region[5] <= region[3]:
+            region[0] = -1
     return at

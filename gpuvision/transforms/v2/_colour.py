@@ -30,7 +30,7 @@ _FACTOR_NAMES = [name for name, _ in _ADJUSTMENTS]
 
 
 def _jitter_range(value: Any, name: str) -> tuple[float, float] | None:
-    """None if it changes nothing."""
+    """One of `ColorJitter`'s arguments as (low, high), or None if it changes nothing."""
     neutral, lowest, highest = (0.0, -0.5, 0.5) if name == "hue" else (1.0, 0.0, math.inf)
     if value is None:
         return None

@@ -23,7 +23,7 @@ from ._transform import Transform
 from ._utils import for_type_of, get_bounding_boxes, query_size
 from .functional import _box_formats as formats
 from .functional._arguments import parse_border, parse_size
-from .functional._boxes_and_points import returned
+from .functional._boxes_and_points import from_host_like
 
 
 class RandomIoUCrop(Transform):
@@ -102,26 +102,28 @@ class RandomIoUCrop(Transform):
                 raise ValueError(
                     f"this sample has sets of {len(inside)} and {len(boxes.data)} boxes; RandomIoUCrop takes one"
                 )
-            cropped = returned(boxes.but(np.where(inside[:, None], boxes.data, 0).astype(boxes.data.dtype)), cropped)
+            cropped = from_host_like(
+                boxes.but(np.where(inside[:, None], boxes.data, 0).astype(boxes.data.dtype)), cropped
+            )
         if "is_uncropped" in params and type(inpt) in ON_HOST:  # Their boxes are not even clamped.
             return cropped.but(np.where(inpt.per_row(params["is_uncropped"]), inpt.data, cropped.data))
         return cropped
 
 
 def fill_for(leaf: Any, fill: FillByType) -> Any:
-    """Unless it is a dict by type, a fill is a colour, and masks get 0."""
+    """The fill for one leaf. Unless `fill` is a dict by type, it is a colour for images, and masks get 0."""
     return for_type_of(leaf, fill, "fill", None) if isinstance(fill, dict) else 0 if is_target(leaf) else fill
 
 
 def resized(transform: Transform, leaf: Any, size: Sequence[int], antialias: bool | None) -> Any:
-    """A PIL image is always antialiased, and is not warned about it."""
+    """`F.resize` of one leaf. A PIL image is always antialiased, and here that gives no warning."""
     is_picture = leaf.form.pil_mode is not None if type(leaf) is Pending else is_pil(leaf)
     return transform._call_kernel(F.resize, leaf, size, antialias=antialias or is_picture)
 
 
 @rule
 def _fit(height: int, width: int, size: tuple[int, int], may_grow: bool, stride: int) -> Box:
-    """The size within `size`, and the rows and columns to pad it with."""
+    """The height and width to resize to, and then how many rows and columns of padding that leaves."""
     factor = min(size[0] / height, size[1] / width)
     factor = factor if may_grow else min(factor, 1.0)
     height, width = max(round(height * factor), 1), max(round(width * factor), 1)

@@ -36,6 +36,7 @@ def _advance(state: Any) -> None:
 
 @helper
 def _seed(state: Any, seed: Any) -> None:
+    """Set `state` as NumPy seeds PCG64 from this integer. Its last eight words are scratch."""
     pool, words, constant = state[4:8], state[8:], 0x43B0D7E5
     for k in range(4):
         word = np.int64(seed >> np.uint64(32 * k)) & 0xFFFFFFFF if k < 2 else 0
@@ -59,6 +60,7 @@ def _seed(state: Any, seed: Any) -> None:
 
 @helper
 def _fill(chances: Any, state: Any) -> None:
+    """Fill `chances` with the generator's next floats in [0, 1)."""
     for k in range(len(chances)):
         _advance(state)
         bits, turn = state[0] ^ state[1], state[0] >> np.uint64(58)
@@ -80,7 +82,10 @@ def _overlaps(ends: Any, inside: Any, left: float, top: float, width: float, hei
 
 @helper
 def _first_fit(crop: Any, chances: Any, limits: Any, ends: Any, inside: Any, threshold: float) -> bool:
-    """`crop` comes with the image's height and width as its last two numbers."""
+    """Try the crops that `chances` give, and write the first that fits to `crop`. Returns whether any did.
+
+    Before that, the last two numbers of `crop` are the image's height and width.
+    """
     (least, spread, narrowest, widest), half = limits, len(chances) // 2
     for k in range(0, half, 2):
         width, height = (

@@ -27,7 +27,7 @@ def parse_labels_getter(labels_getter: LabelsGetter) -> Callable[[Any], Any]:
 
 
 def stated_getter(getter: Callable[[Any], Any]) -> LabelsGetter:
-    """The argument that was parsed into `getter`."""
+    """The inverse of `parse_labels_getter`, for saving a config."""
     return None if getter is _no_labels else "default" if getter is _usual_labels else getter
 
 
@@ -62,12 +62,13 @@ def positions_of(group: Group, getter: Callable[[Any], Any]) -> set[int]:
 
 
 def _has_distinct_arrays(group: Group) -> bool:
-    """Whether no row has one array in two places, where a getter that finds either has found both."""
+    """False if some row has the same array in two places. A getter that returns it then names both places."""
     arrays = [leaf.each for leaf in group.leaves if type(leaf) is Values and Kind.ARRAY in kinds_of(leaf)]
     return len(arrays) < 2 or not any(any(map(is_, first, second)) for first, second in combinations(arrays, 2))
 
 
 def _positions_in(sample: Group, getter: Callable[[Any], Any]) -> list[int]:
+    """The positions of the leaves that `getter` returns for one sample."""
     found = getter(sample.tree)
     positions = []
     for array in () if found is None else found if isinstance(found, tuple | list) else [found]:
@@ -81,7 +82,11 @@ def _positions_in(sample: Group, getter: Callable[[Any], Any]) -> list[int]:
 
 
 def drop_objects(group: Group, keep: np.ndarray, getter: Callable[[Any], Any], objects: Any) -> None:
-    """Filter the labels, and the leaves that are like `objects` and have a row for each; with boxes, masks too."""
+    """Keep the objects that `keep` marks, in every leaf that has an entry for each of them.
+
+    Those are the boxes or keypoints `objects`, what `getter` finds, and any other leaves of that class and length. With
+    boxes, so are instance masks of that length.
+    """
     cls = BoundingBoxes if isinstance(objects, BoundingBoxes) else KeyPoints
     leaves, positions, counts = group.leaves, positions_of(group, getter), lengths(objects, group.count)
     for i in positions:

@@ -12,7 +12,7 @@ from . import functional as F
 from ._labels import LabelsGetter, drop_objects, parse_labels_getter
 from ._transform import Transform
 from ._utils import get_bounding_boxes, get_keypoints
-from .functional._boxes_and_points import returned, sound_boxes, sound_points
+from .functional._boxes_and_points import from_host_like, valid_boxes, valid_points
 
 
 class _OnBoxes(Transform):
@@ -83,7 +83,7 @@ class SetClampingMode(_OnBoxes):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         boxes = lower(inpt)
-        return returned(boxes.but(boxes.data.copy(), clamping_mode=self.clamping_mode), inpt)
+        return from_host_like(boxes.but(boxes.data.copy(), clamping_mode=self.clamping_mode), inpt)
 
 
 class ClampKeyPoints(Transform):
@@ -139,7 +139,7 @@ class SanitizeBoundingBoxes(_Sanitize):
 
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
         boxes = lower(get_bounding_boxes(group.leaves))
-        drop_objects(group, sound_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
+        drop_objects(group, valid_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
 
 
 class SanitizeKeyPoints(_Sanitize):
@@ -155,7 +155,7 @@ class SanitizeKeyPoints(_Sanitize):
 
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
         points = lower(get_keypoints(group.leaves))
-        drop_objects(group, sound_points(points), self._labels_getter, points)
+        drop_objects(group, valid_points(points), self._labels_getter, points)
 
 
 class UniformTemporalSubsample(Transform):

@@ -87,7 +87,7 @@ def _checked_count(value: Any, name: str, lowest: int, highest: float = math.inf
 
 @rule
 def _draw_setting(stream: Stream, op: int, index: int, bins: int, is_signed: bool, p: float) -> int:
-    """An op, its strength and its sign as one number, or 0 for no op. A `p` below 0 is sure, and takes no draw."""
+    """An op, its strength and its sign as one number, or 0 for no op. With `p` below 0 the op always happens."""
     if p >= 0 and stream.chance() >= p:
         return 0
     return 2 + 2 * (op * bins + index) + (1 if is_signed and stream.chance() < 0.5 else 0)

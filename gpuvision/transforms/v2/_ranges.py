@@ -7,7 +7,7 @@ from typing import Any
 
 
 def sequence_of(values: Any, name: str, *lengths: int) -> Any:
-    """`values`, if it is a sequence of finite numbers of one of these lengths."""
+    """Check that `values` is a sequence of finite numbers, of one of these lengths, and return it."""
     wanted = f"{name} must be a sequence of {' or '.join(map(str, lengths))} numbers, got {values!r}"
     if not isinstance(values, Sequence) or isinstance(values, str):
         raise TypeError(wanted)
@@ -17,7 +17,7 @@ def sequence_of(values: Any, name: str, *lengths: int) -> Any:
 
 
 def one_or_two(values: Any, name: str) -> list[float]:
-    """Two floats, from two or from one for both."""
+    """A pair of floats, from a pair or from one number for both."""
     values = sequence_of([values] if isinstance(values, numbers.Real) else values, name, 1, 2)
     return [float(values[0]), float(values[-1])]
 
@@ -32,7 +32,7 @@ def around_zero(values: Any, name: str, *lengths: int) -> list[float]:
 
 
 def ordered(values: Any, name: str, lowest: float = -math.inf, highest: float = math.inf) -> Any:
-    """`values`, if it is (low, high) within these bounds."""
+    """Check that `values` is (low, high) within these bounds, and return it."""
     low, high = sequence_of(values, name, 2)
     if not lowest <= low <= high <= highest:
         raise ValueError(f"{name} must be (low, high), within {lowest} to {highest}; got {values!r}")

@@ -126,6 +126,7 @@ def query_chw(flat_inputs: list[Any]) -> tuple[int, int, int]:
 
 
 def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
+    """Whether `question`, which is `get_size` or `get_dimensions`, takes this leaf."""
     kind = role_of(leaf)
     if kind is Kind.TARGET:
         return (
@@ -137,6 +138,7 @@ def _answers(question: Callable[[Any], Any], leaf: Any) -> bool:
 
 
 def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """The one size that all of `sizes` are. It raises if they differ."""
     if not sizes:
         raise TypeError("this sample has no image")
     for size in sizes[1:]:
@@ -150,7 +152,7 @@ def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def drawn_array(image: Pending, flat_inputs: list[Any] | None, layout: str | None = None) -> Any:
-    """Drawn pixels as a parameter: pending in a fused chain, and else a real array for the caller's code."""
+    """Random pixels for `make_params` to return. They stay pending, unless the caller's code needs a real array."""
     if flat_inputs and all(type(leaf) is Pending for leaf in flat_inputs):
         return image
     alone()

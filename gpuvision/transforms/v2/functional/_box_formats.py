@@ -27,7 +27,7 @@ def to_ends(values: np.ndarray, format: BoundingBoxFormat) -> np.ndarray:
 
 
 def from_ends(ends: np.ndarray, format: BoundingBoxFormat, dtype: np.dtype) -> np.ndarray:
-    """It may overwrite `ends`."""
+    """XYXY floats in another upright format. It may overwrite `ends`."""
     if format is not XYXY:
         ends[..., 2:] -= ends[..., :2]
     if format is CXCYWH:
@@ -65,7 +65,7 @@ def to_corners(values: np.ndarray, format: BoundingBoxFormat) -> np.ndarray:
 
 
 def from_corners(corners: np.ndarray, format: BoundingBoxFormat, like: np.ndarray) -> np.ndarray:
-    """An upright box is the smallest around the corners."""
+    """(N, 4, 2) corners as boxes of the shape and dtype of `like`. An upright box is the smallest around them."""
     if COLUMNS[format] == 4:
         ends = np.concatenate([corners.min(1), corners.max(1)], -1).reshape(like.shape)
         return from_ends(ends.astype(FLOAT64 if like.dtype == FLOAT64 else FLOAT32), format, like.dtype)

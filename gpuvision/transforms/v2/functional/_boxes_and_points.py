@@ -21,8 +21,8 @@ from ._gradients import on_targets
 Format = BoundingBoxFormat | str | None
 
 
-def lowered(inpt: Any, cls: type, **metadata: Any) -> Any:
-    """On the host. A bare array needs the `metadata`, and a tv_tensor has its own."""
+def to_host_as(inpt: Any, cls: type, **metadata: Any) -> Any:
+    """`to_host` of a `cls`, or of a bare array that the `metadata` makes one."""
     names = " and ".join(name for name in metadata if name != "clamping_mode")
     given = [value is not None for name, value in metadata.items() if name != "clamping_mode"]
     if isinstance(inpt, cls):
@@ -39,8 +39,8 @@ def lowered(inpt: Any, cls: type, **metadata: Any) -> Any:
     )
 
 
-def returned(result: Any, inpt: Any) -> Any:
-    """`result`, from the host, as the kind of thing that `inpt` is."""
+def from_host_like(result: Any, inpt: Any) -> Any:
+    """The host's boxes or keypoints `result`, in the framework, device and class of `inpt`."""
     if type(inpt) in ON_HOST:
         return result
     return plain_array(restore(result)) if kind_of(inpt) is Kind.ARRAY else restore(result)
@@ -60,7 +60,7 @@ def convert_bounding_box_format(
     """
     if new_format is None:
         raise TypeError("convert_bounding_box_format needs new_format")
-    boxes, new_format = lowered(inpt, BoundingBoxes, old_format=old_format), parse_format(new_format)
+    boxes, new_format = to_host_as(inpt, BoundingBoxes, old_format=old_format), parse_format(new_format)
     if boxes.format is new_format:
         return inpt
     values, destination = formats.converted(boxes.data, boxes.format, new_format), boxes.destination
@@ -73,7 +73,7 @@ def convert_bounding_box_format(
             if kind_of(inpt) is Kind.ARRAY
             else with_metadata(plain_array(inpt), type(inpt), {**vars(inpt), "format": new_format})
         )
-    return returned(boxes.but(values, format=new_format), inpt)
+    return from_host_like(boxes.but(values, format=new_format), inpt)
 
 
 @on_targets
@@ -92,9 +92,9 @@ def clamp_bounding_boxes(
         checked_clamping(clamping_mode)
     elif kind_of(inpt) is Kind.ARRAY:
         raise ValueError("a bare array needs format, canvas_size and clamping_mode")
-    boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
+    boxes = to_host_as(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     mode = boxes.clamping_mode if clamping_mode == "auto" else clamping_mode
-    return returned(
+    return from_host_like(
         boxes.but(formats.clamped(boxes.data, boxes.format, boxes.canvas_size, mode, boxes.owners).copy()), inpt
     )
 
@@ -107,14 +107,14 @@ def clamp_keypoints(inpt: Any, canvas_size: tuple[int, int] | None = None) -> An
         inpt: a `KeyPoints`, or a plain array of shape (..., 2).
         canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
     """
-    points = lowered(inpt, KeyPoints, canvas_size=canvas_size)
-    return returned(
+    points = to_host_as(inpt, KeyPoints, canvas_size=canvas_size)
+    return from_host_like(
         points.but(points.data.clip(0, points.per_row(*points.canvas_size[::-1]) - 1).astype(points.data.dtype)), inpt
     )
 
 
-def sound_boxes(boxes: HostBoxes, min_size: float, min_area: float) -> np.ndarray:
-    """Which are large enough, and wholly on the canvas."""
+def valid_boxes(boxes: HostBoxes, min_size: float, min_area: float) -> np.ndarray:
+    """For each box, whether it is large enough and wholly on the canvas."""
     height, width = boxes.canvas_size
     if COLUMNS[boxes.format] == 4:
         ends = formats.converted(boxes.data, boxes.format, formats.XYXY)
@@ -126,8 +126,8 @@ def sound_boxes(boxes: HostBoxes, min_size: float, min_area: float) -> np.ndarra
     return inside & (across >= min_size) & (down >= min_size) & (across * down >= min_area)
 
 
-def sound_points(points: HostPoints) -> np.ndarray:
-    """Which entries of the first dimension are wholly on the canvas."""
+def valid_points(points: HostPoints) -> np.ndarray:
+    """For each entry of the first dimension, whether all its points are on the canvas."""
     inside = (points.data >= 0) & (points.data < points.per_row(*points.canvas_size[::-1]))
     return np.asarray(inside.all(tuple(range(1, inside.ndim))))
 
@@ -150,9 +150,9 @@ def sanitize_bounding_boxes(
         min_size: the least width and height of a box that is kept, in pixels.
         min_area: the least area of a box that is kept, in pixels.
     """
-    boxes = lowered(bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size)
-    keep = sound_boxes(boxes, min_size, min_area)
-    return returned(boxes.but(boxes.data[keep]), bounding_boxes), boxes.destination.array(keep)
+    boxes = to_host_as(bounding_boxes, BoundingBoxes, format=format, canvas_size=canvas_size)
+    keep = valid_boxes(boxes, min_size, min_area)
+    return from_host_like(boxes.but(boxes.data[keep]), bounding_boxes), boxes.destination.array(keep)
 
 
 @on_targets
@@ -163,9 +163,9 @@ def sanitize_keypoints(key_points: Any, canvas_size: tuple[int, int] | None = No
         key_points: a `KeyPoints`, or a plain array of shape (..., 2).
         canvas_size: the image's (height, width), for a plain array. `BoundingBoxes` and `KeyPoints` know their own.
     """
-    points = lowered(key_points, KeyPoints, canvas_size=canvas_size)
-    keep = sound_points(points)
-    return returned(points.but(points.data[keep]), key_points), points.destination.array(keep)
+    points = to_host_as(key_points, KeyPoints, canvas_size=canvas_size)
+    keep = valid_points(points)
+    return from_host_like(points.but(points.data[keep]), key_points), points.destination.array(keep)
 
 
 def _per_column(boxes: HostBoxes, format: BoundingBoxFormat) -> np.ndarray:
@@ -199,7 +199,7 @@ def denormalize_bounding_boxes(inpt: Any, format: BoundingBoxFormat | str, canva
         format: their `BoundingBoxFormat`.
         canvas_size: the image's (height, width).
     """
-    boxes = lowered(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
+    boxes = to_host_as(inpt, BoundingBoxes, format=format, canvas_size=canvas_size)
     values = formats.as_floats(boxes.data)
     values *= _per_column(boxes, boxes.format)
     return BoundingBoxes(boxes.destination.array(values), format=format, canvas_size=canvas_size)

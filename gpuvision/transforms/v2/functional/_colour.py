@@ -31,7 +31,7 @@ _MULTIPLY, _SATURATE, _HUE, _BLEND_MEAN, _SUM = map(
 
 
 def on_colours(any_channels: bool = False) -> Callable[[Callable[Arguments, Any]], Callable[Arguments, Any]]:
-    """The op gets only gray or RGB, unless it takes `any_channels`. A PIL image keeps its alpha."""
+    """Decorate an op so that it gets only gray or RGB, unless it takes `any_channels`. A PIL image keeps its alpha."""
 
     def decorate(record: Callable[..., Any]) -> Any:
         @functools.wraps(record)
@@ -157,7 +157,7 @@ def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = Non
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
     count = inpt.channels
-    if is_column(permutation):  # It was drawn, with a line for each channel.
+    if is_column(permutation):  # It was drawn for a group, and has the shape (channels, rows).
         if count > 4:
             alone()
         return _picked(inpt, tuple(permutation), "permute channels")

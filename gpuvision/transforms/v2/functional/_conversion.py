@@ -113,7 +113,7 @@ def _to_pil_image(inpt: Any, mode: str | None) -> Any:
     if inpt.source.lead or inpt.channels > 4:
         raise ValueError(f"a PIL image is one image of at most 4 channels, got shape {inpt.shape}")
     image = inpt
-    if type(image.source) is TrackedSource:  # A picture to look at cannot be mistaken for part of a graph.
+    if type(image.source) is TrackedSource:  # Nobody expects a gradient through a PIL image.
         image = image.but(source=lift(image.source.array.detach()).source)
     if image.dtype in FLOATS and mode != "F":
         program = instruction(Op.MULTIPLY, 255) + quantize(image.dtype) + quantize(UINT8)

@@ -15,7 +15,7 @@ from ....interop._dtypes import FLOAT32
 from ....interop._eager import eager
 from ._box_formats import as_floats
 
-# DALI searches for ever if no window can do. This is enough for one that a thousandth of all attempts would find.
+# DALI searches for ever if no window fits. This limit still finds one that only 1 attempt in 1,000 would.
 _MOST_ATTEMPTS = 20_000
 
 

@@ -35,9 +35,10 @@ _movers: dict[Function, Function] = {}
 
 
 def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
-    """Inside a chain the functional only records its step. Called on a real image, it is a chain of one.
+    """Make a public functional of `record`, which appends its steps to a pending image and returns that.
 
-    `record` declares `device` for the signature's sake; it is applied here.
+    Inside a pipeline that is all the functional does. Any other input is made pending, recorded and computed at once.
+    `record` declares `device` only for the signature; the wrapper applies it.
     """
     first_name, *names = inspect.signature(record).parameters
 
@@ -89,8 +90,8 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
     return cast(Callable[Arguments, Any], run)
 
 
-def question(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A functional that needs no pixels."""
+def metadata_functional(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Make a public functional of one that only looks at sizes, so that users can register kernels for it."""
 
     @functools.wraps(answer)
     @forwarder
@@ -117,6 +118,7 @@ def _finish_all(images: Any) -> Any:
 
 
 def _by_name(record: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments but the first, by name and with defaults, as users' kernels get them."""
     bound = inspect.signature(record).bind(None, *args, **kwargs)
     bound.apply_defaults()
     return {name: value for name, value in list(bound.arguments.items())[1:] if name not in ("device", "flip_index")}
@@ -137,12 +139,12 @@ def kernel_for(function: Function, leaf: Any) -> Function | None:
 
 
 def moves(function: Function) -> Callable[[Function], Function]:
-    """Decorates what `function` does to boxes and keypoints, with the same arguments. It then takes masks too."""
+    """Register what `function` does to boxes and keypoints, given the same arguments. It then takes masks too."""
     return lambda mover: _movers.setdefault(function, mover)
 
 
 def takes(function: Function, target: Any) -> bool:
-    """Whether our functional has something to do with a leaf that is no plain image."""
+    """Whether the functional applies to this mask, set of boxes or keypoints, or tv_tensor of a user's own."""
     if type(target) in ON_HOST or type(target) is Pending:
         return function in _movers
     has_kernel = kernel_for(function, target) is not None
@@ -204,10 +206,13 @@ def for_pixels(function: Function, suffix: str) -> Function:
 
     signature = inspect.signature(function)
     first, *others = signature.parameters.values()
-    return published(run, function, suffix, signature.replace(parameters=[first.replace(name=suffix), *others]))
+    return named_and_documented(
+        run, function, suffix, signature.replace(parameters=[first.replace(name=suffix), *others])
+    )
 
 
-def published(run: Any, function: Function, suffix: str, signature: inspect.Signature) -> Function:
+def named_and_documented(run: Any, function: Function, suffix: str, signature: inspect.Signature) -> Function:
+    """`run`, with the name, signature and docstring of the variant of `function` for one type of leaf."""
     run.__name__ = run.__qualname__ = f"{function.__name__}_{suffix}"
     run.__module__, run.__signature__ = __package__, signature
     run.__doc__ = docstring_for(function, suffix, list(signature.parameters))

@@ -97,7 +97,7 @@ def inverse_perspective(startpoints: Any, endpoints: Any, coefficients: Sequence
 
 
 def perspective_coefficients(startpoints: Any, endpoints: Any) -> list[Any] | None:
-    """None if the points leave them open. In a group, every number of the points is a column."""
+    """The eight coefficients, or None if the points do not determine them. In a group, each number is a column."""
     starts, ends = np.array(startpoints, float), np.array(endpoints, float)
     if starts.shape != ends.shape or starts.shape[:2] != (4, 2) or (starts.ndim > 2 and not is_column(endpoints[0][0])):
         raise ValueError(f"startpoints and endpoints must each be four (x, y), got {startpoints} and {endpoints}")

@@ -5,7 +5,7 @@ from typing import Any
 from ...._record._host_targets import is_target, size_of
 from ...._record._pending import Kind, Pending, kind_of, lift
 from ....interop._framework import framework_of
-from ._dispatch import question
+from ._dispatch import metadata_functional
 
 
 def _described(inpt: Any) -> Pending:
@@ -15,7 +15,7 @@ def _described(inpt: Any) -> Pending:
     return image
 
 
-@question
+@metadata_functional
 def get_size(inpt: Any) -> list[int]:
     """Return [height, width].
 
@@ -37,7 +37,7 @@ def get_image_size(inpt: Any) -> list[int]:
     return get_size(inpt)[::-1]
 
 
-@question
+@metadata_functional
 def get_dimensions(inpt: Any) -> list[int]:
     """Return [channels, height, width], whatever the layout.
 
@@ -48,7 +48,7 @@ def get_dimensions(inpt: Any) -> list[int]:
     return [image.channels, image.height, image.width]
 
 
-@question
+@metadata_functional
 def get_num_channels(inpt: Any) -> int:
     """Return the number of channels.
 
@@ -58,7 +58,7 @@ def get_num_channels(inpt: Any) -> int:
     return _described(inpt).channels
 
 
-@question
+@metadata_functional
 def get_num_frames(inpt: Any) -> int:
     """Return the number of frames.
 

@@ -26,6 +26,7 @@ def _is_rotated(target: Any) -> bool:
 
 
 def _shifted(target: Any, x: float, y: float, canvas_size: tuple[int, int]) -> Any:
+    """Moved by (x, y) onto a new canvas. Boxes are then clamped."""
     check_sides(*canvas_size)
     columns = target.data.shape[-1]
     places = columns if type(target) is HostPoints or target.format in (XYXY, XYXYXYXY) else 2
@@ -55,6 +56,7 @@ def _mapped(target: Any, move: Callable[[np.ndarray], np.ndarray], canvas_size: 
 
 
 def _warped(target: Any, inverse: Matrix, canvas_size: tuple[int, int]) -> Any:
+    """Moved by a warp, whose matrix `inverse` goes from its output to its input."""
     entries = side_by_side(inverse)
     try:
         matrix = np.linalg.inv(entries.reshape(*entries.shape[:-1], 3, 3))
@@ -99,7 +101,7 @@ def _horizontal_flip(target: Any, flip_index: Any = None) -> Any:
     if flip_index is None or type(target) is not HostPoints:
         return flipped
     if target.data.ndim == 2:
-        alone()  # The keypoints of one object are along the axis that has a column's rows.
+        alone()  # Without an axis for objects, a group's array has the points of all its samples in one run.
     if target.data.shape[-2:-1] != (len(flip_index),) and target.data.size:
         raise ValueError(f"flip_index is for {len(flip_index)} keypoints on each object, got shape {target.data.shape}")
     return take(flipped, flip_index, -2) if target.data.size else flipped
@@ -189,7 +191,7 @@ def _elastic(target: Any, displacement: Any, interpolation: Any = None, fill: An
     """
     alone()
     (height, width), data = target.canvas_size, target.data
-    if data.dtype.kind in "iu" and getattr(target, "format", None) is CXCYWH:  # Its ends are first made whole.
+    if data.dtype.kind in "iu" and getattr(target, "format", None) is CXCYWH:  # torchvision goes through integer XYXY.
         ends = _elastic(target.but(formats.converted(data, CXCYWH, XYXY), format=XYXY), displacement)
         return target.but(formats.converted(ends.data, XYXY, CXCYWH))
     if type(displacement) is Pending:

@@ -46,7 +46,7 @@ def filter_for(interpolation: Any, antialias: bool | None) -> int:
 
 
 def requested_sides(size: Any, max_size: int | None) -> list[int]:
-    """`size` as no number, the shorter side, or (height, width)."""
+    """Check `size`, and return it as [], [the shorter side] or [height, width]."""
     sides = [] if size is None else [size] if not hasattr(size, "__len__") else list(size)
     if len(sides) > 2 or (not sides and (size is not None or max_size is None)):
         raise ValueError(f"size must be the shorter side, (height, width), or None with a max_size; got {size!r}")
@@ -100,7 +100,7 @@ def _alpha_step(image: Pending, op: Op) -> Pending:
 
 @lru_cache(maxsize=256)
 def _cached_sides(size: Any, max_size: int | None, whole: bool) -> list[int]:
-    """`whole` keeps 8.0, which is an error, from being found under 8."""
+    """`whole` says whether the sides are integers. It only keys the cache, to which 8.0, an error, equals 8."""
     return requested_sides(size, max_size)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from ...._record._pending import plain_array
 from ...._record._tracked import wants_gradient
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints, Mask
-from ._boxes_and_points import lowered, returned
-from ._dispatch import Function, for_pixels, published
+from ._boxes_and_points import from_host_like, to_host_as
+from ._dispatch import Function, for_pixels, named_and_documented
 from ._gradients import by_torchvision
 
 _GEOMETRIC = """affine center_crop crop elastic get_size horizontal_flip pad perspective resize resized_crop rotate
@@ -84,10 +84,10 @@ def _for_target(function: Function, suffix: str, names: list[str]) -> Function:
         if wants_gradient(array):
             return by_torchvision(run, array, (), given)
         metadata = {key: given.pop(key) for key in ("format", "canvas_size", "clamping_mode") if key in given}
-        result = function(lowered(array, _TYPES[suffix], **metadata), **given)
-        return (returned(result, array), result.canvas_size) if returns_canvas else returned(result, array)
+        result = function(to_host_as(array, _TYPES[suffix], **metadata), **given)
+        return (from_host_like(result, array), result.canvas_size) if returns_canvas else from_host_like(result, array)
 
-    return published(run, function, suffix, signature)
+    return named_and_documented(run, function, suffix, signature)
 
 
 def get_size_mask(mask: Any) -> list[int]:
