@@ -94,6 +94,11 @@ def _keyed(structure: Any, key: re.Pattern[str]) -> frozenset[int]:
     return frozenset(i for i, own in enumerate(names) if own and key.fullmatch(own[-1].lower()))
 
 
+def named_as_pixels(structure: Any) -> frozenset[int]:
+    """The positions of the leaves under keys such as "pixels" and "img"."""
+    return _keyed(structure, _IMAGE_KEY)
+
+
 def _has_row_for_each_box(array: Any, leaves: list[Any]) -> bool:
     """As one-hot labels do. A gray image has the size of the boxes' canvas."""
     shape, boxes = shape_of(array), [leaf for leaf in leaves if isinstance(leaf, BoundingBoxes)]
@@ -114,7 +119,8 @@ def _warn_of_likelier_image(leaves: list[Any], structure: Any, chosen: int, arra
 
 
 def _warn_of_unwrapped_file(leaves: list[Any], structure: Any, chosen: int) -> None:
-    if min(leaves[chosen].shape) < _SHORTEST_SIDE and _has_unwrapped_file(leaves, structure):
+    is_doubtful = min(leaves[chosen].shape) < _SHORTEST_SIDE and chosen not in named_as_pixels(structure)
+    if is_doubtful and _has_unwrapped_file(leaves, structure):
         warn_of_guess(
             f"{leaf_name(structure, chosen)} is taken for the image, since it is the only array with two dimensions. "
             "If the image is the sample's file, wrap that in io.EncodedImage(...)"

@@ -1,5 +1,6 @@
 """Finding the files in a data set's items."""
 
+import numbers
 import os
 import re
 import warnings
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base._errors import DecodeError
+from .._base._errors import DecodeError, warn_of_guess
 from .._base._folders import has_image_name
 from .._decode._encoded import EncodedBatch, EncodedImage
+from .._record._image_leaves import leaf_name, named_as_pixels, possible_images, shape_of
 from .._record._pending import Kind, is_pil, kind_of
 from .._record._sample import flatten
 from ..tv_tensors import Mask
@@ -30,7 +32,8 @@ def is_mask_name(name: str) -> bool:
 
 def is_undecoded(value: Any) -> bool:
     """Hugging Face gives this for an image that it has not decoded."""
-    return type(value) is dict and value.keys() == {"bytes", "path"}
+    is_pair = type(value) is dict and value.keys() == {"bytes", "path"}
+    return is_pair and not isinstance(value["bytes"], numbers.Number)  # A file's size is only metadata.
 
 
 def file_in(undecoded: dict[str, Any]) -> Any:
@@ -155,12 +158,29 @@ def warn_of_masks(images: Sequence[Any], declared: Collection[Any]) -> None:
 def image_keys(row: dict[Any, Any], files: list[Any]) -> list[Any]:
     """The key of the image's file, among `files`, if the row has no image yet."""
     named = [key for key in files if is_image_key(key)]
-    if _has_image(row, 3 if named else 2):
+    if _has_image(row, 2) and (not named or _outranks_file(row, named[0])):
         return []
     found = named or [k for k in files if not isinstance(row[k], str) or has_image_name(row[k].partition("?")[0])]
     if len(found) > 1 and "image" not in found:
         raise ValueError(f"any of {found} could be the image; say which with columns={{{found[0]!r}: io.EncodedImage}}")
     return ["image"] if "image" in found else found
+
+
+def _outranks_file(row: dict[Any, Any], file: Any) -> bool:
+    """Whether the row's image is one that it holds in memory, though it has a `file` whose key calls it the image."""
+    leaves, structure = flatten(row)
+    kinds = list(map(kind_of, leaves))
+    if Kind.IMAGE in kinds:
+        return True
+    arrays, stated = possible_images(leaves, structure, kinds), named_as_pixels(structure)
+    if not stated.isdisjoint(arrays):
+        return True
+    if deep := [i for i in arrays if len(shape_of(leaves[i])) > 2]:
+        warn_of_guess(
+            f"{leaf_name(structure, deep[0])} is taken for the image, and {file!r} stays a file's name. If that file "
+            f"is the image, pass columns={{{file!r}: io.EncodedImage}}; if not, wrap the array in tv_tensors.Image"
+        )
+    return bool(deep)
 
 
 def _classes_of(image: Any) -> np.ndarray:
