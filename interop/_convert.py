@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from ._eager import eager
 from ._framework import Framework, framework_named, framework_of
 from ._gpu import HOST, Gpu, Queue
 
 
+@eager
 def convert(x: Any, to: str) -> Any:
     """Hand an array to another framework, without a copy where that is possible.
 
@@ -24,6 +26,10 @@ def convert(x: Any, to: str) -> Any:
         >>> tensor
         tensor([7, 0, 0], dtype=torch.uint8)
     """
+    return _converted(x, to)
+
+
+def _converted(x: Any, to: str) -> Any:
     source, target = framework_of(x), framework_named(to)
     if source is None:
         raise TypeError(f"expected an array with __dlpack__ or __cuda_array_interface__, got {type(x).__name__}")
@@ -62,7 +68,7 @@ def place(x: Any, target: Framework, device: int) -> Any:
     source = framework_of(x)
     assert source is not None
     if source.device_of(x) == device:
-        return convert(x, target.name)
+        return _converted(x, target.name)
     host = source.download(x)
     if device == HOST:
         return target.from_numpy(host)

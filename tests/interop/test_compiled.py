@@ -44,7 +44,7 @@ def keep_torchs_argument_checks(monkeypatch):
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
+@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")  # in the types' constructors
 @pytest.mark.parametrize("name", ENTRY_POINTS)
 def test_an_entry_point_leaves_the_graph(name):
     def model(x):
