@@ -42,7 +42,7 @@ from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
 from ._subclasses import defining, is_ours, is_unmodified, remember, users_hooks
-from ._user_code import call_each, cut_chain, run_user_code
+from ._user_code import call_each, on_real_arrays, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
 
@@ -91,11 +91,16 @@ class Transform:
     functionals, set `fusable = True` in the class. They then get placeholders, and are fused with the rest of the
     pipeline.
 
+    A file comes to them as an HWC NumPy array. A class that was written for torchvision should set
+    `input_framework = "torch"`, and then gets torchvision's CHW `tv_tensors`. "numpy" gives HWC arrays on the host, and
+    "any" says that the class takes whatever comes.
+
     Args:
         device: "cpu", "gpu" or a GPU such as "cuda:1". None leaves images where they are.
     """
 
     fusable = False
+    input_framework: str | None = None
     _device: Any = None
     _engine: str | None = None
     _probability: float | None = None  # that it is applied
@@ -118,7 +123,7 @@ class Transform:
             if saved_as or not cls.__name__.startswith("_"):
                 BUILT_IN[saved_as or cls.__name__] = cls
             if "__init__" in vars(cls):
-                cls.__init__ = finite_arguments(cls.__init__)  # type: ignore[method-assign]
+                cls.__init__ = eager(finite_arguments(cls.__init__))  # type: ignore[method-assign]
             if "get_params" in vars(cls):
                 cls.get_params = staticmethod(eager(cls.get_params))  # type: ignore[attr-defined]
             remember(cls)
@@ -430,7 +435,8 @@ class Transform:
     def _run_on_arrays(self, singles: list[Group], call: Call) -> list[Group]:
         """In place of `_record`, for a class that is not fusable."""
         transform = self._in_a_batch() if call.is_batch else self
-        return for_each_group(partial(transform._apply_to_arrays, call=call), cut_chain(self, singles, call), call)
+        apply = partial(transform._apply_to_arrays, call=call)
+        return on_real_arrays(self, singles, call, partial(for_each_group, apply, call=call))
 
     def _apply_to_arrays(self, single: Group, call: Call) -> None:
         leaves = single.leaves

@@ -4,33 +4,68 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ..._base._errors import extend_message
+from ... import tv_tensors
+from ..._base._errors import extend_message, warn_of_guess
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, lower
-from ..._record._pending import Form, Pending, lift
+from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, lower, restore
+from ..._record._pending import Form, Pending, lift, plain_array
 from ..._run._call import Call
 from ..._run._force import force
 from ..._run._splitting import for_each_group
 from ...interop._framework import framework_named, framework_of
-from ...tv_tensors import Video
+from ...interop._gpu import HOST
 from ...tv_tensors._wrappers import torch_class
+from ._subclasses import users_hooks
 
+_ON_HOST = Form(explicit=True, on_host=True)
 _TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
 
 
 def run_user_code(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
     if is_albumentations(step):
         raise TypeError(f"{_name_of(step)} is from Albumentations; convert it with v2.from_albumentations(...)")
+    return on_real_arrays(step, singles, call, partial(call_each, step, call=call, is_fusable=False))
+
+
+def on_real_arrays(
+    step: Any, singles: list[Group], call: Call, run: Callable[[list[Group]], list[Group]]
+) -> list[Group]:
+    """`run` the step on computed leaves. If it takes only one framework's, they go there and back."""
+    name = "torch" if _needs_torch(step) else getattr(step, "input_framework", None)
+    if name not in (None, "any", "torch", "numpy"):
+        raise RuntimeError(f"input_framework of {_name_of(step)} must be 'torch', 'numpy' or 'any', got {name!r}")
+    if name in (None, "any"):
+        singles = cut_chain(step, singles, call)
+        if name is None and singles and hasattr(step, "input_framework"):
+            _warn_if_meant_for_torch(step, singles[0], call)
+        return run(singles)
     lent: dict[Group, dict[int, Form | Destination]] = {}
-    if _needs_torch(step):
-        singles = for_each_group(lambda single: lent.setdefault(single, _lend_to_torch(single)), singles, call)
-    singles = call_each(step, cut_chain(step, singles, call), call, is_fusable=False)
-    for single in singles if lent else ():
+    singles = for_each_group(lambda single: lent.setdefault(single, _lend(single, name)), singles, call)
+    singles = run(cut_chain(step, singles, call))
+    for single in singles:
         if single.computed:
-            _take_back(single, lent[single])
+            _take_back(single, lent[single], name)
     return singles
+
+
+def _warn_if_meant_for_torch(step: Any, single: Group, call: Call) -> None:
+    """Code for CHW tensors often runs on HWC arrays too, and then does something else."""
+    forms = [image.form for image in single.computed.values() if not (image.form.is_mask or image.form.pil_mode)]
+    if not forms or forms[0].framework.name == "torch" or not (hooks := _hooks_on_pixels(type(step))):
+        return
+    if getattr(call.to, "name", None) == "torch" or any("torch" in hook.__code__.co_names for hook in hooks):
+        warn_of_guess(
+            f"{_name_of(step)} gets {forms[0].layout} arrays that are not tensors, since the conversion to torch comes "
+            "last. If it was written for torchvision, set input_framework = 'torch' in the class; if not, 'any'"
+        )
+
+
+def _hooks_on_pixels(cls: type) -> list[Any]:
+    hooks = [getattr(cls, name) for name in users_hooks(cls) if name in ("__call__", "forward", "transform")]
+    return list(filter(inspect.isfunction, hooks))
 
 
 def cut_chain(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
@@ -94,34 +129,37 @@ def _needs_torch(step: Any) -> bool:
     return _needs_torch(step.transforms[0]) if bases[0].__name__ == "Compose" and step.transforms else True
 
 
-def _lend_to_torch(single: Group) -> dict[int, Form | Destination]:
-    """Make its leaves come out as torchvision's classes. Returns what each would have come out as."""
+def _lend(single: Group, name: str) -> dict[int, Form | Destination]:
+    """Make its leaves come out in torch, as torchvision's classes, or in NumPy. Returns what each would have been."""
     forms: dict[int, Form | Destination] = {}
-    leaves, torch = single.leaves, framework_named("torch")
+    leaves, framework, is_torch = single.leaves, framework_named(name), name == "torch"
+    class_named = torch_class if is_torch else partial(getattr, tv_tensors)
     for i in single.images or single.lift(required=False):
         image = leaves[i]
-        if image.form.pil_mode is None and image.form.framework.name != "torch":
-            wrapper = torch_class("Video" if issubclass(image.stands_for, Video) else "Image")
-            forms[i], leaves[i] = image.form, image.but(form=Form(torch, "CHW", 3, wrapper, explicit=True))
+        if image.form.pil_mode is None and not (is_torch and image.form.framework is framework):
+            kind = "Video" if issubclass(image.stands_for, tv_tensors.Video) else "Image"
+            form = Form(framework, "CHW", 3, torch_class(kind), explicit=True) if is_torch else _ON_HOST
+            forms[i], leaves[i] = image.form, image.but(form=form)
     for i in single.targets:
         leaf = leaves[i]
-        if type(leaf) is Pending and leaf.form.framework is not torch:
-            form = leaf.form._replace(framework=torch, wrapper=torch_class("Mask"))
+        if type(leaf) is Pending and not (is_torch and leaf.form.framework is framework):
+            form = leaf.form._replace(framework=framework, wrapper=class_named("Mask"), on_host=not is_torch)
             forms[i], leaves[i] = leaf.form, leaf.but(form=form)
-        elif type(leaf) in ON_HOST and leaf.destination.framework is not torch:
-            cls = torch_class("BoundingBoxes" if type(leaf) is HostBoxes else "KeyPoints")
-            forms[i], leaves[i] = (
-                leaf.destination,
-                leaf.but(leaf.data, destination=Destination(torch, leaf.destination.device, cls)),
-            )
+        elif type(leaf) in ON_HOST and not (is_torch and leaf.destination.framework is framework):
+            cls = class_named("BoundingBoxes" if type(leaf) is HostBoxes else "KeyPoints")
+            destination = Destination(framework, leaf.destination.device if is_torch else HOST, cls)
+            forms[i], leaves[i] = leaf.destination, leaf.but(leaf.data, destination=destination)
+            if not is_torch:  # Otherwise they would go to the call's device.
+                leaves[i] = restore(leaves[i])
     return forms
 
 
-def _take_back(single: Group, forms: dict[int, Form | Destination]) -> None:
+def _take_back(single: Group, forms: dict[int, Form | Destination], name: str) -> None:
     for i, form in forms.items():
         leaf = single.leaves[i]
         if isinstance(form, Destination):
             single.leaves[i] = (host := lower(leaf)).but(host.data, destination=form) if is_target(leaf) else leaf
-        elif getattr(framework_of(leaf), "name", None) == "torch" and (is_target(leaf) or leaf.ndim >= 3):
-            image: Pending = lift(leaf)
+        elif getattr(framework_of(plain_array(leaf)), "name", None) == name and (is_target(leaf) or leaf.ndim >= 3):
+            image = lift(leaf, None if name == "torch" else "HWC")
+            image.source.made_from = single.computed.get(i)
             single.leaves[i] = image.but(form=form)
