@@ -40,6 +40,8 @@ class LeaveOutFrameworks:
 
 
 def pytest_configure(config):
+    # Most tests' keypoints have no sides.
+    config.addinivalue_line("filterwarnings", "ignore:RandomHorizontalFlip has no flip_index")
     if config.getoption("--quick"):
         sys.meta_path.insert(0, LeaveOutFrameworks())
 

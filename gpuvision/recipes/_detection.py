@@ -19,19 +19,35 @@ from ._classification import normalized
 _MEAN_COLOUR = {tv_tensors.Mask: 0, "others": (123, 117, 104)}
 
 
-def ssd(size: int | None = 300, labels_getter: LabelsGetter = "default") -> v2.Compose:
+def _visibility(sample: Any) -> Any:
+    """The keypoints' visibility, where `Coco` and `Yolo` put it."""
+    target = sample[1] if isinstance(sample, tuple | list) else sample
+    return target.get("visibility") if isinstance(target, dict) else None
+
+
+v2.register_transform(_visibility, "gpuvision.visibility")
+
+
+def _flip(flip_index: Sequence[int] | None) -> v2.RandomHorizontalFlip:
+    return v2.RandomHorizontalFlip(flip_index=flip_index, visibility_getter=None if flip_index is None else _visibility)
+
+
+def ssd(
+    size: int | None = 300, labels_getter: LabelsGetter = "default", *, flip_index: Sequence[int] | None = None
+) -> v2.Compose:
     """Return SSD's training pipeline: colour distortion, zoom-out, IoU crop and flip, with values from 0 to 1.
 
     Args:
         size: the side of the square result. None leaves the resizing to the model, as torchvision's models expect.
         labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+        flip_index: for keypoints, as in `RandomHorizontalFlip`. A target's "visibility" is reordered with them.
     """
     return v2.Compose(
         [
             v2.RandomPhotometricDistort(p=0.5),
             v2.RandomZoomOut(fill=_MEAN_COLOUR),
             v2.RandomIoUCrop(),
-            v2.RandomHorizontalFlip(),
+            _flip(flip_index),
             *([] if size is None else [v2.Resize((size, size))]),
             v2.ToDtype("float32", scale=True),
             v2.SanitizeBoundingBoxes(labels_getter=labels_getter),
@@ -39,18 +55,21 @@ def ssd(size: int | None = 300, labels_getter: LabelsGetter = "default") -> v2.C
     )
 
 
-def large_scale_jitter(size: int = 1024, labels_getter: LabelsGetter = "default") -> v2.Compose:
+def large_scale_jitter(
+    size: int = 1024, labels_getter: LabelsGetter = "default", *, flip_index: Sequence[int] | None = None
+) -> v2.Compose:
     """Return a pipeline that scales by 0.1 to 2 and then crops or pads to a square, with values from 0 to 1.
 
     Args:
         size: the side of the square result, in pixels.
         labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+        flip_index: for keypoints, as in `RandomHorizontalFlip`. A target's "visibility" is reordered with them.
     """
     return v2.Compose(
         [
             v2.ScaleJitter((size, size)),
             v2.FixedSizeCrop(size, fill=_MEAN_COLOUR),
-            v2.RandomHorizontalFlip(),
+            _flip(flip_index),
             v2.ToDtype("float32", scale=True),
             v2.SanitizeBoundingBoxes(labels_getter=labels_getter),
         ]
@@ -81,18 +100,19 @@ class _RandomSizeCrop(v2.Transform, saved_as="RandomSizeCrop"):
         return self._call_kernel(v2.functional.crop, inpt, **params)
 
 
-def detr_multiscale(labels_getter: LabelsGetter = "default") -> v2.Compose:
+def detr_multiscale(labels_getter: LabelsGetter = "default", *, flip_index: Sequence[int] | None = None) -> v2.Compose:
     """Return DETR's training pipeline, whose boxes come out as CXCYWH from 0 to 1.
 
     Its images differ in size, so collate them with `gpuvision.data.Padded`.
 
     Args:
         labels_getter: finds the arrays that must be dropped along with a box, as in `SanitizeBoundingBoxes`.
+        flip_index: for keypoints, as in `RandomHorizontalFlip`. A target's "visibility" is reordered with them.
     """
     closer = v2.Compose([v2.RandomShortestSize([400, 500, 600]), _RandomSizeCrop(384, 600)])
     return v2.Compose(
         [
-            v2.RandomHorizontalFlip(),
+            _flip(flip_index),
             v2.RandomApply([closer], p=0.5),
             v2.RandomShortestSize(list(range(480, 801, 32)), max_size=1333),
             *normalized(),
@@ -100,15 +120,6 @@ def detr_multiscale(labels_getter: LabelsGetter = "default") -> v2.Compose:
             v2.NormalizeBoundingBoxes("CXCYWH"),
         ]
     )
-
-
-def _visibility(sample: Any) -> Any:
-    """The keypoints' visibility, where `Coco` and `Yolo` put it."""
-    target = sample[1] if isinstance(sample, tuple | list) else sample
-    return target.get("visibility") if isinstance(target, dict) else None
-
-
-v2.register_transform(_visibility, "gpuvision.visibility")
 
 
 def yolo(
@@ -142,9 +153,7 @@ def yolo(
         [
             *([v2.DetectionMixUp(v2.Compose(placing), p=mixup)] if mixup else placing),
             v2.ColorJitter(brightness=0.4, saturation=0.7, hue=0.015),
-            v2.RandomHorizontalFlip(
-                flip_index=flip_index, visibility_getter=None if flip_index is None else _visibility
-            ),
+            _flip(flip_index),
             v2.ToDtype("float32", scale=True),
             v2.SanitizeBoundingBoxes(min_size=2, labels_getter=labels_getter),
         ]

@@ -1,5 +1,7 @@
 """What a sample does not state is either plain, or guessed with a warning."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -161,3 +163,123 @@ def test_ids_keep_their_digits(ids, dtype, to):
     assert (stacked.tolist() if dtype else stacked) == wanted
     assert str(stacked.dtype).endswith(dtype) if dtype else type(stacked) is list
     assert [np.asarray(each).tolist() for each in FLIP.batch(samples, to=to, collate="list")[1]] == wanted
+
+
+class BlankCorner(v2.Transform):
+    def transform(self, inpt, params):
+        if not isinstance(inpt, tv_tensors.BoundingBoxes | tv_tensors.Mask):
+            inpt[..., :4, :4] = 0
+        self.seen = [*getattr(self, "seen", ()), type(inpt).__module__.partition(".")[0]]
+        return inpt
+
+
+def test_a_subclass_that_does_not_state_its_input_warns_where_it_differs():
+    torch, files = require("torch"), [io.EncodedImage(FILE)] * 2
+
+    class Branching(v2.Transform):
+        def forward(self, image):
+            return image.flip(-1) if isinstance(image, torch.Tensor) else image
+
+    class Stated(BlankCorner):
+        input_framework = "any"
+
+    with pytest.warns(gv.GuessWarning, match="BlankCorner gets HWC arrays.*input_framework = 'torch'"):
+        unstated = BlankCorner().batch(files, to="torch", device="cpu")
+    assert torch.equal(Stated().batch(files, to="torch", device="cpu"), unstated)
+    with pytest.warns(gv.GuessWarning, match="Branching"):
+        v2.Compose([Branching()]).batch(files, to="torch", device="cpu")
+    BlankCorner().batch(files, to="numpy")
+    v2.Compose([v2.ToImage(), BlankCorner(), v2.Lambda(abs)]).batch(files, to="torch", device="cpu")
+
+
+@pytest.mark.parametrize("to", ["torch", "numpy"])
+def test_a_subclass_for_torch_gets_torchvisions_tensors(to):
+    require("torchvision")
+
+    class ForTorch(BlankCorner):
+        input_framework = "torch"
+
+    expected, step = pillow_pixels(FILE)[:, ::-1].copy(), ForTorch()
+    expected[:4, :4] = 0
+    image, target = detection_sample(1, 2, 9, 9)
+    sample = image, target | {"mask": tv_tensors.Mask(noise(24, 32))}
+    (images, targets), geometry = v2.Compose([FLIP, step]).batch(
+        [sample] * 2, to=to, layout="HWC", device="cpu", return_geometry=True
+    )
+    assert np.array_equal(images[1], expected) and step.seen == ["torchvision"] * 6
+    assert np.array_equal(targets["mask"][0], noise(24, 32)[:, ::-1])
+    assert geometry.to_source(targets["boxes"]).tolist() == [[[1, 2, 9, 9]]] * 2
+    assert np.array_equal(step(pillow_pixels(FILE)[:, ::-1]), expected)
+
+
+def test_a_subclass_for_numpy_gets_arrays_on_the_host(backend):
+    class ForNumpy(v2.Transform):
+        input_framework = "numpy"
+
+        def transform(self, inpt, params):
+            assert type(inpt) is np.ndarray or type(inpt.data) is np.ndarray
+            return inpt[::-1] if type(inpt) is np.ndarray else inpt
+
+    chain = v2.Compose([FLIP, ForNumpy(), FLIP])
+    sample = io.EncodedImage(FILE), tv_tensors.Mask(noise(24, 32)), detection_sample(1, 2, 9, 9)[1]["boxes"]
+    images, masks, _ = chain.batch([sample] * 2, device=backend.device)
+    assert np.array_equal(backend.get(images)[1], backend.decode(FILE)[::-1])
+    assert np.array_equal(backend.get(masks.data)[1], noise(24, 32))
+    if backend.name == "cpu":
+        tensor = require("torch").rand(5, 8, 9)
+        assert chain(tensor).equal(tensor.flip(-2))
+
+
+@pytest.mark.parametrize("shape", [(6, 9), (6, 9, 3)])
+@pytest.mark.parametrize(
+    "metadata", [{"image": "gone.jpg"}, {"file": {"bytes": 631, "path": "a"}}, {"files": [{"bytes": 0, "path": "a"}]}]
+)
+def test_a_rows_pixels_are_its_image_beside_any_metadata(shape, metadata):
+    (batch,) = gv.data.Loader([{"pixels": noise(*shape), **metadata}] * 2, FLIP, 2, device="cpu")
+    assert np.array_equal(batch["pixels"][1], noise(*shape)[:, ::-1]) and batch.keys() == {"pixels", *metadata}
+
+
+def test_a_rows_file_is_its_image_beside_flat_arrays():
+    (batch,) = gv.data.Loader([{"image": FILE, "boxes": np.ones((9, 4))}], FLIP, 1, device="cpu")
+    assert np.array_equal(batch["image"][0], pillow_pixels(FILE)[:, ::-1])
+    with pytest.warns(gv.GuessWarning, match=r"\['points'\] is taken for the image.*columns="):
+        list(gv.data.Loader([{"image": FILE, "points": np.ones((3, 17, 2))}], FLIP, 1, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("names", "order"),
+    [
+        (["nose", "left_eye", "right_eye"], [0, 2, 1]),
+        (["LWrist", "Neck", "RWrist"], [2, 1, 0]),
+        (["top left", "Top Right", "middle"], [1, 0, 2]),
+        (["head", "tail", "leg"], None),
+        (["left_eye", "right_ear", "nose"], None),
+    ],
+)
+def test_a_flip_of_named_keypoints_warns_until_it_has_their_order(tmp_path, names, order):
+    (tmp_path / "a.jpg").write_bytes(FILE)
+    person = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9], "keypoints": [1, 1, 2, 3, 3, 2, 5, 5, 2]}
+    images = [{"id": 1, "file_name": "a.jpg", "height": 24, "width": 32}]
+    content = {"images": images, "annotations": [person], "categories": [{"id": 1, "keypoints": names}]}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    people = gv.data.Coco(tmp_path, tmp_path / "a.json", ["keypoints"])
+    assert people.flip_idx == order
+    with pytest.warns(gv.GuessWarning, match=r"no flip_index.*range\(3\)"):
+        kept = FLIP.batch([people[0]] * 2, device="cpu")[1]["keypoints"].data
+    order = order or range(3)
+    swapped = v2.RandomHorizontalFlip(1, flip_index=order)(people[0])[1]["keypoints"].data
+    assert np.array_equal(swapped, kept[0][:, order])
+    for recipe in (recipes.ssd, recipes.large_scale_jitter, recipes.detr_multiscale, recipes.yolo):
+        assert [step.flip_index for step in recipe(flip_index=order).transforms if type(step) is type(FLIP)] == [
+            [*order]
+        ]
+
+
+def test_a_tables_ids_keep_their_digits(tmp_path):
+    arrow, parquet = require("pyarrow"), require("pyarrow.parquet")
+    ids = [2**63 + 1, 5]
+    table = arrow.table({"image": [FILE] * 2, "id": arrow.array(ids, arrow.uint64())})
+    parquet.write_table(table, tmp_path / "a.parquet")
+    for source in (table, table.to_pandas(), gv.data.Parquet(tmp_path / "a.parquet"), table.to_pylist()):
+        (batch,) = gv.data.Loader(source, None, 2, device="cpu")
+        assert batch["id"].tolist() == ids

@@ -16,7 +16,17 @@ from ..._decode._disk import read_bytes
 from ..._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._annotated import checked_keys, orient, split_rows, wrap_boxes
-from ._coco_objects import box_of, boxes_of, count_keypoints, filled_in, keypoints_of, mask_of, mask_tools, rotation_of
+from ._coco_objects import (
+    box_of,
+    boxes_of,
+    count_keypoints,
+    filled_in,
+    flip_order,
+    keypoints_of,
+    mask_of,
+    mask_tools,
+    rotation_of,
+)
 
 _KEYS = ("image_id", "boxes", "masks", "labels", "area", "iscrowd", "keypoints", "visibility")
 _PER_OBJECT = (*_KEYS[3:], "difficult", "truncated")  # `Voc` has the last two, and uses `Coco.per_object` too.
@@ -41,11 +51,14 @@ class Coco:
     Attributes:
         ids: each item's image id.
         categories: the name of each label. If the category ids are not numbers, the labels count them from 1.
+        flip_idx: the order of the keypoints after a flip, from names such as "left_eye", or None if the names do not
+            tell it. Give it to a flip or a recipe as `flip_index`.
     """
 
     __module__ = "gpuvision.data"
 
     _named_keypoints: Mapping[str, int] = {}  # each category's count. The first release's pickles lack it.
+    flip_idx: list[int] | None = None
 
     def __init__(
         self,
@@ -129,6 +142,8 @@ class Coco:
         self._labels = {key: int(key) if are_numbers else k for k, key in enumerate(names, 1)}
         self.categories = {self._labels[key]: name for key, name in names.items()}
         self._named_keypoints = {key: len(filled_in(each, "keypoints") or ()) for key, each in listed.items()}
+        orders = [flip_order(names) for each in categories if (names := filled_in(each, "keypoints"))]
+        self.flip_idx = orders[0] if orders and orders.count(orders[0]) == len(orders) else None
 
     def _check_strays(self, strays: set[Any], named: set[str]) -> None:
         """`strays` are the image ids that annotations have and images do not, and `named` all that annotations have."""

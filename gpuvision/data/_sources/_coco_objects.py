@@ -1,6 +1,7 @@
 """The box, keypoints and mask of one COCO annotation. All is checked first, since pycocotools checks nothing."""
 
 import math
+import re
 import warnings
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 _FURTHEST_OUT = 8  # times the image's longer side, that an outline may reach
 _LONGEST_OUTLINE = 1 << 22  # pixels. pycocotools holds five points for each.
 _MOST_LETTERS = 7  # for one run
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")  # as in "left_eye", "leftEye" and "LEye"
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 Annotation = dict[str, Any]
 Size = tuple[int, int]
@@ -69,6 +72,17 @@ def boxes_of(annotations: list[Annotation]) -> np.ndarray:
 
 def _around(points: np.ndarray, extent: int) -> list[float]:
     return [*points.min(0).tolist(), *(np.ptp(points, 0) + extent).tolist()]
+
+
+def flip_order(names: Any) -> list[int] | None:
+    """Each keypoint's mirror image, if some are named left and right, and each of those has its twin."""
+    if not isinstance(names, list):
+        return None
+    words = [tuple(word.lower() for word in _WORD.findall(str(name))) for name in names]
+    twins = [tuple(_OTHER_SIDE.get(word, word) for word in own) for own in words]
+    if twins == words or set(twins) != set(words) or len(set(words)) < len(words):
+        return None
+    return list(map(words.index, twins))
 
 
 def count_keypoints(annotation: Annotation, named: int) -> int:

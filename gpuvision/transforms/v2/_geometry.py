@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..._base._errors import depth_of_caller
+from ..._base._errors import depth_of_caller, warn_of_guess
 from ..._base._random import rng
 from ..._record._columns import map_rows
 from ..._record._extents import draw_crop
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, take
+from ..._record._host_targets import ON_HOST, HostPoints, take
 from ..._record._pending import Pending
 from ..._record._rules import alone, ever, holds, larger
 from . import functional as F
@@ -221,6 +221,8 @@ class RandomHorizontalFlip(_RandomApplyTransform):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if self.flip_index is None:
+            if type(inpt) is HostPoints and inpt.data.ndim > 2 and inpt.data.shape[-2] > 1:
+                _warn_of_sides(inpt.data.shape[-2])
             return self._call_kernel(F.horizontal_flip, inpt)
         return self._call_kernel(F.horizontal_flip, inpt, flip_index=self.flip_index)
 
@@ -232,6 +234,13 @@ class RandomHorizontalFlip(_RandomApplyTransform):
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
         for i in positions_of(group, self._visibility_getter) if self._edits_labels else ():
             group.leaves[i] = map_rows(partial(_reordered, self.flip_index or [], group.name_of(i)), group.leaves[i])
+
+
+def _warn_of_sides(count: int) -> None:
+    warn_of_guess(
+        f"RandomHorizontalFlip has no flip_index, so each object's {count} keypoints keep their order, and a left eye "
+        f"becomes a right one. Pass flip_index, such as a data set's flip_idx, or range({count}) if they have no sides"
+    )
 
 
 def _reordered(order: list[int], name: str, flags: Any) -> Any:
