@@ -13,7 +13,9 @@ from ..interop._framework import framework_of
 from ._disk import read_bytes
 from ._files import File, Files, read_file, read_files
 from ._header import Header
-from ._modes import ImageReadMode, parse_mode
+from ._modes import Colour, ImageReadMode, parse_background, parse_mode
+
+_OPTIONS = ("mode", "apply_exif_orientation", "allow_truncated", "background")
 
 
 class EncodedImage:
@@ -29,6 +31,8 @@ class EncodedImage:
             `ImageReadMode` works too.
         apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        background: the colour that transparency is blended onto: a name such as "white", a level of gray, or (red,
+            green, blue). By default transparency is dropped, which shows whatever colour a clear pixel stores.
 
     Examples:
         >>> from gpuvision import io
@@ -41,7 +45,7 @@ class EncodedImage:
     """
 
     __module__ = "gpuvision.io"
-    __slots__ = ("_data", "_header", "allow_truncated", "apply_exif_orientation", "mode", "path")
+    __slots__ = ("_data", "_header", "allow_truncated", "apply_exif_orientation", "background", "mode", "path")
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class EncodedImage:
         apply_exif_orientation: bool = True,
         *,
         allow_truncated: bool = False,
+        background: Any = None,
     ) -> None:
         self.path: str | None = None
         self._data: bytes | None = None
@@ -65,6 +70,7 @@ class EncodedImage:
         self.mode = parse_mode(mode)
         self.apply_exif_orientation = apply_exif_orientation
         self.allow_truncated = allow_truncated
+        self.background = None if background is None else parse_background(background, self.mode)
 
     @property
     def height(self) -> int:
@@ -90,15 +96,21 @@ class EncodedImage:
         return read_bytes(self.path or "") if self._data is None else self._data
 
     def _file(self) -> File:
-        return read_file(self._read(), self.path, self.mode, self.apply_exif_orientation, self.allow_truncated)
+        file = read_file(self._read(), self.path, self.mode, self.apply_exif_orientation, self.allow_truncated)
+        return file if self.background is None else file.on_background(self.background)
 
     def _with_bytes(self) -> "EncodedImage":
         """Read now, so that whoever decodes it does not wait for the disk."""
         if self._data is not None:
             return self
-        image = EncodedImage(self._read(), self.mode, self.apply_exif_orientation, allow_truncated=self.allow_truncated)
+        image = EncodedImage(self._read(), **options_of(self))
         image.path = self.path
         return image
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        """Older pickles have no background."""
+        for name, value in {"background": None, **(state[0] or {}), **state[1]}.items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         content = f"<{len(self._read())} bytes>" if self.path is None else without_secrets(repr(self.path))
@@ -129,6 +141,8 @@ class EncodedBatch:
             `ImageReadMode` works too.
         apply_exif_orientation: whether to turn the image upright as its EXIF tag says.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        background: the colour that transparency is blended onto: a name such as "white", a level of gray, or (red,
+            green, blue). By default transparency is dropped, which shows whatever colour a clear pixel stores.
 
     Examples:
         >>> from gpuvision import io
@@ -138,6 +152,7 @@ class EncodedBatch:
     """
 
     __module__ = "gpuvision.io"
+    background: Colour | None = None
 
     def __init__(
         self,
@@ -146,6 +161,7 @@ class EncodedBatch:
         apply_exif_orientation: bool = True,
         *,
         allow_truncated: bool = False,
+        background: Any = None,
     ) -> None:
         if isinstance(files, str | bytes | os.PathLike):
             raise TypeError("expected a list of paths or of files' bytes; for one file, use EncodedImage")
@@ -155,20 +171,21 @@ class EncodedBatch:
         self.mode = parse_mode(mode)
         self.apply_exif_orientation = apply_exif_orientation
         self.allow_truncated = allow_truncated
+        self.background = None if background is None else parse_background(background, self.mode)
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: int) -> EncodedImage:
-        item = self._items[index]
-        return EncodedImage(item, self.mode, self.apply_exif_orientation, allow_truncated=self.allow_truncated)
+        return EncodedImage(self._items[index], **options_of(self))
 
     def __iter__(self) -> Iterator[EncodedImage]:
         return map(self.__getitem__, range(len(self)))
 
     def _files(self) -> Files:
         items, options = self._items, (self.mode.value, bool(self.apply_exif_orientation), bool(self.allow_truncated))
-        return read_files(items, lambda row: None if type(items[row]) is bytes else items[row], *options)
+        files = read_files(items, lambda row: None if type(items[row]) is bytes else items[row], *options)
+        return files if self.background is None else files.on_background(lambda row: self.background)
 
     def __repr__(self) -> str:
         return f"EncodedBatch(<{len(self)} files>, mode={self.mode.name!r})"
@@ -197,10 +214,15 @@ class ReadBatch(EncodedBatch):
 
 
 def read_images(images: Sequence[EncodedImage]) -> Files:
-    fields = attrgetter("_data", "path", "mode._value_", "apply_exif_orientation", "allow_truncated")
-    contents, paths, modes, oriented, truncated = zip(*map(fields, images), strict=True)
+    fields = attrgetter("_data", "path", "mode._value_", "apply_exif_orientation", "allow_truncated", "background")
+    contents, paths, modes, oriented, truncated, colours = zip(*map(fields, images), strict=True)
     items = [(path or "") if data is None else data for data, path in zip(contents, paths, strict=True)]
-    return read_files(items, paths.__getitem__, modes, np.array(oriented, bool), np.array(truncated, bool))
+    files = read_files(items, paths.__getitem__, modes, np.array(oriented, bool), np.array(truncated, bool))
+    return files.on_background(colours.__getitem__) if any(colours) else files
+
+
+def options_of(encoded: EncodedImage | EncodedBatch) -> dict[str, Any]:
+    return dict(zip(_OPTIONS, attrgetter(*_OPTIONS)(encoded), strict=True))
 
 
 def named_bytes(data: bytes, path: str, mode: str | ImageReadMode = "RGB") -> EncodedImage:

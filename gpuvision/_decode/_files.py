@@ -18,7 +18,7 @@ from ..interop._host_memory import address_of, address_of_bytes
 from ._buffer import current_reader, requests_for
 from ._disk import read_bytes
 from ._header import FILE, LEADING_FIELDS, Coding, Header, Status
-from ._modes import PILLOW_MODES, ImageReadMode
+from ._modes import PILLOW_MODES, Colour, ImageReadMode
 from ._request import DONE, FAILED, IN_MEMORY, REQUEST
 
 _JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
@@ -45,6 +45,14 @@ class File(NamedTuple):
     allow_truncated: bool
     row: bytes  # of the table
     pinned: np.ndarray | None
+    background: Colour | None = None  # that its transparency is blended onto
+
+    def on_background(self, colour: Colour | None) -> File:
+        """It stays as it is if it has a background, if it can have no transparency, or if that is wanted."""
+        is_unchanged = (
+            colour is None or self.background or self.header.format == "JPEG" or self.mode not in ("RGB", "L")
+        )
+        return self if is_unchanged else self._replace(background=colour)
 
     @property
     def ordinary(self) -> bool:
@@ -87,6 +95,12 @@ class Files:
         old, errors = rows.tolist(), self.errors
         kept = {new: errors[row] for new, row in enumerate(old) if row in errors} if errors else {}
         return Files(self.table.take(rows), lambda row: self.file_of(old[row]), kept, self.pinned)
+
+    def on_background(self, colour_of: Callable[[int], Colour | None]) -> Files:
+        """As `File.on_background`, with each row's colour."""
+        if not self.table["status"].any():  # All are JPEGs.
+            return self
+        return Files(self.table, lambda row: self.file_of(row).on_background(colour_of(row)), self.errors, self.pinned)
 
     @staticmethod
     def join(parts: Sequence[Files]) -> Files:

@@ -30,7 +30,9 @@ class _PillowDecoder:
 
         top, left, bottom, right = window
         box = left, top, right, bottom
-        return _pillow.decode(bytes(file.data), file.header, file.mode, box, file.allow_truncated), top, left
+        mode = file.mode if file.background is None else "RGBA"
+        pixels = _pillow.decode(bytes(file.data), file.header, mode, box, file.allow_truncated)
+        return pixels if file.background is None else _pillow.flattened(pixels, file.background, file.mode), top, left
 
 
 _DECODERS: tuple[HostDecoder, ...] = (BuiltinCpuDecoder(), _PillowDecoder())

@@ -1,8 +1,11 @@
 """The channels that a caller may ask a decoder for."""
 
+import numbers
 from enum import Enum
 from functools import lru_cache
 from typing import Any
+
+Colour = tuple[int, int, int]
 
 
 class ImageReadMode(Enum):
@@ -35,3 +38,22 @@ def parse_mode(mode: Any) -> ImageReadMode:
     if name not in _BY_NAME:
         raise ValueError(f"unknown mode {mode!r}; use one of {', '.join(ImageReadMode.__members__)}")
     return _BY_NAME[name]
+
+
+def parse_background(background: Any, mode: ImageReadMode) -> Colour:
+    if mode not in (ImageReadMode.RGB, ImageReadMode.GRAY):
+        raise ValueError(f"a background takes the place of transparency, so it needs mode RGB or GRAY, not {mode.name}")
+    levels = (background,) * 3 if isinstance(background, numbers.Number) else background
+    if isinstance(background, str):
+        from PIL import ImageColor
+
+        levels = ImageColor.getrgb(background) if background[:1] == "#" or background in ImageColor.colormap else ()
+    if not hasattr(levels, "__len__") or len(levels) != 3 or not all(_is_level(level) for level in levels):
+        raise ValueError(
+            f"background must be a name such as 'white', or one or three integers from 0 to 255; got {background!r}"
+        )
+    return int(levels[0]), int(levels[1]), int(levels[2])
+
+
+def _is_level(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and 0 <= int(value) <= 255

@@ -42,6 +42,11 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return np.asarray(image, dtype).reshape(image.height, image.width, channels)
 
 
+def blended(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
+    """In RGB, with the `background` showing through where the image is transparent."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
+
+
 def image_from(pixels: np.ndarray, mode: str, like: Image.Image | None = None) -> Image.Image:
     """The image of contiguous (H, W, C) `pixels`, with the palette and metadata of `like`."""
     stored = pixels.astype(ImageMode.getmode(mode).typestr, copy=False)

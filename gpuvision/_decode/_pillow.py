@@ -19,7 +19,7 @@ from . import _deep, _heif, _tiff
 from ._header import Header
 from ._not_images import what_it_is
 from ._orientation import read_orientation
-from ._pil_images import DEEP_MODES, MASK_MODES, describe_mode, pixels_of
+from ._pil_images import DEEP_MODES, MASK_MODES, blended, describe_mode, pixels_of
 from ._png import with_metadata_first, without_metadata
 
 # Pillow knows many more, and hands some of them to other programs.
@@ -160,6 +160,13 @@ def decode(
         if "transparency" in image.info and mode != image.mode and image.mode in ("P", "RGB"):
             image = image.convert("RGBA")
         return pixels_of(image if image.mode == mode else image.convert(mode))
+
+
+def flattened(rgba: np.ndarray, background: tuple[int, int, int], mode: str) -> np.ndarray:
+    """In `mode`, with the transparency blended onto the `background`."""
+    if mode == "RGB" and rgba[..., 3].min() == 255:
+        return rgba[..., :3]
+    return pixels_of(blended(Image.fromarray(rgba), background).convert(mode))
 
 
 def _by_another_reader(data: bytes, header: Header, mode: str) -> np.ndarray | None:

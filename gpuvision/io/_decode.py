@@ -9,7 +9,7 @@ import numpy as np
 from .._base._devices import parse_device
 from .._base._random import rng, sample_streams
 from .._decode._choice import check_installed
-from .._decode._encoded import EncodedImage
+from .._decode._encoded import EncodedImage, options_of
 from .._decode._modes import ImageReadMode, parse_mode
 from .._decode._options import DecoderOptions
 from .._plan._steps import Crop
@@ -69,11 +69,12 @@ def decode(
     device: Any = "cpu",
     to: str | None = None,
     allow_truncated: bool | None = None,
+    background: Any = None,
     **decoder_options: Any,
 ) -> Any:
     """Decode a file into an array, or a list of files into a list.
 
-    An `EncodedImage` keeps its own mode, orientation and `allow_truncated`, unless you give them here.
+    An `EncodedImage` keeps its own mode and other options, unless you give them here.
 
     Args:
         data: a path, bytes or an `EncodedImage`, or a list of them.
@@ -83,6 +84,8 @@ def decode(
         device: "cpu" or a GPU. On a GPU a list is decoded as one batch.
         to: the framework of the result, in its usual layout. By default it is HWC, in NumPy or CuPy.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        background: the colour that transparency is blended onto: a name such as "white", a level of gray, or (red,
+            green, blue). By default transparency is dropped, which shows whatever colour a clear pixel stores.
         **decoder_options: arguments of `configure_decoder`, for this call only.
 
     Examples:
@@ -106,6 +109,7 @@ def decode(
         to,
         decoder_options,
         allow_truncated,
+        background,
     )
 
 
@@ -124,6 +128,7 @@ def decode_random_crop(
     device: Any = "cpu",
     to: str | None = None,
     allow_truncated: bool | None = None,
+    background: Any = None,
     **decoder_options: Any,
 ) -> Any:
     """Decode only a random region of each image, as DALI's `decoders.image_random_crop` does.
@@ -144,6 +149,8 @@ def decode_random_crop(
         to: the framework of the result: "torch", "numpy", "cupy", "jax" or "tensorflow". Images come in its usual
             layout.
         allow_truncated: whether a file that is cut short gives what is there. Otherwise it is an error.
+        background: the colour that transparency is blended onto: a name such as "white", a level of gray, or (red,
+            green, blue). By default transparency is dropped, which shows whatever colour a clear pixel stores.
         **decoder_options: arguments of `configure_decoder`, for this call only.
     """
     for name, bounds in (("random_area", random_area), ("random_aspect_ratio", random_aspect_ratio)):
@@ -159,7 +166,9 @@ def decode_random_crop(
         size = image.height, image.width
         return Crop(*draw_crop(streams[position], *size, random_area, random_aspect_ratio, num_attempts))
 
-    return decode_windows(data, window, mode, apply_exif_orientation, device, to, decoder_options, allow_truncated)
+    return decode_windows(
+        data, window, mode, apply_exif_orientation, device, to, decoder_options, allow_truncated, background
+    )
 
 
 def decode_windows(
@@ -171,8 +180,10 @@ def decode_windows(
     to: str | None,
     decoder_options: dict[str, Any],
     allow_truncated: bool | None = None,
+    background: Any = None,
 ) -> Any:
     options = {"mode": mode, "apply_exif_orientation": apply_exif_orientation, "allow_truncated": allow_truncated}
+    options["background"] = background
     options = {name: value for name, value in options.items() if value is not None}
     parse_mode(options.get("mode", "RGB"))
     parse_device(device)
@@ -228,5 +239,4 @@ def _with_options(item: Any, options: dict[str, Any]) -> EncodedImage:
         item, options = file, {"mode": "UNCHANGED", **options}
     if not isinstance(item, EncodedImage):
         return EncodedImage(item, **options)
-    own = {name: getattr(item, name) for name in ("mode", "apply_exif_orientation", "allow_truncated")}
-    return EncodedImage(item, **own | options) if options else item
+    return EncodedImage(item, **options_of(item) | options) if options else item

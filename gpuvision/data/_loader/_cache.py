@@ -7,6 +7,8 @@ from typing import Any
 
 from ..._base._errors import DecodeError
 from ..._decode._encoded import EncodedImage
+from ..._decode._modes import Colour
+from ..._record._background import on_background
 from ..._record._pending import Form, Pending, lift
 from ..._run._call import Call
 from ..._run._execute import Output, execute
@@ -14,14 +16,16 @@ from ..._run._execute import Output, execute
 
 def _key(image: EncodedImage) -> Hashable:
     content = image.path or hashlib.sha1(image._read(), usedforsecurity=False).digest()
-    return content, image.mode, image.apply_exif_orientation, image.allow_truncated
+    return content, image.mode, image.apply_exif_orientation, image.allow_truncated, image.background
 
 
 class Cache:
     """It fills once and never evicts: when every epoch reads everything, no other choice would hit more often."""
 
-    def __init__(self, budget: int, on_host: bool) -> None:
-        self.budget, self.used, self.on_host = budget, 0, on_host
+    background: Colour | None = None  # that the pipeline would give its files
+
+    def __init__(self, budget: int, on_host: bool, background: Colour | None = None) -> None:
+        self.budget, self.used, self.on_host, self.background = budget, 0, on_host, background
         self.is_warm = False  # whether the last batch was all here
         self._images: dict[Hashable, Any] = {}
 
@@ -37,6 +41,7 @@ class Cache:
         for file in files:
             with contextlib.suppress(DecodeError):  # The chain will meet it too, and name the sample.
                 image, key = lift(file), _key(file)
+                image = image if self.background is None else on_background(image, self.background)
                 size = image.height * image.width * image.channels * image.dtype.itemsize + 511 & -512
                 if size <= room and key not in outputs and key not in self._images:
                     outputs[key] = Output((image,), Form(on_host=self.on_host), call.device_for((image,))), size

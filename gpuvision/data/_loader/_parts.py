@@ -8,7 +8,7 @@ from ..._run._item_converter import ItemConverter
 from ..._run._table_rows import TableRows
 from ...interop._gpu import HOST
 from ...transforms import v2
-from ...transforms.v2._container import starts_with_user_code
+from ...transforms.v2._container import starts_with_user_code, stated_by
 from ...transforms.v2._joining import samples_needed
 from ...transforms.v2._user_code import is_albumentations
 from ...tv_tensors._wrappers import parse_layout
@@ -76,7 +76,7 @@ def _epochs(given: Arguments, chain: v2.Transform) -> Epochs:
 def _builder(
     given: Arguments, chain: v2.Transform, items: ItemConverter, seed: int, schedule: Schedule, caches_on_host: bool
 ) -> BatchBuilder:
-    is_sharded = given.sharding is not None
+    is_sharded, background = given.sharding is not None, stated_by(chain, "_background")
     return BatchBuilder(
         given.source,
         chain,
@@ -89,7 +89,7 @@ def _builder(
         keeps_size=given.has_full_batches or is_sharded,
         keeps_steps=schedule.equal_steps,
         marks_valid=bool(given.pad_last),
-        cache=Cache(int(given.cache), caches_on_host or is_sharded) if given.cache else None,
+        cache=Cache(int(given.cache), caches_on_host or is_sharded, background) if given.cache else None,
         fast_decode=given.fast_decode,
         items=items,
         returns_geometry=bool(given.return_geometry),

@@ -283,6 +283,13 @@ def _join_views(group: Group, views: Sequence[Group]) -> None:
     group.has_views = True
 
 
+def stated_by(chain: Any, name: str) -> Any:
+    """The value of the first step that has this attribute, however deep it lies; or None."""
+    if isinstance(chain, Transform) and chain._is_container:
+        return next(filter(None, (stated_by(step, name) for step in getattr(chain, "transforms", ()))), None)
+    return getattr(chain, name, None) if isinstance(chain, Transform) else None
+
+
 def starts_with_user_code(chain: Any) -> bool:
     """Whether the first step is not ours, and so may be what opens a sample's files."""
     while isinstance(chain, Transform) and chain._is_container and type(chain).__name__ != "OnImages":
