@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._plan._branches import Branches, Selection
+from .._plan._branches import Branches, Selection, select
 from .._plan._layouts import WIDE
 from .._plan._sources import Source
-from .._plan._steps import Cast, Pointwise
+from .._plan._steps import Cast, InverseMap, Pointwise
+from .._plan._tape import Tape
 from ._columns import take_row, take_rows
 from ._extents import check_pixels
 from ._pending import Pending
@@ -33,6 +34,30 @@ class View(NamedTuple):
 
     image: Pending
     is_present: Any = True
+
+
+class SizeNote(NamedTuple):
+    """A step that changes nothing. It keeps the size that the image had, for a batch that reports it."""
+
+    height: int
+    width: int
+
+    def write(self, tape: Tape) -> None:
+        pass
+
+    def describe(self) -> str:
+        return ""
+
+    def inverse_map(self, height: int, width: int) -> InverseMap:
+        return None, height, width
+
+
+def noted_size(steps: Sequence[Any], rows: int) -> Any:
+    """The (height, width) in the last `SizeNote` of so many rows' steps. Each is a number, or has one for each row."""
+    if notes := [step for step in steps if type(step) is SizeNote]:
+        return notes[-1]
+    each = [[step for step in select(steps, row) if type(step) is SizeNote][-1] for row in range(rows)]
+    return np.array(each).T
 
 
 class CutSource(Source):

@@ -43,7 +43,7 @@ def cannot_stack(first: Group, odd: Group, position: int, call: Call) -> ValueEr
     return ValueError(f"cannot stack: {summary(odd)}, but {summary(first)}. {OTHER_CHOICES}")
 
 
-def _label_destination(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
+def label_destination(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
     """The framework and device that labels go to."""
     first = min(outputs, key=attrgetter("form.is_mask"), default=None)
     framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
@@ -54,7 +54,7 @@ def _label_destination(outputs: Iterable[Output], call: Call) -> tuple[Framework
 
 def as_stacks(groups: list[Group], places: list[np.ndarray], outputs: dict[Any, Output], call: Call) -> Any:
     """Each leaf stacked, after padding if that was asked for. `places` are those of each group's rows."""
-    framework, device = _label_destination(outputs.values(), call)
+    framework, device = label_destination(outputs.values(), call)
     padded, leaves = call.collate if isinstance(call.collate, Padded) else None, []
     for position, parts in enumerate(zip(*map(attrgetter("leaves"), groups), strict=True)):
         first = parts[0].each[0] if type(parts[0]) is Values else parts[0]
@@ -134,7 +134,7 @@ def _stack_numbers(each: list[Any], framework: Framework, device: int) -> Any:
 
 def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
     """A list for each entry of the samples. For a `collate` that is a function, it is the list of the samples."""
-    framework, device = _label_destination(outputs.values(), call)
+    framework, device = label_destination(outputs.values(), call)
     trees, keeps_samples = [], callable(call.collate)
     for r, row in enumerate(rows):
         leaves = row.leaves[:]

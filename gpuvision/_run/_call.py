@@ -32,6 +32,9 @@ class Call:
     counters: Any = None  # of the batch's random streams, if its rows may share groups
     layout: str | None = None
     collate: Any = "list"
+    arrange: Any = (
+        None  # set by a step that gathers all the images: it takes a `PieceTable`, and gives what stands for them
+    )
     has_users_code = False  # whether any has run
     fast_decode = False
     decoder: DecoderOptions | None = None

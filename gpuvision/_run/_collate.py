@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import product
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -20,7 +21,9 @@ from ._assemble import OTHER_CHOICES, as_lists, as_stacks, cannot_stack
 from ._call import Call
 from ._execute import Output, start
 from ._explain import describe
+from ._gather import Gathering
 from ._padded import Padded, check_limits, common_size, has_rows, pad_pixels, pixel_masks
+from ._pieces import output_of
 from ._splitting import for_each_group
 
 Collate = str | Padded | Callable[[list[Any]], Any]
@@ -48,6 +51,8 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
     if not groups:
         return done(Collated(None, []))
     is_stacked = call.collate == "stack" or isinstance(call.collate, Padded)
+    if is_stacked and call.arrange is not None:
+        return _start_gathering(groups, call, stand_ins)
     if is_stacked:
         groups, places = _placed(groups)
         outputs = _stacked_outputs(groups, places, call)
@@ -70,11 +75,34 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
     return Started(finish, started.is_late)
 
 
+def _start_gathering(groups: list[Group], call: Call, stand_ins: Callable[[], list[Group]]) -> Started[Collated]:
+    """The images go where `call.arrange` puts them, and the rest of the samples is stacked."""
+    gathering = Gathering(groups, call, partial(batch_form, to=call.to, layout=call.layout, stacked=True))
+    rest, places = _placed(gathering.rest)
+    masks = _stacked_outputs(rest, places, call)
+    outputs = gathering.outputs | masks
+    _keep_masks_with_images(outputs, is_stacked=True)
+    started = start(list(outputs.values()), call)
+
+    def finish() -> Collated:
+        started.finish()
+        errors = {place: error for mask in masks.values() for place, error in mask.errors.items()} | gathering.errors()
+        if not errors:
+            return Collated(gathering.put_back(as_stacks(rest, places, outputs, call)), groups)
+        rows = singles(groups)
+        for place, error in sorted(errors.items()):
+            call.failures.fail(rows[place], error)
+        return start_collating([row for place, row in enumerate(rows) if place not in errors], call, stand_ins).finish()
+
+    return Started(finish, started.is_late)
+
+
 def _ready(groups: list[Group], call: Call) -> list[Group]:
     """The groups of the rows that can be collated, with their images pending."""
 
     is_text = set(map(attrgetter("is_text_only"), groups))
-    is_mixed = len(is_text) > 1 and (call.collate == "stack" or isinstance(call.collate, Padded))
+    is_stacked = call.arrange is None and (call.collate == "stack" or isinstance(call.collate, Padded))
+    is_mixed = len(is_text) > 1 and is_stacked
     has_limits = isinstance(call.collate, Padded) and (call.collate.size, call.collate.max_boxes) != (None, None)
 
     def check(group: Group) -> None:
@@ -205,7 +233,7 @@ def _listed_outputs(rows: list[Group], call: Call) -> dict[Any, Output]:
     """By each image's row and position."""
     images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row.leaves) if type(leaf) is Pending}
     return {
-        key: Output((image,), batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,)))
+        key: output_of(image, batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,)))
         for key, image in images.items()
     }
 

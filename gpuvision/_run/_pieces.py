@@ -12,10 +12,10 @@ from .._plan._branches import select
 from .._plan._sources import Pixels
 from .._plan._steps import Pointwise, StorePieces
 from .._plan._tape import Job
-from .._record._columns import take_rows
-from .._record._cut import Cut, View, is_cut, piece_count, views_of
+from .._record._columns import take_row, take_rows
+from .._record._cut import Cut, View, is_cut, noted_size, piece_count, views_of
 from .._record._pending import Form, Pending
-from .._record._rules import always, ever
+from .._record._rules import collapsed, ever
 from ..interop._dtypes import BOOL
 from ..interop._framework import Framework
 from ..interop._gpu import Queue
@@ -28,7 +28,7 @@ Size = tuple[int, int]
 class Placed(NamedTuple):
     """A view of the images that have these `numbers`. Its pieces come after `skipped` others of the same image."""
 
-    view: View
+    image: Pending
     numbers: np.ndarray
     skipped: Any
 
@@ -70,20 +70,24 @@ class PiecesOutput(Output):
 class PieceTable:
     """Images, numbered from 0, and their pieces. Each of the `parts` is a leaf of a group, and its rows' numbers.
 
+    The numbers count through the samples in order. `per_sample` says how many images each sample has.
+
     Attributes:
         counts: how many pieces each image has.
         grids: the (rows, columns) of each image's tiles or patches.
         sizes: the (height, width) of each image's first view.
     """
 
-    def __init__(self, parts: Sequence[tuple[Pending, np.ndarray]], form: Form, device: int) -> None:
-        self.form, self.device = form._replace(wrapper=None, pil_mode=None, channels_last=False), device
-        self.count = sum(len(numbers) for _, numbers in parts)
+    def __init__(
+        self, parts: Sequence[tuple[Pending, np.ndarray]], per_sample: np.ndarray, form: Form, device: int
+    ) -> None:
+        self.form, self.device = form._replace(wrapper=None, pil_mode=None, channels_last=False, rank=3), device
+        self.per_sample, self.count, self._parts = per_sample, int(per_sample.sum()), parts
         self.counts = np.zeros(self.count, np.int64)
         self.grids, self.sizes = np.ones((2, self.count, 2), np.int64)
         self._placed: list[Placed] = []
         kinds = set()
-        for image, numbers in parts:
+        for image, numbers in [own for part in parts for own in _split_by_views(*part)]:
             (views, self.cut), skipped = views_of(image), 0
             if is_cut(image):
                 self.grids[numbers, 0], self.grids[numbers, 1] = image.source.grid  # type: ignore[attr-defined]
@@ -91,7 +95,7 @@ class PieceTable:
                 raise ValueError(f"expected single images, got a stack of shape {image.shape}; give a list of them")
             for view in views:
                 if ever(view.is_present):
-                    self._placed.append(Placed(view, numbers, skipped))
+                    self._placed.append(Placed(view.image, numbers, skipped))
                 skipped = skipped + piece_count(view, self.cut)
             self.counts[numbers] = skipped
             self.sizes[numbers, 0], self.sizes[numbers, 1] = views[0].image.height, views[0].image.width
@@ -102,15 +106,19 @@ class PieceTable:
                 "put RGB() first, or pass collate='list'"
             )
         ((_, self._channels, self._dtype),) = kinds
-        # A view that all rows have comes first, so that the others find their files already on the tape.
-        self._placed.sort(key=lambda placed: not always(placed.view.is_present))
+
+    def noted_sizes(self) -> np.ndarray:
+        """The (height, width) in the `SizeNote` of each image's first view."""
+        sizes = np.empty((self.count, 2), np.int64)
+        for image, numbers in self._parts:
+            sizes[numbers, 0], sizes[numbers, 1] = noted_size(views_of(image)[0][0].image.steps, len(numbers))
+        return sizes
 
     def view_sizes(self) -> np.ndarray:
         """The distinct (height, width) of all the views."""
         sizes = []
-        for (image, is_present), _, _ in self._placed:
-            height, width, is_present = np.broadcast_arrays(*np.atleast_1d(image.height, image.width, is_present))
-            sizes.append(np.array([height, width]).T[is_present.astype(bool)])
+        for image, _, _ in self._placed:
+            sizes.append(np.array(np.broadcast_arrays(*np.atleast_1d(image.height, image.width))).T)
         return np.unique(np.concatenate(sizes), axis=0)
 
     def _piece_size(self, size: Size | None) -> Size:
@@ -137,8 +145,12 @@ class PieceTable:
         piece_bytes, writes = math.prod(shape) * self._dtype.itemsize, []
         store = StorePieces(piece_bytes, strides["T"], cut.height, cut.width, *cut.group, cut.copies)
         for placed in self._placed:
-            image, offsets, numbers = _present_rows(placed, starts, piece_bytes)
+            image, offsets, numbers = _located(placed, starts, piece_bytes)
             if self.cut is None:
+                if ever((image.height > size[0]) | (image.width > size[1])):
+                    raise ValueError(
+                        f"an image is larger than the {size[0]}x{size[1]} pixels that it is to be padded to"
+                    )
                 image = padded_to(image, size, 0)
             elif cut.copies > 1 or ever((image.height != cut.height) | (image.width != cut.width)):
                 image = image.mapped(store, image.channels, image.dtype)
@@ -151,7 +163,7 @@ class PieceTable:
         height, width = size = self._piece_size(size)
         cast, writes = Pointwise(f"cast to {dtype}", b"", dtype, 1), []
         for placed in self._placed:
-            image, offsets, numbers = _present_rows(placed, starts, height * width * dtype.itemsize)
+            image, offsets, numbers = _located(placed, starts, height * width * dtype.itemsize)
             if self.cut is None:
                 mask = padded_to(Pending.canvas(image.height, image.width, 1, BOOL, (1,)), size, 0)
             else:
@@ -159,6 +171,14 @@ class PieceTable:
             writes.append(_Write(mask.mapped(cast, 1, dtype), offsets, _plane(width, dtype), numbers))
         writes += self._zeros(starts, lead, height * width, width, dtype)
         return PiecesOutput(writes, lead + size, self.form, self.device)
+
+    def mask_of(self, sizes: np.ndarray, dtype: np.dtype) -> PiecesOutput:
+        """For images that are not cut: 1 on so many rows and columns at the top left of each, and 0 on the rest."""
+        height, width = size = self._piece_size(None)
+        mask = padded_to(Pending.canvas(*sizes.T, 1, dtype, (1,)), size, 0)
+        offsets = np.arange(self.count) * height * width * dtype.itemsize
+        write = _Write(mask, offsets, _plane(width, dtype), range(self.count))
+        return PiecesOutput([write], (self.count, *size), self.form, self.device)
 
     def _zeros(self, starts: np.ndarray, lead: tuple[int, ...], values: int, width: int, dtype: Any) -> list[_Write]:
         """For the pieces, each of so many `values`, that no image fills. They are made as lines of `width`."""
@@ -175,20 +195,29 @@ def _plane(width: int, dtype: np.dtype) -> tuple[int, int, int]:
     return width * dtype.itemsize, dtype.itemsize, dtype.itemsize
 
 
-def _present_rows(placed: Placed, starts: np.ndarray, piece_bytes: int) -> tuple[Pending, Any, list[int]]:
-    """The view in the rows that have it, where each goes, and their images' numbers."""
-    (image, is_present), numbers, skipped = placed
+def _split_by_views(image: Pending, numbers: np.ndarray) -> list[tuple[Pending, np.ndarray]]:
+    """In parts whose rows all have the same views. Those then share their sources, so each file is decoded once."""
+    for view in views_of(image)[0]:
+        if type(has_it := collapsed(view.is_present)) is np.ndarray:
+            parts, count = [], len(numbers)
+            for rows in (has_it.nonzero()[0], (~has_it).nonzero()[0]):
+                part = take_rows(image, rows, count) if len(rows) > 1 else take_row(image, rows.item(), count)
+                parts += _split_by_views(part, numbers[rows])
+            return parts
+    return [(image, numbers)]
+
+
+def _located(placed: Placed, starts: np.ndarray, piece_bytes: int) -> tuple[Pending, Any, list[int]]:
+    """The view, where each of its rows goes, and their images' numbers."""
+    image, numbers, skipped = placed
     offsets = (starts[numbers] + skipped) * piece_bytes
     if len(numbers) == 1:
         return image.but(steps=select(image.steps, 0)), offsets.item(), numbers.tolist()
-    if not always(is_present):
-        (rows,) = is_present.nonzero()
-        image, offsets, numbers = take_rows(image, rows, len(numbers)), offsets[rows], numbers[rows]
     return image, offsets, numbers.tolist()
 
 
 def _table_of(image: Pending, form: Form, device: int) -> PieceTable:
-    return PieceTable([(image, np.zeros(1, np.int64))], form, device)
+    return PieceTable([(image, np.zeros(1, np.int64))], np.ones(1, np.int64), form, device)
 
 
 def output_of(image: Pending, form: Form, device: int) -> Output:

@@ -111,6 +111,9 @@ def _chains() -> Iterator[tuple[str, list[Any], float]]:
     for dtype in ("uint8", "float32"):
         for name, steps in _augmentations():
             yield f"{name} in {dtype}", [v2.ToDtype(dtype, scale=True), *steps], 0
+    yield "tiles", [v2.Tiles(32, 6), v2.ToDtype("float32", scale=True)], 0
+    yield "padded tiles", [v2.Tiles(30, grids=[(2, 2)], fit="pad", thumbnail=None), v2.ToDtype("float16")], 0
+    yield "patches", [v2.CenterCrop(28), v2.Patches(7, merge=2, frames=2), v2.ToDtype("bfloat16", scale=True)], 0
     yield "64-bit integers", [v2.ToDtype("int64"), v2.Pad(3, 2**40), v2.Resize(50, "nearest"), v2.ToDtype("int32")], 0
 
 

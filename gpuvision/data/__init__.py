@@ -1,5 +1,6 @@
 """Data sets, the loader, and collating ragged samples."""
 
+from .._run._gather import Pieces
 from .._run._padded import Padded, PaddedImages, PaddedRows
 from .._run._source_map import Geometry
 from . import ray
@@ -25,6 +26,7 @@ __all__ = [
     "PaddedImages",
     "PaddedRows",
     "Parquet",
+    "Pieces",
     "SegmentationFolder",
     "TFRecord",
     "Table",

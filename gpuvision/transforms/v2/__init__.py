@@ -46,6 +46,7 @@ from ._objects import (
 from ._on import On
 from ._on_images import OnImages
 from ._paired_crop import PairedRandomCrop
+from ._pieces import Patches, ResizeToBudget, Tiles
 from ._policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ._sizes import FiveCrop, RandomResize, RandomShortestSize, RandomZoomOut, ScaleJitter, TenCrop
 from ._transform import PartialBatch, Transform
@@ -94,6 +95,7 @@ __all__ = [
     "Pad",
     "PairedRandomCrop",
     "PartialBatch",
+    "Patches",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -121,11 +123,13 @@ __all__ = [
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",
+    "ResizeToBudget",
     "SanitizeBoundingBoxes",
     "SanitizeKeyPoints",
     "ScaleJitter",
     "SetClampingMode",
     "TenCrop",
+    "Tiles",
     "ToDtype",
     "ToImage",
     "ToPILImage",

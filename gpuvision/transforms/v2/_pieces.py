@@ -8,8 +8,11 @@ import numpy as np
 
 from ..._record._cut import Cut, CutSource, View, cut_up, views_of
 from ..._record._extents import MAX_SIDE
+from ..._record._group import Group
 from ..._record._pending import Kind, Pending, role_of
 from ..._record._rules import ever
+from ..._run._call import Call
+from ..._run._gather import as_pieces
 from . import functional as F
 from ._grids import Sides, closest_in_shape, fitted, grids_between, keeping_most_pixels, over_sizes, within_budget
 from ._transform import Transform
@@ -77,17 +80,29 @@ class ResizeToBudget(Transform):
         return self._call_kernel(F.resize, inpt, size, self.interpolation)
 
 
+def refuse_targets(leaves: list[Any]) -> None:
+    if Kind.TARGET in map(role_of, leaves):
+        raise TypeError(
+            "boxes, masks and keypoints cannot follow an image into tiles or patches; "
+            "put ToPureTensor() first to keep them as they are"
+        )
+
+
 class _Cutting(Transform):
     """Each image becomes its pieces."""
 
     fusable = True
+    _gathers_images = True
+
+    def _record(self, groups: list[Group], call: Call) -> list[Group]:
+        call.arrange = as_pieces
+        return super()._record(groups, call)
+
+    def _lifts_first(self) -> bool:
+        return not self._overrides_call
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        if Kind.TARGET in map(role_of, flat_inputs):
-            raise TypeError(
-                "boxes, masks and keypoints cannot follow an image into tiles or patches; "
-                "put ToPureTensor() first to keep them as they are"
-            )
+        refuse_targets(flat_inputs)
 
 
 def on_canvas(image: Pending, content: Sequence[Any], canvas: Sequence[Any], how: Any, is_centred: bool) -> Pending:
