@@ -8,6 +8,7 @@ from ..interop._convert import convert
 from ..interop._dtypes import as_dtype
 from ..transforms.v2.functional._arguments import parse_interpolation
 from ._arguments_of import arguments_of
+from ._processors._transforms import PaletteToRGB
 
 # Our arguments that do not bear on the result.
 _PLACEMENT = ("device", "engine")
@@ -43,7 +44,8 @@ def _argument(name: str, value: Any, theirs: Any) -> Any:
         case _ if value is None:
             return None
         case "transforms":
-            return list(map(torchvision_equivalent, value))
+            steps = [step for step in value if not isinstance(step, PaletteToRGB)]  # Tensors have no palette.
+            return list(map(torchvision_equivalent, steps))
         case "types":
             return list(map(_type, value))
         case "interpolation":

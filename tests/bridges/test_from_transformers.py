@@ -125,8 +125,9 @@ def test_the_sizes_of_many_shapes():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"image_processor_type": "DonutImageProcessor"}, "DonutImageProcessor"),
-        ({"image_processor_type": "Siglip2ImageProcessor"}, "Siglip2ImageProcessor"),
+        ({"image_processor_type": "FuyuImageProcessor"}, "FuyuImageProcessor"),
+        ({"image_processor_type": "ViTImageProcessor", "do_normalize": "false"}, "do_normalize must be true or false"),
+        ({"image_processor_type": "Idefics2ImageProcessor", "do_image_splitting": True}, "do_image_splitting"),
         ({"image_processor_type": "CLIPImageProcessor", "auto_map": {"a": "b"}}, "runs code"),
         ({"image_processor_type": "ViTImageProcessor", "do_flip_channel_order": True}, "do_flip_channel_order"),
         ({"image_processor_type": "SegformerImageProcessor", "do_center_crop": True}, "do_center_crop"),
@@ -137,6 +138,37 @@ def test_the_sizes_of_many_shapes():
 def test_what_is_not_known_is_refused_by_name(config, message):
     with pytest.raises(ValueError, match=message):
         v2.from_transformers(config)
+
+
+@pytest.mark.parametrize(
+    ("name", "nulls"),
+    [
+        ("ViT", ["do_normalize"]),
+        ("ViT", ["do_rescale", "do_resize"]),
+        ("CLIP", ["do_center_crop", "do_normalize"]),
+        ("Detr", ["do_pad"]),
+        ("Sam", ["do_pad"]),
+    ],
+)
+def test_a_null_switch_is_off(name, nulls):
+    saved = {"image_processor_type": f"{name}ImageProcessor", **dict.fromkeys(nulls)}
+    processor = getattr(transformers, f"{name}ImageProcessor").from_dict(saved)
+    for source in (saved, processor):
+        batch = v2.from_transformers(source).batch([io.EncodedImage(FILES[0])], layout="CHW", device="cpu")
+        assert levels(batch[0], processor, FILES[0]) <= 2
+
+
+@pytest.mark.parametrize("mode", ["P", "1", "CMYK", "YCbCr", "HSV"])
+@pytest.mark.parametrize("name", ["ViT", "Detr", "DINOv3ViT"])
+def test_a_pil_image_is_taken_by_its_colours(name, mode):
+    chain = v2.from_transformers({"image_processor_type": f"{name}ImageProcessor", "size": size(40)})
+    image = opened(FILES[0]).convert(mode)
+    assert_same_bits(chain(image), chain(image.convert("RGB")))
+
+
+def test_a_processor_that_is_built_on_pillow_is_refused_where_it_is_not_followed():
+    with pytest.raises(ValueError, match="Qwen2VLImageProcessorPil, which is built on Pillow"):
+        v2.from_transformers(transformers.Qwen2VLImageProcessorPil())
 
 
 def test_a_subclass_is_not_taken_for_its_base():
