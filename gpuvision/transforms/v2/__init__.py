@@ -5,6 +5,7 @@ from ..._bridges._config import from_config, register_transform
 from ..._bridges._from_timm import from_timm
 from ..._bridges._from_torchvision import from_torchvision
 from ..._bridges._from_transformers import from_transformers
+from ..._bridges._fuse_processor import fuse_processor
 from ..._bridges._tf_data import tf_map
 from . import functional
 from ._augment import JPEG, GaussianBlur, GaussianNoise, GridMask, RandomErasing
@@ -145,6 +146,7 @@ __all__ = [
     "from_torchvision",
     "from_transformers",
     "functional",
+    "fuse_processor",
     "get_bounding_boxes",
     "get_keypoints",
     "has_all",
