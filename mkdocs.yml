@@ -17,6 +17,7 @@ nav:
       - detection.md
       - diffusion.md
       - pretrained.md
+      - vision-language.md
       - streaming.md
       - serving.md
       - frameworks.md
