@@ -13,7 +13,7 @@ from .._record._sample import flatten, unflatten
 from .._run._call import Call
 from .._run._collate import batch_form
 from .._run._failures import Failures
-from .._run._force import force
+from .._run._force import compute_leaves
 from .._run._warmup import example_image
 from ..transforms.v2._transform import Transform
 from ..transforms.v2._transform import record as record_step
@@ -72,7 +72,7 @@ def tf_map(
 
         def run(index: Any, *values: Any) -> list[Any]:
             sample, call = record(values, seed, int(index))
-            force([sample], call)
+            compute_leaves([sample], call)
             leaves = sample.leaves if result_structure is None else result_structure.flatten_up_to(sample.tree)
             return [np.asarray(leaf, spec.dtype.as_numpy_dtype) for leaf, spec in zip(leaves, specs, strict=True)]
 

@@ -17,7 +17,7 @@ from .._plan._branches import Branches, Selection
 from .._plan._sources import ArrayColumn, Pixels, SourceColumn
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._extents import MAX_SIDE
-from ._host_targets import ON_HOST, host_array, lower, take
+from ._host_targets import ON_HOST, host_array, take_entries, to_host
 from ._pending import Kind, Pending, kind_of, lift
 from ._rules import Split, always, check_alike, collapsed, holds, shared
 from ._tracked import TrackedSource
@@ -125,13 +125,13 @@ def lift_column(column: Values, layout: str | None = None) -> Any:
             settings = map(attrgetter(*vars(first).keys() & {"format", "clamping_mode"}, "data.dtype"), each)
             shapes = map(getitem, map(attrgetter("shape"), arrays), repeat(slice(1, None)))
             check_alike(list(zip(settings, shapes, strict=True)))
-            if signature(first := lower(first)) and first.original is not None:
+            if signature(first := to_host(first)) and first.original is not None:
                 return _target_column(first, each)
             raise Split
     if type(first) is np.ndarray and (arrays_column := _numpy_column(each, layout)) is not None:
         return arrays_column
     if type(first) is not Pending and isinstance(first, BoundingBoxes | KeyPoints):
-        return column_of(_alike(list(map(lower, each))))
+        return column_of(_alike(list(map(to_host, each))))
     return column_of(_alike(list(map(lift, each, repeat(None if isinstance(first, Mask) else layout)))))
 
 
@@ -253,7 +253,7 @@ def split_by_row(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
 def keep_objects(leaf: Any, keep: np.ndarray, counts: Any) -> Any:
     """The entries along the first axis that `keep` marks. It has all the rows' marks in turn, `counts` of each."""
     if type(counts) is not np.ndarray:
-        return take(leaf, keep.nonzero()[0].tolist())
+        return take_entries(leaf, keep.nonzero()[0].tolist())
     if type(leaf) in ON_HOST:
         return leaf.but(leaf.data[keep], owners=leaf.owners[keep])
     marks = split_by_row(keep, counts)

@@ -15,7 +15,7 @@ from .._plan._spatial import Warp
 from .._plan._steps import Crop, Flip, Pad, Resize
 from ..tv_tensors import BoundingBoxes, Mask
 from ._columns import Values, kinds_of, lift_column, take_row, take_rows
-from ._host_targets import ON_HOST, HostBoxes, is_target, lower, size_of
+from ._host_targets import ON_HOST, HostBoxes, is_target, size_of, to_host
 from ._image_leaves import find_images, holds_indices, is_text_only, is_torch, leaf_name, shape_of
 from ._pending import Kind, Pending, has_kernels, kind_of, lift, not_an_image, role_of
 from ._rules import Split, always, check_alike, ever
@@ -153,7 +153,7 @@ class Group:
             return  # These boxes or keypoints stay a tensor, which functionals hand to torchvision.
         is_new = type(leaf) not in ON_HOST and not self.computed
         try:
-            leaf = (lift_column if type(leaf) is Values else lift if isinstance(leaf, Mask) else lower)(leaf)
+            leaf = (lift_column if type(leaf) is Values else lift if isinstance(leaf, Mask) else to_host)(leaf)
         except ValueError as error:
             raise ValueError(f"{self.name_of(position)}: {error}") from None
         self.leaves[position], (height, width), fits = leaf, size_of(leaf), not images

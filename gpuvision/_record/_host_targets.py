@@ -102,7 +102,7 @@ def host_array(leaf: Any) -> np.ndarray:
     return np.asarray(array) if framework is None else framework.download(array)
 
 
-def lower(leaf: Any) -> Any:
+def to_host(leaf: Any) -> Any:
     """Boxes or keypoints of any framework, as `HostBoxes` or `HostPoints`."""
     if type(leaf) in ON_HOST:
         return leaf
@@ -145,7 +145,7 @@ def size_of(target: Any) -> tuple[int, int]:
     return height, width
 
 
-def take(leaf: Any, indices: Sequence[int], axis: int = 0) -> Any:
+def take_entries(leaf: Any, indices: Sequence[int], axis: int = 0) -> Any:
     """These entries along an axis of any array, target or pending mask."""
     if type(leaf) is Pending:
         assert isinstance(leaf.source, ArraySource)

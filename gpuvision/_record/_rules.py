@@ -83,7 +83,7 @@ def check_alike(signatures: list[Any]) -> None:
         raise Split(np.array(list(map(numbers.__getitem__, signatures))))
 
 
-def alone() -> None:
+def require_single_row() -> None:
     """Call it before code that works only for one sample. It splits a group into single rows."""
     if type(current.stream) is Streams:
         raise Split
@@ -95,7 +95,7 @@ def plain_number(value: Any) -> Any:
     A NumPy float32 or a tensor rounds a single row's draw to its own precision, and would not round a column so.
     """
     if not isinstance(value, int | float):
-        alone()
+        require_single_row()
     return value
 
 

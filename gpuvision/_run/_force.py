@@ -61,7 +61,7 @@ def stack_now(images: Sequence[Pending], call: Call) -> Pending:
     return image.but(form=form)
 
 
-def force(singles: list[Group], call: Call) -> list[Group]:
+def compute_leaves(singles: list[Group], call: Call) -> list[Group]:
     """Replace every pending or encoded image by a real one, and return the good rows. All share their launches."""
     work: dict[Group, dict[int, Pending]] = {}
 

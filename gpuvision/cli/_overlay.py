@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .._record._host_targets import host_array, lower
+from .._record._host_targets import host_array, to_host
 from .._record._sample import flatten
 from ..transforms.v2.functional._box_formats import to_corners
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
@@ -25,7 +25,7 @@ def with_targets(picture: Image.Image, sample: Any) -> Image.Image:
             pixels[plane != 0] = pixels[plane != 0] // 2 + np.array(_colour(k), np.uint8) // 2
     picture = Image.fromarray(pixels)
     pen, thickness = ImageDraw.Draw(picture), max(round(max(picture.size) / 160), 1)
-    for boxes in (lower(leaf) for leaf in leaves if isinstance(leaf, BoundingBoxes)):
+    for boxes in (to_host(leaf) for leaf in leaves if isinstance(leaf, BoundingBoxes)):
         for k, corners in enumerate(to_corners(boxes.data, boxes.format)):
             pen.line(corners[[0, 1, 2, 3, 0]].ravel().tolist(), _colour(k), thickness)
     target = sample[1] if isinstance(sample, tuple) and isinstance(sample[-1], dict) else {}

@@ -9,7 +9,7 @@ import numpy as np
 from .._base._errors import name_sample
 from .._base._random import Stream, derive, rng, sample_streams
 from .._record._group import Group
-from .._record._host_targets import host_array, lower, take
+from .._record._host_targets import host_array, take_entries, to_host
 from .._record._pending import Pending, lift
 from .._record._sample import samples_of
 from ..interop._eager import eager
@@ -160,7 +160,7 @@ def random_crop_resize(
         return (
             image,
             like(seen_from(ends[drawn["keep"]], drawn["window"]), boxes),
-            take(labels, np.flatnonzero(drawn["keep"]).tolist()),
+            take_entries(labels, np.flatnonzero(drawn["keep"]).tolist()),
         )
 
     columns = {"bboxes": bboxes, "classes": classes, "widths": widths, "heights": heights}
@@ -181,7 +181,7 @@ class _ScaleAndCrop(v2.Transform, saved_as="EfficientDetCrop"):
         return super()._stated_arguments() | {"labels_getter": stated_getter(self._labels_getter)}
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        size, boxes = v2.query_size(flat_inputs), lower(v2.get_bounding_boxes(flat_inputs))
+        size, boxes = v2.query_size(flat_inputs), to_host(v2.get_bounding_boxes(flat_inputs))
         ends = formats.converted(formats.as_floats(boxes.data), boxes.format, formats.XYXY) / (size[::-1] * 2)
         return _draw_window(rng(), size, ends, self.size, self.scaling)
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._record._columns import Values, examples, host_arrays, keep_objects, kinds_of, lengths
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Destination, take
+from ..._record._host_targets import ON_HOST, Destination, take_entries
 from ..._record._pending import NUMPY, Kind, Pending
-from ..._record._rules import alone, always, check_alike, ever, holds
+from ..._record._rules import always, check_alike, ever, holds, require_single_row
 from ...transforms.v2.functional._box_formats import from_ends, to_ends
 from ._fields import Field, Schema, paths_of
 from ._object_tables import BoxRules, ObjectTable, PointRules, Rules, per_object
@@ -186,13 +186,13 @@ def _like(leaf: Any, values: np.ndarray, counts: np.ndarray, kinds: str) -> Any:
 def _taken(leaf: Any, indices: np.ndarray, counts: np.ndarray) -> Any:
     """Each row's entries at its own part of `indices`."""
     if len(counts) == 1:
-        return leaf[indices] if type(leaf) is np.ndarray else take(leaf, indices.tolist())
+        return leaf[indices] if type(leaf) is np.ndarray else take_entries(leaf, indices.tolist())
     if type(leaf) is Values and type(leaf.each[0]) is np.ndarray:
         return Values(list(map(getitem, leaf.each, _by_row(indices, counts))))
     before = lengths(leaf, len(counts))
     entries = indices + (before.cumsum() - before).repeat(counts)
     if not always(entries[1:] > entries[:-1]):  # A mirrored border has copied some.
-        alone()
+        require_single_row()
     keep = np.zeros(before.sum(), bool)
     keep[entries] = True
     return keep_objects(leaf, keep, before)

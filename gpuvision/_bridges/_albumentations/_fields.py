@@ -13,7 +13,7 @@ from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, HostBoxes
 from ..._record._image_leaves import is_torch
 from ..._record._pending import NUMPY, Form, Kind, Pending, is_pil, kind_of, lift, not_an_image, role_of
-from ..._record._rules import alone, check_alike, ever
+from ..._record._rules import check_alike, ever, require_single_row
 from ...transforms.v2.functional import grayscale_to_rgb
 from ...tv_tensors import Mask
 from ._object_tables import BoxRules, PointRules
@@ -107,7 +107,7 @@ def _lists_to_arrays(group: Group, schema: Schema) -> None:
         for key, value in entries.items() if isinstance(entries, dict) else ():
             role = schema.roles.get(key)
             if isinstance(value, list | tuple) and (role in _LISTED or key in schema.label_fields):
-                alone()
+                require_single_row()
                 if role in (*IMAGES, *MASKS) and set(map(type, value)) != {np.ndarray}:
                     continue  # There are none, or each says by its type what it is.
                 entries[key], is_changed = _as_array(key, value, role), True

@@ -18,7 +18,7 @@ from ...interop._dtypes import FLOAT32
 from . import functional as F
 from ._ranges import one_or_two, ordered, sequence_of
 from ._transform import Transform, _RandomApplyTransform
-from ._user_code import cut_chain
+from ._user_code import compute_for_user_code
 from ._utils import drawn_array, query_chw
 from .functional._arguments import numbers_in, parse_size
 from .functional._augment import checked_quality, checked_sigma, record_noise
@@ -246,4 +246,4 @@ class JPEG(Transform):
 
     def _record(self, groups: list[Group], call: Call) -> list[Group]:
         # The codec needs real pixels, and computing them first lets the samples share their launches.
-        return super()._record(cut_chain(self, groups, call), call)
+        return super()._record(compute_for_user_code(self, groups, call), call)

@@ -12,9 +12,9 @@ from ..._base._limits import check_repeats
 from ..._base._random import Stream, rng
 from ..._record._columns import examples
 from ..._record._extents import Box
-from ..._record._host_targets import ON_HOST, is_target, lower
+from ..._record._host_targets import ON_HOST, is_target, to_host
 from ..._record._pending import Kind, Pending, is_pil, role_of
-from ..._record._rules import alone, always, ever, holds, rule
+from ..._record._rules import always, ever, holds, require_single_row, rule
 from ...tv_tensors import BoundingBoxes
 from . import functional as F
 from ._geometry import FillByType, check_fill
@@ -75,10 +75,10 @@ class RandomIoUCrop(Transform):
         if not (box_sets and any(role_of(examples(leaf)[0]) in (Kind.IMAGE, Kind.ARRAY) for leaf in flat_inputs)):
             raise TypeError("RandomIoUCrop needs an image and its boxes, as tv_tensors.BoundingBoxes")
         if box_sets > 1:
-            alone()  # `transform` checks that the sets are equally long, which it can do only for one sample.
+            require_single_row()  # Only then can `transform` check that the sets are equally long.
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        (height, width), boxes = query_size(flat_inputs), lower(get_bounding_boxes(flat_inputs))
+        (height, width), boxes = query_size(flat_inputs), to_host(get_bounding_boxes(flat_inputs))
         from ._iou_crop import draw_iou_crops  # Importing Numba takes longer than all the rest.
 
         ends = formats.converted(boxes.data, boxes.format, formats.XYXY)
@@ -97,7 +97,7 @@ class RandomIoUCrop(Transform):
             return inpt
         cropped = self._call_kernel(F.crop, inpt, params["top"], params["left"], params["height"], params["width"])
         if isinstance(cropped, BoundingBoxes):
-            boxes, inside = lower(cropped), np.asarray(params["is_within_crop_area"])
+            boxes, inside = to_host(cropped), np.asarray(params["is_within_crop_area"])
             if len(boxes.data) != len(inside):
                 raise ValueError(
                     f"this sample has sets of {len(inside)} and {len(boxes.data)} boxes; RandomIoUCrop takes one"

@@ -15,7 +15,7 @@ from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, host_array
 from ..._record._pending import Pending
 from ..._record._regroup import branch
-from ..._record._rules import alone, ever, holds, rule
+from ..._record._rules import ever, holds, require_single_row, rule
 from ..._record._sample import unflatten
 from ..._run._call import Call
 from ..._run._force import finish
@@ -144,6 +144,6 @@ def _blended(first: Pending, second: Pending, share: float) -> Pending:
 def _joined_masks(first: Pending, second: Pending, share: float) -> Pending:
     if not first.source.lead and not second.source.lead:
         return first if holds(share >= 0.5) else second
-    alone()  # They are joined on the host, since a chain's frames come from one array.
+    require_single_row()  # They are joined on the host, since a chain's frames come from one array.
     check_masks_alike([first, second], _NAME)
     return mask_like(first, np.concatenate([host_array(finish(mask, Call())) for mask in (first, second)]))

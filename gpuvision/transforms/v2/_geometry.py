@@ -11,9 +11,9 @@ from ..._base._random import rng
 from ..._record._columns import map_rows
 from ..._record._extents import draw_crop
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, HostPoints, take
+from ..._record._host_targets import ON_HOST, HostPoints, take_entries
 from ..._record._pending import Pending
-from ..._record._rules import alone, ever, holds, larger
+from ..._record._rules import ever, holds, larger, require_single_row
 from . import functional as F
 from ._labels import parse_labels_getter, positions_of
 from ._transform import Transform, _RandomApplyTransform
@@ -245,10 +245,10 @@ def _warn_of_sides(count: int) -> None:
 
 def _reordered(order: list[int], name: str, flags: Any) -> Any:
     if type(flags) in (Pending, *ON_HOST):
-        alone()
+        require_single_row()
     if flags.shape[0] and flags.shape[-1] != len(order):
         raise ValueError(f"{name} has shape {tuple(flags.shape)}, but flip_index has {len(order)} entries")
-    return take(flags, order, -1) if flags.shape[0] else flags
+    return take_entries(flags, order, -1) if flags.shape[0] else flags
 
 
 class RandomVerticalFlip(_RandomApplyTransform):

@@ -11,7 +11,7 @@ from ..._record._columns import Values, examples, map_rows, split_by_row
 from ..._record._group import Group
 from ..._record._host_targets import Destination, host_array
 from ..._record._pending import Kind, Pending, kind_of, lift
-from ..._record._rules import alone
+from ..._record._rules import require_single_row
 from ...tv_tensors._wrappers import with_metadata
 from ._container import Compose
 
@@ -60,7 +60,7 @@ def joined_objects(leaves: Sequence[Any], whole: str) -> Any:
     if len({getattr(leaf, "format", None) for leaf in leaves}) > 1:
         raise ValueError(f"the boxes of {whole} must have one format")
     if len({(leaf.data.dtype, leaf.data.shape[1:]) for leaf in leaves}) > 1:
-        alone()  # The result's dtype then depends on which parts are empty.
+        require_single_row()  # The result's dtype then depends on which parts are empty.
     data = _concatenated([leaf.data for leaf in leaves])
     if leaves[0].owners is None:
         return leaves[0].but(data)

@@ -13,7 +13,7 @@ from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, host_array
 from ..._record._pending import Pending
 from ..._record._regroup import aligned, branch, singles
-from ..._record._rules import alone, holds, larger, smaller
+from ..._record._rules import holds, larger, require_single_row, smaller
 from ..._record._sample import unflatten
 from ..._run._call import Call
 from ..._run._failures import Failures
@@ -132,7 +132,7 @@ class Mosaic(_Container):
 
     def _merged_masks(self, masks: Sequence[Pending], places: list[Place]) -> Pending:
         """On the host, since a chain's frames come from one array."""
-        alone()
+        require_single_row()
         first, side = masks[0], 2 * self.size
         check_masks_alike(masks, "a mosaic")
         counts = np.cumsum([0, *(mask.shape[0] for mask in masks)])

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._base._limits import check_repeats
 from ..._record._group import Group
-from ..._record._host_targets import lower
+from ..._record._host_targets import to_host
 from ...tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
 from ...tv_tensors._targets import checked_clamping, parse_format
 from . import functional as F
@@ -82,7 +82,7 @@ class SetClampingMode(_OnBoxes):
         self.clamping_mode = checked_clamping(clamping_mode)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        boxes = lower(inpt)
+        boxes = to_host(inpt)
         return from_host_like(boxes.but(boxes.data.copy(), clamping_mode=self.clamping_mode), inpt)
 
 
@@ -138,7 +138,7 @@ class SanitizeBoundingBoxes(_Sanitize):
         self.min_area = min_area
 
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
-        boxes = lower(get_bounding_boxes(group.leaves))
+        boxes = to_host(get_bounding_boxes(group.leaves))
         drop_objects(group, valid_boxes(boxes, self.min_size, self.min_area), self._labels_getter, boxes)
 
 
@@ -154,7 +154,7 @@ class SanitizeKeyPoints(_Sanitize):
         super().__init__(labels_getter, device)
 
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
-        points = lower(get_keypoints(group.leaves))
+        points = to_host(get_keypoints(group.leaves))
         drop_objects(group, valid_points(points), self._labels_getter, points)
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from ..._base._random import rng
-from ..._record._rules import alone, always, ever, holds, smaller
+from ..._record._rules import always, ever, holds, require_single_row, smaller
 from . import functional as F
 from ._transform import Transform
 from ._utils import _answers
@@ -43,7 +43,7 @@ class PairedRandomCrop(Transform):
         are_small = [(rows == height) & (columns == width) for rows, columns in sizes]
         are_large = [(rows == height * self.scale) & (columns == width * self.scale) for rows, columns in sizes]
         if not (always(reduce(operator.or_, are_large)) and all(map(always, map(operator.or_, are_small, are_large)))):
-            alone()  # The message needs one row's sizes.
+            require_single_row()  # The message needs one row's sizes.
             raise ValueError(
                 f"PairedRandomCrop needs an image and another that is exactly {self.scale} times as large, but the "
                 f"sizes are {sorted(set(sizes))}. Crop the large one to fit; if they are plain arrays, wrap both in "

@@ -29,7 +29,7 @@ from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
 from ..._run._failures import Failures
-from ..._run._force import finish, force
+from ..._run._force import compute_leaves, finish
 from ..._run._item_converter import FileOpener, ItemConverter, check_columns
 from ..._run._padded import Padded
 from ..._run._shapes import shapes_in
@@ -41,7 +41,7 @@ from ...interop._eager import eager, forwarder
 from ...interop._framework import framework_named
 from ...tv_tensors._wrappers import parse_layout
 from ._ranges import probability
-from ._subclasses import defining, is_ours, is_unmodified, remember, users_hooks
+from ._subclasses import class_defining, is_ours, is_unmodified, note_definition, users_hooks
 from ._user_code import call_each, on_real_arrays, run_user_code
 from ._utils import check_type
 from .functional._dispatch import call_kernel
@@ -65,7 +65,7 @@ class PartialBatch(NamedTuple):
 
 
 def _drawing_as_in_a_call(make_params: Callable[..., Any]) -> Any:
-    """Called by itself, `make_params` takes one stream, so that a seed gives it what it would give a whole call."""
+    """Wrap `make_params` so that, called by itself after a seed is set, it draws what a whole call would."""
 
     @wraps(make_params)
     @forwarder
@@ -103,7 +103,7 @@ class Transform:
     input_framework: str | None = None
     _device: Any = None
     _engine: str | None = None
-    _probability: float | None = None  # that it is applied
+    _probability: float | None = None  # the chance that it is applied, or None for always
     _input_layout: str | None = None  # of bare arrays, if the transform states it
     _batch_padding: Padded | None = None  # how its batches are stacked, if its images differ in size
     _is_container = False
@@ -126,11 +126,11 @@ class Transform:
                 cls.__init__ = eager(finite_arguments(cls.__init__))  # type: ignore[method-assign]
             if "get_params" in vars(cls):
                 cls.get_params = staticmethod(eager(cls.get_params))  # type: ignore[attr-defined]
-            remember(cls)
+            note_definition(cls)
             return
         hooks, place = users_hooks(cls), cls.__mro__.index
-        if any(place(owner) < place(defining(cls, "fusable")) for owner in hooks.values()):
-            cls.fusable = False  # That was said of a base class's hooks, not of these.
+        if any(place(owner) < place(class_defining(cls, "fusable")) for owner in hooks.values()):
+            cls.fusable = False  # The base class promised that only for its own hooks.
         cls._overrides_call = "__call__" in hooks or "forward" in hooks
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
@@ -202,7 +202,7 @@ class Transform:
         elif group.structure is None and group.images:
             return finish(group.leaves[0], call)
         else:
-            force([group], call)
+            compute_leaves([group], call)
         return group.tree
 
     @eager
@@ -358,7 +358,7 @@ class Transform:
         return torchvision_equivalent(self)
 
     def _stated_arguments(self) -> dict[str, Any]:
-        """Those arguments of its constructor that are not kept as attributes of the same name."""
+        """For configs: the constructor's arguments that are not kept as attributes of the same name."""
         return {"device": self._device and str(self._device)}
 
     def _collate_for(self, collate: Collate) -> Collate:
@@ -396,7 +396,7 @@ class Transform:
         return start_batch(partial(record_traced if traces else record, self), inputs, keys, call).finish()
 
     def _lifts_first(self) -> bool:
-        """Whether it starts by making the images pending, so that rows can be grouped by their images before it."""
+        """Whether its first act is to lift the group. `record` then does that for it, and can regroup the rows."""
         return self.fusable and not self._overrides_call and type(self)._record is Transform._record
 
     def _record(self, groups: list[Group], call: Call) -> list[Group]:
@@ -415,6 +415,7 @@ class Transform:
         return group.stream.chance() < (p if type(p) in (float, int) else plain_number(p))
 
     def _apply(self, group: Group) -> None:
+        """Draw one set of parameters for the group, and transform its images and targets with them."""
         chosen, leaves = group.images or [], group.leaves
         if group.targets:
             chosen = sorted([*chosen, *group.targets])
@@ -457,7 +458,7 @@ class Transform:
         single.replace(single.tree)
 
     def _in_a_batch(self) -> Transform:
-        """What `batch` applies to real arrays, where a sample's labels always come with it."""
+        """The transform that `batch` runs on real arrays in this one's place."""
         return self
 
     def _edit_labels(self, group: Group, params: dict[str, Any]) -> None:
@@ -490,7 +491,7 @@ class Transform:
         return f"{type(self).__name__}({self.extra_repr()})"
 
 
-remember(Transform)
+note_definition(Transform)
 
 
 class _RandomApplyTransform(Transform):
@@ -519,7 +520,9 @@ def record(step: Any, groups: list[Group], call: Call) -> list[Group]:
         )
     if call.log is not None and is_transform and step.fusable and not (step._is_container or step._overrides_call):
         call.log.append(f"{type(step).__name__} is recorded in Python for each sample, not once for a batch")
-    if type(step).__name__ == "Lambda" and type(step).__module__.startswith(_TORCHVISION_V2):  # It would change labels.
+    if type(step).__name__ == "Lambda" and type(step).__module__.startswith(
+        _TORCHVISION_V2
+    ):  # Theirs changes labels too.
         step = sys.modules[__package__].Lambda(step.lambd, *(() if step.types == (object,) else step.types))
     call.has_users_code = True
     return on_single_rows(groups, partial(_run_step, step, call=call))

@@ -10,10 +10,10 @@ from typing import Any
 from ... import tv_tensors
 from ..._base._errors import extend_message, warn_of_guess
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, lower, restore
+from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, restore, to_host
 from ..._record._pending import Form, Pending, lift, plain_array
 from ..._run._call import Call
-from ..._run._force import force
+from ..._run._force import compute_leaves
 from ..._run._splitting import for_each_group
 from ...interop._framework import framework_named, framework_of
 from ...interop._gpu import HOST
@@ -25,6 +25,7 @@ _TAKE_NUMPY = ("ToImage", "ToTensor", "ToPILImage")
 
 
 def run_user_code(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
+    """Compute each row's images, and call `step` on the sample."""
     if is_albumentations(step):
         raise TypeError(f"{_name_of(step)} is from Albumentations; convert it with v2.from_albumentations(...)")
     return on_real_arrays(step, singles, call, partial(call_each, step, call=call, is_fusable=False))
@@ -38,13 +39,13 @@ def on_real_arrays(
     if name not in (None, "any", "torch", "numpy"):
         raise RuntimeError(f"input_framework of {_name_of(step)} must be 'torch', 'numpy' or 'any', got {name!r}")
     if name in (None, "any"):
-        singles = cut_chain(step, singles, call)
+        singles = compute_for_user_code(step, singles, call)
         if name is None and singles and hasattr(step, "input_framework"):
             _warn_if_meant_for_torch(step, singles[0], call)
         return run(singles)
     lent: dict[Group, dict[int, Form | Destination]] = {}
     singles = for_each_group(lambda single: lent.setdefault(single, _lend(single, name)), singles, call)
-    singles = run(cut_chain(step, singles, call))
+    singles = run(compute_for_user_code(step, singles, call))
     for single in singles:
         if single.computed:
             _take_back(single, lent[single], name)
@@ -68,8 +69,8 @@ def _hooks_on_pixels(cls: type) -> list[Any]:
     return list(filter(inspect.isfunction, hooks))
 
 
-def cut_chain(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
-    singles = force(singles, call)
+def compute_for_user_code(step: Callable[..., Any], singles: list[Group], call: Call) -> list[Group]:
+    singles = compute_leaves(singles, call)
     if call.log is not None:
         call.log.append(f"then {_name_of(step)} runs on real arrays, so it is not fused")
     return singles
@@ -89,7 +90,7 @@ def call_each(step: Callable[..., Any], singles: list[Group], call: Call, is_fus
 
 
 def _call_on_whole(step: Callable[..., Any], tree: Any) -> Any:
-    """A step that was written for an image alone must not fail, or half work, without a word of why."""
+    """Call `step` on a whole sample. If it seems written for the image alone, the error says how to wrap it."""
     advice = "was given the whole sample; to give it only the image, wrap it in v2.OnImages(...)"
     try:
         result = step(tree)
@@ -122,7 +123,7 @@ def is_albumentations(step: Any) -> bool:
 
 
 def _needs_torch(step: Any) -> bool:
-    """torchvision's transforms pass other arrays through untouched, and say nothing."""
+    """Whether it is torchvision's and takes only tensors. Those pass other arrays through without a word."""
     bases = [base for base in type(step).__mro__ if base.__module__.startswith("torchvision.")]
     if not bases or bases[0].__name__ in (*_TAKE_NUMPY, "Lambda"):
         return False
@@ -158,7 +159,7 @@ def _take_back(single: Group, forms: dict[int, Form | Destination], name: str) -
     for i, form in forms.items():
         leaf = single.leaves[i]
         if isinstance(form, Destination):
-            single.leaves[i] = (host := lower(leaf)).but(host.data, destination=form) if is_target(leaf) else leaf
+            single.leaves[i] = (host := to_host(leaf)).but(host.data, destination=form) if is_target(leaf) else leaf
         elif getattr(framework_of(plain_array(leaf)), "name", None) == name and (is_target(leaf) or leaf.ndim >= 3):
             image = lift(leaf, None if name == "torch" else "HWC")
             image.source.made_from = single.computed.get(i)

@@ -8,7 +8,7 @@ from typing import Any
 from ..._decode._encoded import EncodedImage
 from ..._record._host_targets import ON_HOST, is_target
 from ..._record._pending import Form, Kind, Pending, is_pil, role_of
-from ..._record._rules import alone, ever
+from ..._record._rules import ever, require_single_row
 from ..._run._call import Call
 from ..._run._force import finish
 from ...interop._framework import framework_named
@@ -143,7 +143,7 @@ def _agreed(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
         raise TypeError("this sample has no image")
     for size in sizes[1:]:
         if any(map(ever, map(operator.ne, size, sizes[0]))):
-            alone()  # The message needs one row's sizes.
+            require_single_row()  # The message needs one row's sizes.
             raise ValueError(
                 f"a sample's images share their random parameters, but these differ in size: {sorted(set(sizes))}; "
                 "to transform them independently, use transform.batch(images)"
@@ -155,7 +155,7 @@ def drawn_array(image: Pending, flat_inputs: list[Any] | None, layout: str | Non
     """Random pixels for `make_params` to return. They stay pending, unless the caller's code needs a real array."""
     if flat_inputs and all(type(leaf) is Pending for leaf in flat_inputs):
         return image
-    alone()
+    require_single_row()
     wants_torch = not flat_inputs or any(hasattr(leaf, "as_subclass") or is_pil(leaf) for leaf in flat_inputs)
     is_torch = wants_torch and "torch" in sys.modules
     framework = framework_named("torch" if is_torch else "numpy")

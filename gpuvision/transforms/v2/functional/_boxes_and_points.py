@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._base._finite import finite_arguments
 from ...._record._columns import as_plain_arrays
-from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, lower, restore
+from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, restore, to_host
 from ...._record._pending import Kind, kind_of, plain_array
 from ....interop._gpu import HOST
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
@@ -28,13 +28,13 @@ def to_host_as(inpt: Any, cls: type, **metadata: Any) -> Any:
     if isinstance(inpt, cls):
         if any(given):
             raise ValueError(f"{cls.__name__} know their own {names}; leave those out")
-        return lower(inpt)
+        return to_host(inpt)
     if kind_of(inpt) is not Kind.ARRAY:
         raise TypeError(f"expected {cls.__name__} or an array, got {type(inpt).__name__}")
     if not all(given):
         raise ValueError(f"a bare array needs {names}; or wrap it in tv_tensors.{cls.__name__}")
     defaults = {"canvas_size": (1, 1), "clamping_mode": None}
-    return lower(
+    return to_host(
         with_metadata(inpt, cls, defaults | {name.removeprefix("old_"): value for name, value in metadata.items()})
     )
 
@@ -184,7 +184,7 @@ def normalize_bounding_boxes(inpt: Any, format: Format = None) -> Any:
     """
     if not isinstance(inpt, BoundingBoxes):
         raise TypeError(f"expected BoundingBoxes, got {type(inpt).__name__}")
-    boxes = lower(inpt)
+    boxes = to_host(inpt)
     format = boxes.format if format is None else parse_format(format)
     values = formats.converted(formats.as_floats(boxes.data), boxes.format, format)
     return as_plain_arrays(boxes, (values / _per_column(boxes, format)).astype(values.dtype))

@@ -13,7 +13,7 @@ from ...._plan._program import brightest, clip, instruction, quantize, rescale
 from ...._plan._steps import Effect, Pointwise
 from ...._plan._tape import Step
 from ...._record._pending import Pending, lift
-from ...._record._rules import alone, always, as_float, is_column
+from ...._record._rules import always, as_float, is_column, require_single_row
 from ...._run._force import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOAT32, FLOATS, UINT8
@@ -159,7 +159,7 @@ def permute_channels(inpt: Any, permutation: Sequence[int], *, device: Any = Non
     count = inpt.channels
     if is_column(permutation):  # It was drawn for a group, and has the shape (channels, rows).
         if count > 4:
-            alone()
+            require_single_row()
         return _picked(inpt, tuple(permutation), "permute channels")
     picks = [operator.index(k) for k in (permutation.tolist() if hasattr(permutation, "tolist") else permutation)]
     if len(picks) != count:

@@ -10,7 +10,7 @@ import numpy as np
 from ...._base._errors import depth_of_caller
 from ...._base._finite import finite_arguments
 from ...._base._random import Stream, derive, rng
-from ...._record._host_targets import Destination, host_array, take
+from ...._record._host_targets import Destination, host_array, take_entries
 from ....interop._dtypes import FLOAT32
 from ....interop._eager import eager
 from ._box_formats import as_floats
@@ -218,5 +218,5 @@ def random_bbox_crop(
     if labels is not None:
         if len(labels) != len(ends):
             raise ValueError(f"got {len(labels)} labels for {len(ends)} boxes")
-        results.append(take(labels if hasattr(labels, "shape") else np.asarray(labels), indices.tolist()))
+        results.append(take_entries(labels if hasattr(labels, "shape") else np.asarray(labels), indices.tolist()))
     return (*results, like(indices, boxes)) if output_bbox_indices else tuple(results)

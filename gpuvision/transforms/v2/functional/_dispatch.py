@@ -11,12 +11,12 @@ from ...._base._devices import merge_devices
 from ...._base._finite import check_arguments
 from ...._base._random import rng
 from ...._record._group import Group
-from ...._record._host_targets import ON_HOST, is_target, lower, restore
+from ...._record._host_targets import ON_HOST, is_target, restore, to_host
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._record._sample import flatten
 from ...._record._tracked import TrackedSource, wants_gradient
 from ...._run._call import Call
-from ...._run._force import finish, force
+from ...._run._force import compute_leaves, finish
 from ....interop._eager import eager, forwarder
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 from ._docstrings import docstring_for
@@ -75,7 +75,7 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             if isinstance(inpt, BoundingBoxes | KeyPoints):
                 if wants_gradient(inpt):
                     return by_torchvision(record, inpt, args, kwargs)
-                moved = _movers[run](lower(inpt), *args, **kwargs)
+                moved = _movers[run](to_host(inpt), *args, **kwargs)
                 return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
         image = tracked_if_learned(lift(inpt), args, kwargs) if record.__name__ in LEARNABLE else lift(inpt)
         if not image.channels and kind is Kind.ARRAY and run in _movers and _is_stack_of_no_masks(image):
@@ -113,7 +113,7 @@ def _is_stack_of_no_masks(image: Pending) -> bool:
 
 
 def _finish_all(images: Any) -> Any:
-    (single,) = force([Group(*flatten(images), rng())], _PLAIN_CALL)
+    (single,) = compute_leaves([Group(*flatten(images), rng())], _PLAIN_CALL)
     return single.tree
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._record._extents import Pair
-from ...._record._rules import alone, always, as_float, holds, is_column, rule
+from ...._record._rules import always, as_float, holds, is_column, require_single_row, rule
 
 Matrix = tuple[float, float, float, float, float, float, float, float, float]
 
@@ -109,6 +109,6 @@ def perspective_coefficients(startpoints: Any, endpoints: Any) -> list[Any] | No
     try:
         solved = np.linalg.solve(equations.reshape(*lead, 8, 8), starts.reshape(*lead, 8, 1))[..., 0].astype(np.float32)
     except np.linalg.LinAlgError:
-        alone()
+        require_single_row()
         return None
     return list(solved.T.astype(float)) if lead else solved.tolist()

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...._base._errors import UnsuitableInput
 from ...._record._extents import check_sides
-from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, side_by_side, take
+from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, side_by_side, take_entries
 from ...._record._pending import Form, Pending
-from ...._record._rules import alone, always, as_int, is_column
+from ...._record._rules import always, as_int, is_column, require_single_row
 from ...._run._force import computed
 from ....interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from . import _box_formats as formats
@@ -63,7 +63,7 @@ def _warped(target: Any, inverse: Matrix, canvas_size: tuple[int, int]) -> Any:
     except np.linalg.LinAlgError:
         raise UnsuitableInput("this warp flattens the image, so boxes and keypoints cannot follow it") from None
     if target.owners is not None and type(target) is HostPoints and target.data.ndim != 3:
-        alone()  # A product of another shape may be rounded in another way.
+        require_single_row()  # A product of another shape may be rounded in another way.
     if matrix.ndim == 3:
         matrix = matrix.take(target.owners, 0)
 
@@ -101,10 +101,10 @@ def _horizontal_flip(target: Any, flip_index: Any = None) -> Any:
     if flip_index is None or type(target) is not HostPoints:
         return flipped
     if target.data.ndim == 2:
-        alone()  # Without an axis for objects, a group's array has the points of all its samples in one run.
+        require_single_row()  # With no axis for objects, a group's array has all its samples' points in one run.
     if target.data.shape[-2:-1] != (len(flip_index),) and target.data.size:
         raise ValueError(f"flip_index is for {len(flip_index)} keypoints on each object, got shape {target.data.shape}")
-    return take(flipped, flip_index, -2) if target.data.size else flipped
+    return take_entries(flipped, flip_index, -2) if target.data.size else flipped
 
 
 @moves(_geometry.vertical_flip)
@@ -189,7 +189,7 @@ def _elastic(target: Any, displacement: Any, interpolation: Any = None, fill: An
     """A point goes to a pixel, and then back along the displacement there, which is right as far as the field is
     smooth.
     """
-    alone()
+    require_single_row()
     (height, width), data = target.canvas_size, target.data
     if data.dtype.kind in "iu" and getattr(target, "format", None) is CXCYWH:  # torchvision goes through integer XYXY.
         ends = _elastic(target.but(formats.converted(data, CXCYWH, XYXY), format=XYXY), displacement)

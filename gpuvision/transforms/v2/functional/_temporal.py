@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._record._host_targets import take
+from ...._record._host_targets import take_entries
 from ...._run._force import computed
 from ._dispatch import functional
 
@@ -31,4 +31,4 @@ def uniform_temporal_subsample(inpt: Any, num_samples: int, *, device: Any = Non
     positions = np.where(steps < max(num_samples // 2, 1), steps * stride, last - stride * steps[::-1]).astype(
         np.float32
     )
-    return take(inpt, positions.astype(int).tolist(), len(inpt.source.lead) - 1)
+    return take_entries(inpt, positions.astype(int).tolist(), len(inpt.source.lead) - 1)
