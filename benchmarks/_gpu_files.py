@@ -34,13 +34,21 @@ def usable_decoders() -> list[str]:
     return [decoder for decoder, problem in problems.items() if problem is None]
 
 
+def root_of(paths: list[str]) -> Path:
+    return Path(paths[0]).parents[1]
+
+
+def our_loader(task: str, paths: list[str], batch_size: int, decoder: str, to: str) -> gv.data.Loader:
+    source, chain = gv.data.ImageFolder(root_of(paths)), _imagenet.our_chain(task)
+    return gv.data.Loader(source, chain, batch_size, shuffle=True, to=to, layout="CHW", decoder=decoder)
+
+
 def ours(task: str, paths: list[str], batch_size: int, decoder: str, to: str) -> Work:
-    source, chain = gv.data.ImageFolder(Path(paths[0]).parents[1]), _imagenet.our_chain(task)
-    loader = gv.data.Loader(source, chain, batch_size, shuffle=True, to=to, layout="CHW", decoder=decoder)
+    loader = our_loader(task, paths, batch_size, decoder, to)
     return lambda: sum(1 for _ in loader)
 
 
-def dali(task: str, paths: list[str], batch_size: int, threads: int, engine_load: float) -> Work:
+def dali_pipeline(task: str, paths: list[str], batch_size: int, threads: int, engine_load: float) -> Any:
     from nvidia.dali import fn, pipeline_def
 
     hints = {"hw_decoder_load": engine_load, "preallocate_width_hint": 2048, "preallocate_height_hint": 2048}
@@ -58,7 +66,11 @@ def dali(task: str, paths: list[str], batch_size: int, threads: int, engine_load
         )
         return fn.crop_mirror_normalize(images, crop=(224, 224), mean=mean, std=std, mirror=mirror), labels.gpu()
 
-    pipeline = pipeline_def(graph, batch_size=batch_size, num_threads=threads, device_id=0, prefetch_queue_depth=3)()
+    return pipeline_def(graph, batch_size=batch_size, num_threads=threads, device_id=0, prefetch_queue_depth=3)()
+
+
+def dali(task: str, paths: list[str], batch_size: int, threads: int, engine_load: float) -> Work:
+    pipeline = dali_pipeline(task, paths, batch_size, threads, engine_load)
     return lambda: [bool(pipeline.run()) for _ in range(len(paths) // batch_size)]
 
 

@@ -17,11 +17,11 @@ from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
 from gpuvision.transforms.v2 import functional as F
 
-from . import _augmentations, _gpu_files, _imagenet
+from . import _augmentations, _gpu_files, _gpu_training, _imagenet
 from ._failures import failed, going_on, working
 from ._harness import MEAN, STD, Work, installed, interleave, load_jpegs, print_table, print_versions
 
-SECTIONS = ("files", "kernels", "peers", "transforms", "ops", "engines")  # the most valuable first
+SECTIONS = ("files", "kernels", "peers", "training", "transforms", "ops", "engines")  # the most valuable first
 
 
 def kernels_of(work: Work) -> Work:
@@ -172,6 +172,8 @@ def _tables(section: str, files: list[bytes], rounds: int, batches: int, gpu: Gp
     elif section == "peers":
         if peers := ["DALI"] * installed("nvidia.dali") + ["torchvision"] * with_torch:
             yield partial(_gpu_files.from_files, files, peers, rounds, gpu, batches)
+    elif section == "training" and with_torch:
+        yield partial(_gpu_training.training, files, min(rounds, 3), gpu.synchronize, batches)
     elif section == "transforms":
         for task in ("train", "eval"):
             yield partial(from_pixels, task, files, with_torch, rounds, gpu)

@@ -17,7 +17,7 @@ photos=()
 cd "$(dirname "$0")/.."
 
 all_steps="info check-decoders time-files time-kernels time-peers check-rest test-frameworks test-rest memcheck racecheck
-time-transforms time-ops time-engines"
+time-training time-transforms time-ops time-engines"
 python=${PYTHON:-$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)}
 out=${OUT:-out}
 report=$out/gpu-report.md
