@@ -79,12 +79,14 @@ class ItemConverter(NamedTuple):
     """Turns the files in a source's items into encoded images, and applies the user's `columns`.
 
     `finds_paths` is false if the pipeline starts with the user's own code, which may open the files itself. Then only
-    the paths of a plain list are turned.
+    the paths of a plain list are turned. If the pipeline `takes_any_number` of images, an item may have a list of
+    files in place of one, or a null.
     """
 
     columns: Mapping[Any, Callable[[Any], Any]] | None = None
     opener: FileOpener = FileOpener()
     finds_paths: bool = True
+    takes_any_number: bool = False
 
     def with_images(self, item: Any, is_listed: bool = False) -> Any:
         """The item with its files as encoded images. In one that `is_listed`, a leading string is always a file."""
@@ -94,11 +96,21 @@ class ItemConverter(NamedTuple):
             return self._row_with_images(item)
         is_sequence = type(item) in (tuple, list) and len(item) > 0
         first = item[0] if is_sequence else item
+        if self._is_file_list(item) and all(
+            not isinstance(f, str) or has_image_name(f.partition("?")[0]) for f in item
+        ):
+            return list(map(self.opener.image, item))
+        if is_sequence and self._is_file_list(first):
+            return (list(map(self.opener.image, first)), *item[1:])
         if not isinstance(first, FILE) or (is_sequence and 0 in (self.columns or ())):
             return item
         if not (is_listed or (self.finds_paths and not _has_image(item, 2))):
             return item
         return (self.opener.image(first), *item[1:]) if is_sequence else self.opener.image(first)
+
+    def _is_file_list(self, value: Any) -> bool:
+        is_list = self.takes_any_number and self.finds_paths and type(value) is list
+        return is_list and bool(value) and all(isinstance(each, FILE) for each in value)
 
     def _converted(self, item: Any, columns: Mapping[Any, Callable[[Any], Any]]) -> Any:
         is_row = isinstance(item, Mapping)
@@ -113,6 +125,8 @@ class ItemConverter(NamedTuple):
         is_mask = isinstance(convert, type) and issubclass(convert, Mask)
         if not is_mask and convert is not EncodedImage:
             return convert(value)
+        if value is None and self.takes_any_number and not is_mask:
+            return None
         if value is None:
             raise DecodeError("an image or a mask of this row is null; remove the row")
         if type(value) is list and value and all(isinstance(v, FILE | EncodedImage) or is_pil(v) for v in value):
@@ -135,9 +149,12 @@ class ItemConverter(NamedTuple):
     def _row_with_images(self, row: dict[Any, Any]) -> dict[Any, Any]:
         row = {key: self.as_images(value) for key, value in row.items()}
         nulls = [key for key, value in row.items() if value is None and is_image_key(key)]
-        if nulls and self.finds_paths and not _has_image(row, 3):
+        if nulls and self.finds_paths and not self.takes_any_number and not _has_image(row, 3):
             raise DecodeError(f"the row's {nulls[0]!r} is null; remove the row")
         free = {key: value for key, value in row.items() if key not in (self.columns or ())}
+        if self.takes_any_number and (named := [key for key in free if is_image_key(str(key).removesuffix("s"))]):
+            free = {key: free[key] for key in named}  # So a text that ends in a file's name stays text.
+            row |= {key: list(map(self.opener.image, free[key])) for key in named if self._is_file_list(free[key])}
         if self.finds_paths and (files := [key for key, value in free.items() if isinstance(value, FILE)]):
             row |= {key: self.opener.image(row[key]) for key in image_keys(row, files)}
         warn_of_masks([key for key, value in row.items() if isinstance(value, EncodedImage)], self.columns or ())

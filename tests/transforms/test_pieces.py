@@ -109,6 +109,31 @@ def test_a_batch_is_its_samples_pieces_in_order(backend, name, counts):
     )
 
 
+def test_the_ways_in_which_a_sample_has_no_image():
+    image, tiles = io.EncodedImage(FILES[0]), v2.Tiles(16, 6)
+    samples = [
+        {"text": "a"},
+        {"image": image, "text": "b"},
+        {"image": None, "text": "c"},
+        {"text": "d", "image": [image]},
+    ]
+    for batch in (tiles.batch(samples, device="cpu"), *gv.data.Loader(samples, tiles, 4, device="cpu")):
+        assert batch["text"] == list("abcd") and batch["image"].images_per_sample.tolist() == [0, 1, 0, 1]
+        assert batch["image"].grids.tolist() == [[2, 3]] * 2
+    assert tiles.batch([{"images": [], "text": "a"}]) == {"images": None, "text": ["a"]}
+    with pytest.raises(ValueError, match="sample 1 has something else"):
+        tiles.batch([{"image": image, "text": "a"}, {"image": 3, "text": "b"}])
+
+
+def test_a_loader_takes_lists_of_files(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(FILES[0])
+    lists = [[str(path), FILES[1]], [], [path]]
+    sources = [lists, [(own, 7) for own in lists], [{"images": own, "text": "a.jpg?"} for own in lists]]
+    for source, key in zip(sources, [slice(None), 0, "images"], strict=True):
+        (batch,) = gv.data.Loader(source, v2.Tiles(16, 6), 3, device="cpu")
+        assert batch[key][3].tolist() == [2, 0, 1]
+
+
 def test_a_damaged_file_costs_only_its_sample(backend):
     good, damaged = io.EncodedImage(FILES[0]), io.EncodedImage(encode(picture(40, 40), "PNG")[:900])
     samples = [([good], 0), ([good, damaged], 1), ([], 2), ([good, good], 3)]

@@ -43,6 +43,7 @@ def parts_for(given: Arguments, seed: int) -> Parts:
     remote = Remote(given.storage_options, given.retries)
     finds_paths = given.root is not None or not starts_with_user_code(chain)
     items = ItemConverter(given.columns and dict(given.columns), UrlOpener(given.root, remote), finds_paths)
+    items = items._replace(takes_any_number=bool(stated_by(chain, "_gathers_images")))
     source, items = by_position(given.source, items)
     given = given._replace(source=source)
     if isinstance(source, list | tuple | TableRows):
