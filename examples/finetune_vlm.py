@@ -20,12 +20,17 @@ def conversation(file: Any, answer: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": question}, {"role": "assistant", "content": [{"type": "text", "text": answer}]}]
 
 
-def main(photos: Photos, model: Any = None, steps: int = 8, batch_size: int = 2) -> list[float]:
+def load_model() -> Any:
+    return transformers.AutoModelForImageTextToText.from_pretrained(MODEL, dtype=torch.float32)
+
+
+def finetune(model: Any, photos: Photos, steps: int = 8, batch_size: int = 2) -> list[float]:
     transformers.set_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = (model or transformers.AutoModelForImageTextToText.from_pretrained(MODEL)).to(device).train()
-    model.model.vision_model.requires_grad_(False)
-    # One tile for each photo keeps this quick without a GPU.
+    model = model.to(device).train()
+    # Training only the last layers, on one tile for each photo, keeps this quick without a GPU.
+    model.requires_grad_(False)
+    trained = model.model.text_model.layers[-6:].requires_grad_(True)
     processor = transformers.AutoProcessor.from_pretrained(MODEL, size={"longest_edge": 512}, do_image_splitting=False)
     processor = v2.fuse_processor(processor, device=device)
 
@@ -39,7 +44,7 @@ def main(photos: Photos, model: Any = None, steps: int = 8, batch_size: int = 2)
         return batch.to(device)
 
     loader = torch.utils.data.DataLoader(photos.samples, batch_size, shuffle=True, collate_fn=collate)
-    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=1e-4), []
+    optimizer, losses = torch.optim.AdamW(trained.parameters(), lr=3e-4), []
     for _, batch in zip(range(steps), loader, strict=False):
         loss = model(**batch).loss
         loss.backward()
@@ -50,4 +55,4 @@ def main(photos: Photos, model: Any = None, steps: int = 8, batch_size: int = 2)
 
 
 if __name__ == "__main__":
-    print("losses:", *(f"{loss:.3f}" for loss in main(Photos.from_command_line())))
+    print("losses:", *(f"{loss:.3f}" for loss in finetune(load_model(), Photos.from_command_line())))

@@ -2,7 +2,11 @@
 
 import PIL.Image
 
+from examples.photos import Photos
+from gpuvision.transforms import v2
+
 from ..support import photos, require, skipped_without_hub
+from .processor_cases import assert_agrees
 
 torch = require("torch")
 box_iou = require("torchvision.ops").box_iou
@@ -49,3 +53,14 @@ def test_detr():
             assert same.any(1)[found["scores"] > 0.9].all() and same.any(0)[wanted["scores"] > 0.9].all()
             total += (wanted["scores"] > 0.9).sum()
     assert total > 30
+
+
+def test_smolvlm():
+    paths, (example, model) = photos("coco/images")[:2], loaded("finetune_vlm")
+    own = require("transformers").AutoProcessor.from_pretrained(example.MODEL, size={"longest_edge": 1024})
+    options = {"tokenize": True, "return_dict": True, "return_tensors": "pt", "processor_kwargs": {"padding": True}}
+    expected = own.apply_chat_template([example.conversation(image, "a") for image in opened(paths)], **options)
+    found = v2.fuse_processor(own).apply_chat_template([example.conversation(path, "a") for path in paths], **options)
+    assert_agrees(found, expected, own.image_processor)
+    before, after = example.finetune(model, Photos(), steps=2, batch_size=1)
+    assert after < before

@@ -53,6 +53,7 @@ def others():
         v2.Compose([v2.Resize(4, theirs.InterpolationMode.BICUBIC, 9), v2.Pad(1, -np.inf)], batch_size=2, device="cpu"),
         v2.RandomMosaic(8, p=0.3), v2.DetectionMixUp(v2.Mosaic(8), 2, 0.5), v2.On(["a", 1], v2.Pad(1)),
         v2.CoverCrop([(4, 8), (8, 4)], True), v2.PairedRandomCrop(4, 2),
+        v2.ResizeToBudget(900, 100, 7), v2.Tiles((8, 9), grids=[(1, 2)], fit="pad"), v2.Patches(4, frames=2),
         # These last six take a bare image.
         v2.CropMirrorNormalize(8, [1, 2, 3], 2, "random", crop_pos_x="random"), v2.FixedSizeCrop(40, by_type),
         v2.GridMask((4, 9)), v2.Letterbox(16, stride=4), v2.Lambda(v2.register_transform(halve), np.ndarray),
