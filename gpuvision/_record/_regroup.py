@@ -136,7 +136,7 @@ def regroup(groups: list[Group], counters: np.ndarray) -> list[Group]:
         key: Hashable = group
         is_single = group.count == 1 and group.images is not None and not group.is_text_only
         if is_single and all(leaves := tuple(map(signature, group.leaves))):
-            key = group.structure, tuple(group.images), tuple(group.targets), *_traits(group)[3:], leaves
+            key = group.structure, tuple(group.images or ()), tuple(group.targets), *_traits(group)[3:], leaves
         alike.setdefault(key, []).append(group)
     return [_joined(rows, counters) if len(rows) > 1 else rows[0] for rows in alike.values()]
 

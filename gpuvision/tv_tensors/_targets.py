@@ -12,6 +12,7 @@ import numpy as np
 
 from .._decode._encoded import EncodedImage
 from ..interop._dtypes import FLOATS, as_dtype
+from ..interop._eager import eager
 from ..interop._framework import framework_of
 from ._wrappers import TVTensor, as_torch, cast_and_move, from_python, torch_class, with_metadata
 
@@ -136,6 +137,7 @@ class Mask(TVTensor):
         return _made(cls, "Mask", array, dtype, device, requires_grad)
 
     @cached_property
+    @eager
     def data(self) -> Any:
         """The array itself."""
         from .._decode._masks import decode_mask  # It imports Pillow.

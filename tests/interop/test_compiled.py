@@ -8,12 +8,14 @@ from gpuvision import io, recipes, tv_tensors
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
-from ..support import MEAN, STD, jpeg, require, train_chain
+from ..support import MEAN, ROOT, STD, jpeg, require, train_chain
 
 torch = require("torch")
 X = torch.rand(3, 32, 40, generator=torch.Generator().manual_seed(0))
 FILE, CHAIN = jpeg(24, 32), train_chain(8)
 BOXES = tv_tensors.BoundingBoxes(torch.tensor([[2.0, 3, 20, 30]]), format="XYXY", canvas_size=(32, 40))
+FILES = ROOT / "tests/released/second/files"
+SHARD, COCO = gv.data.WebDataset(FILES / "0.tar"), gv.data.Coco(FILES / "photos", FILES / "coco.json")
 ENTRY_POINTS = {
     "made inside": lambda x: v2.Resize(16)(x),
     "call": lambda x: CHAIN(x),
@@ -34,6 +36,9 @@ ENTRY_POINTS = {
     "loader": lambda x: next(iter(gv.data.Loader([FILE] * 2, CHAIN, 2, seed=0, to="torch", prefetch=0))),
     "convert": lambda x: gv.interop.convert(gv.interop.convert(x, "numpy")[::-1], "torch"),
     "new boxes": lambda x: F.hflip(tv_tensors.BoundingBoxes(x[0, :2, :4] * 9, format="XYWH", canvas_size=(32, 40))),
+    "mask file": lambda x: torch.from_numpy(tv_tensors.Mask(io.EncodedImage(FILES / "masks/a/0.png")).data),
+    "read_batch": lambda x: CHAIN.batch(SHARD.read_batch([0, 1])[0], to="torch"),
+    "annotations": lambda x: torch.from_numpy(COCO[1][1]["boxes"].data),
     "file": lambda x: CHAIN(io.EncodedImage(FILE), to="torch"),
 }
 

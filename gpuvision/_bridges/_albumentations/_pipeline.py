@@ -11,6 +11,7 @@ from ..._record._group import Group
 from ..._record._regroup import LEAVE, branch, in_order, regroup
 from ..._run._call import Call
 from ..._run._splitting import for_each_group, join_versions
+from ...interop._eager import eager
 from ...transforms.v2._transform import Transform
 from . import _annotations
 from ._annotations import Annotation
@@ -70,6 +71,7 @@ class AlbumentationsPipeline(Transform):
             roles = {key: role for key, role in roles.items() if role not in unstated}  # Nothing would move them.
         self._schema = Schema(roles, boxes, points, pipeline.is_check_shapes, moves)
 
+    @eager
     def __call__(self, *inputs: Any, to: Any = None, layout: Any = None, device: Any = None, **entries: Any) -> Any:
         """Transform one sample. Its entries may be given by keyword, and then come back as a dict."""
         if entries.pop("force_apply", False):

@@ -12,6 +12,7 @@ from ..._base._errors import DecodeError
 from ..._decode._disk import read_bytes
 from ..._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
 from ..._decode._files import Files
+from ...interop._eager import eager
 from ...tv_tensors import BoundingBoxes
 
 Size = tuple[int, int]
@@ -46,6 +47,7 @@ class AnnotatedImages:
     def __len__(self) -> int:
         return len(self.paths)
 
+    @eager
     def __getitem__(self, index: int) -> tuple[EncodedImage, dict[str, Any]]:
         index = range(len(self))[index]
         objects, path = self._objects_of(index), self.paths[index]
@@ -54,6 +56,7 @@ class AnnotatedImages:
         columns = self._targets([index], [objects], [(image.height, image.width)])
         return image, {key: column[0] for key, column in columns.items()}
 
+    @eager
     def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, dict[str, list[Any]]] | None:
         """Return a batch's files and a list for each target key, or None if an item is unusual and must be read alone.
 

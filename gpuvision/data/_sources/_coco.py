@@ -14,6 +14,7 @@ import numpy as np
 from ..._base._errors import DecodeError
 from ..._decode._disk import read_bytes
 from ..._decode._encoded import EncodedBatch, EncodedImage, ReadBatch, named_bytes
+from ...interop._eager import eager
 from ...tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._annotated import checked_keys, orient, split_rows, wrap_boxes
 from ._coco_objects import (
@@ -188,6 +189,7 @@ class Coco:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @eager
     def __getitem__(self, index: int) -> tuple[EncodedImage, dict[str, Any]]:
         path = os.path.join(self.root, self._names[index])
         image = named_bytes(read_bytes(path), path)
@@ -203,6 +205,7 @@ class Coco:
         except (ValueError, TypeError, OverflowError) as error:
             raise DecodeError(f"its annotations do not fit: {error}", path) from error
 
+    @eager
     def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, dict[str, list[Any]]] | None:
         """Return a batch's files and a list for each target key, or None if an item is unusual and must be read alone.
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._base._folders import EXTENSIONS, find_files, has_image_name, is_folder, is_litter
 from ..._decode._encoded import EncodedBatch, EncodedImage
+from ...interop._eager import eager
 from .._storage._ahead import map_ahead
 from .._storage._remote import RETRIES, Remote
 from .._storage._urls import as_local, base_name, is_url, shown, split_container
@@ -125,6 +126,7 @@ class ImageFolder:
             label if self.target_transform is None else self.target_transform(label),
         )
 
+    @eager
     def read_batch(self, indices: Sequence[int]) -> tuple[EncodedBatch, list[Any]] | None:
         """Return the files and the labels of a batch, or None if a `loader` or a transform must see each item.
 

@@ -17,6 +17,7 @@ from ..._decode._encoded import ReadBatch
 from ..._decode._files import new_table, parse_files
 from ..._decode._modes import ImageReadMode
 from ..._decode._request import DONE, FAILED
+from ...interop._eager import eager
 from ...interop._host_memory import address_of
 from .._storage._remote import RETRIES, Remote
 from .._storage._shard_reader import open_each
@@ -129,6 +130,7 @@ class TFRecord(ShardedSet):
     def _name(self, index: int) -> str:
         return f"{self.files[self._file_of[index]]}@{self._offsets[index] - _HEAD.size}"
 
+    @eager
     def read_batch(self, indices: Sequence[int]) -> Any:
         """Return the images and any labels of a batch, or None if the records hold more or there is a `parse`.
 

@@ -14,6 +14,7 @@ from ..._decode._encoded import ReadBatch
 from ..._decode._files import new_table, parse_files, read_files
 from ..._decode._modes import ImageReadMode
 from ..._decode._request import DONE
+from ...interop._eager import eager
 from .._storage._remote import RETRIES, Remote
 from .._storage._shard_reader import open_each
 from .._storage._urls import shown
@@ -142,6 +143,7 @@ class WebDataset(ShardedSet):
             known[key] = np.asarray(chosen), _kind_of_column(keys, key, extensions)
         return known[key]
 
+    @eager
     def read_batch(self, indices: Sequence[int]) -> Any:
         """Return a batch as a column for each key, or None if a key is for something other than photos, cls or txt.
 
