@@ -5,9 +5,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._base._limits import LIMITS, past_limit
-from .._base._random import Stream
-from ._rules import always, are_columns, ever, is_column, rule
+from .._base._random import Stream, current
+from ._rules import always, ever, is_column, rule
+from ._streams import Streams
 
 # Keeps every coordinate on a stage's canvas within 32 bits.
 MAX_SIDE = 2**24
@@ -29,10 +32,11 @@ def whole_number(value: Any, name: str) -> int:
 
 
 def whole_numbers(values: Sequence[Any], name: str) -> list[int]:
-    numbers = list(values)
-    for k, is_drawn in enumerate(are_columns(numbers)):
-        if not is_drawn:
-            numbers[k] = whole_number(numbers[k], name)
+    """`whole_number` of each, with no call for the usual ones."""
+    numbers, column = list(values), np.ndarray if type(current.stream) is Streams else None
+    for k, value in enumerate(numbers):
+        if not (type(value) is column or (type(value) is int and -MAX_SIDE <= value <= MAX_SIDE)):
+            numbers[k] = whole_number(value, name)
     return numbers
 
 

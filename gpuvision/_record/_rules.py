@@ -6,7 +6,6 @@ A number that differs between the rows is a *column*: an array with an entry for
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -37,12 +36,6 @@ class Split(Exception):
 def is_column(value: Any) -> bool:
     """Whether it has a number for each row of a group. An array that users pass as an argument does not count."""
     return type(value) is _ARRAY and type(current.stream) is Streams
-
-
-def are_columns(values: Sequence[Any]) -> list[bool]:
-    """`is_column` of each."""
-    column = _ARRAY if type(current.stream) is Streams else None
-    return list(map(operator.is_, map(type, values), itertools.repeat(column)))
 
 
 def always(condition: Any) -> bool:

@@ -16,7 +16,7 @@ from ..._plan._planner import Plan
 from ..._plan._sources import Pixels, Source
 from ..._plan._tape import Job, Step, Tape
 from ...interop._dtypes import UINT8
-from ...interop._host_memory import address_of, aligned_empty
+from ...interop._host_memory import LARGE_BYTES, address_of, aligned_empty
 from .._reading import files_on, read_window
 from . import _routines
 from ._schedule import ACTION, BY_PYTHON, SCHEDULE, write_schedule
@@ -53,7 +53,10 @@ class _Batch:
     def __init__(self, tape: Tape) -> None:
         self.plan, readers = Plan(tape), np.zeros(tape.source_count, np.int64)
         self.errors: dict[int, Exception] = {}
-        self.unread = {number: source for source, number in tape.sources.items() if not source.is_in_place}
+        self.unread: dict[int, Source] = {}
+        for source, number in tape.sources.items():
+            if not source.is_in_place:
+                self.unread[number] = source
         if self.unread:
             self._choose_readers(tape, readers)
         size = 512 * tape.job_count
@@ -87,7 +90,8 @@ class _Batch:
 
     def _work(self, action: int) -> object:
         """Run the prelude from its first `action`, or with 0, tasks until none is left. Returns the memory it used."""
-        is_prelude, scratch, decoded = action != 0, aligned_empty((self.scratch_bytes,), UINT8)[0], 0
+        is_prelude, size, decoded = action != 0, self.scratch_bytes, 0
+        scratch = np.empty(size, UINT8) if size < LARGE_BYTES else aligned_empty((size,), UINT8)[0]  # from a pool
         held: dict[int, list[Pixels]] = {}
         decoder = _cpu_jpeg.thread_decoder() if self.decode_window else None
         calls = self.memory_needed, self.decode_window, 0 if decoder is None else address_of(decoder)
