@@ -12,7 +12,7 @@ from .._plan._program import clip, instruction
 from .._plan._steps import Pointwise
 from .._record._group import Group
 from .._record._pending import Pending
-from .._record._rules import as_int, holds, larger, rule, shared, smaller
+from .._record._rules import as_int, holds, larger, rule, same_in_all_rows, smaller
 from .._run._call import Call
 from ..interop._dtypes import UINT8
 from ..raw_kernels._table import Op
@@ -39,7 +39,7 @@ def _pointwise(image: Pending, name: str, program: Any) -> Pending:
 
 
 def _posterized(image: Pending, bits: Any) -> Pending:
-    return F.posterize(image, min(max(shared(bits), 0), 8))  # There are few values, so the groups stay large.
+    return F.posterize(image, min(max(same_in_all_rows(bits), 0), 8))  # There are few values, so the groups stay large.
 
 
 def _solarized(image: Pending, threshold: Any) -> Pending:

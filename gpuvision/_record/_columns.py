@@ -19,7 +19,7 @@ from ..tv_tensors import BoundingBoxes, KeyPoints, Mask
 from ._extents import MAX_SIDE
 from ._host_targets import ON_HOST, host_array, take_entries, to_host
 from ._pending import Kind, Pending, kind_of, lift
-from ._rules import Split, always, check_alike, collapsed, holds, shared
+from ._rules import Split, always, check_alike, collapsed, holds, same_in_all_rows
 from ._tracked import TrackedSource
 
 _FIRST = np.zeros(1, np.int64)
@@ -148,7 +148,7 @@ def _numpy_column(arrays: Sequence[np.ndarray], layout: str | None) -> Pending |
     y, x, *channel = (0, 1) if len(shapes) == 2 else (1, 2, 0) if first.form.layout == "CHW" else (0, 1, 2)
     holds(shapes.min(0) > 0)  # Empty arrays go their own way.
     for axis in channel:
-        shared(shapes[axis])
+        same_in_all_rows(shapes[axis])
     origins = map(itemgetter(0), map(itemgetter("data"), map(attrgetter("__array_interface__"), arrays)))
     channel_stride = strides[channel[0]] if channel else first.dtype.itemsize
     pixels = Pixels(np.fromiter(origins, np.int64), strides[y], strides[x], channel_stride, (0,), arrays)  # type: ignore[arg-type]

@@ -119,7 +119,7 @@ def to_host(leaf: Any) -> Any:
     return with_metadata(data, HostBoxes if is_boxes else HostPoints, metadata)
 
 
-def restore(leaf: Any, device: int | None = None) -> Any:
+def from_host(leaf: Any, device: int | None = None) -> Any:
     """The caller's kind of boxes or keypoints again, on their own device unless another is given."""
     destination, metadata = (
         leaf.destination,

@@ -57,7 +57,7 @@ def holds(condition: Any) -> bool:
     return is_true
 
 
-def shared(value: Any) -> Any:
+def same_in_all_rows(value: Any) -> Any:
     """The one number that all the rows have, for code that cannot take a column. Rows that differ are split."""
     if type(value := collapsed(value)) is _ARRAY:
         raise Split(np.unique(value, return_inverse=True)[1])

@@ -13,7 +13,7 @@ import numpy as np
 from .._base._errors import without_secrets
 from .._record._columns import Values, examples, host_arrays, take_row
 from .._record._group import Group
-from .._record._host_targets import ON_HOST, Destination, restore
+from .._record._host_targets import ON_HOST, Destination, from_host
 from .._record._pending import NUMPY, Pending, plain_array
 from .._record._regroup import singles
 from .._record._sample import unflatten
@@ -116,7 +116,7 @@ def _stack_labels(
     if call.to is not None or own is None or own.name == "dlpack":
         return place(stacked, framework, device)
     if type(first) in ON_HOST:
-        return restore(first.but(stacked), call.requested_device())
+        return from_host(first.but(stacked), call.requested_device())
     stacked = Destination.of(first).array(stacked)
     return with_metadata(stacked, type(first), vars(first)) if isinstance(first, TVTensor) else stacked
 
@@ -145,7 +145,7 @@ def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
                 array = plain_array(leaf)
                 leaves[p] = place(array if framework_of(array) else np.array(array), framework, device)
             elif type(leaf) in ON_HOST:
-                leaves[p] = restore(leaf, call.requested_device())
+                leaves[p] = from_host(leaf, call.requested_device())
         trees.append(unflatten(leaves, row.structure))
 
     first = None if keeps_samples else trees[0]

@@ -30,7 +30,10 @@ Collate = str | Padded | Callable[[list[Any]], Any]
 
 
 class Collated(NamedTuple):
-    """`batch` is None if no sample was good. If `collate` is a function, it is the list of samples to give to that."""
+    """A batch and the groups that it was made of.
+
+    `batch` is None if no sample was good. If `collate` is a function, it is the list of samples to give to that.
+    """
 
     batch: Any
     groups: list[Group]
@@ -44,7 +47,10 @@ def check_collate(collate: Collate) -> None:
 
 
 def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], list[Group]] = list) -> Started[Collated]:
-    """`stand_ins` gives the recorded groups that replace the rows that have just failed, if any."""
+    """Start computing the groups' images into a batch. If a file turns out damaged, finishing starts over without it.
+
+    `stand_ins` gives the recorded groups that replace the rows that have just failed, if any.
+    """
     groups = _ready(groups, call)
     while call.failures.unsettled:
         groups = in_order(groups + _ready(stand_ins(), call))
@@ -123,7 +129,7 @@ def _ready(groups: list[Group], call: Call) -> list[Group]:
 
 
 def _as_computed(rows: list[Group], outputs: dict[Any, Output], is_stacked: bool, call: Call) -> list[Group]:
-    """The rows that could be decoded. Their images need now only be copied into their new places."""
+    """Fail the rows whose files could not be decoded, and return the others, whose images need only a copy now."""
     good = []
     for number, row in enumerate(rows):
         place, errors = number if is_stacked else 0, []
@@ -142,9 +148,12 @@ def _as_computed(rows: list[Group], outputs: dict[Any, Output], is_stacked: bool
 
 
 def batch_form(form: Form, to: Framework | None, layout: str | None, stacked: bool) -> Form:
+    """The form of an image in a batch, given the caller's `to` and `layout`."""
     if to is None and layout is None:
         return form._replace(pil_mode=None) if stacked and form.pil_mode else form
-    framework = form.framework if to is None or (to.name == form.framework.name == "jax") else to  # It knows its place.
+    framework = (
+        form.framework if to is None or (to.name == form.framework.name == "jax") else to
+    )  # It keeps its device.
     if form.is_mask:
         return form._replace(framework=framework, wrapper=None if to else form.wrapper)
     chosen = layout or (form.layout if form.layout_is_chosen else framework.layout)
@@ -159,13 +168,15 @@ def _placed(groups: list[Group]) -> tuple[list[Group], list[np.ndarray]]:
         for leaf in group.leaves if group.count > 1 else ():
             if type(leaf) is Pending and leaf.source.lead:  # Each row has its own number of masks.
                 return _placed(singles(groups))
+    if len(groups) == 1:
+        return groups, [np.arange(groups[0].count)]
     rows = np.concatenate(list(map(attrgetter("rows"), groups)))
     rows.sort()
     return groups, list(map(rows.searchsorted, map(attrgetter("rows"), groups)))
 
 
 def _stacked_outputs(groups: list[Group], places: list[np.ndarray], call: Call) -> dict[Any, Output]:
-    """By the leaves' positions. A padded image also has its mask of pixels, under the key (position, "mask")."""
+    """An output for each image leaf, by its position. A padded image's pixel mask is at (position, "mask")."""
     for group in groups[1:]:
         _reorder(group, groups[0], call)
     padded, outputs = call.collate if isinstance(call.collate, Padded) else None, dict[Any, Output]()
@@ -214,6 +225,7 @@ def _stacked_shapes(leaf: Any) -> Sequence[Hashable]:
 
 
 def _padded_shapes(leaf: Any) -> Sequence[Hashable]:
+    """What the rows of a leaf must share with all others, to be padded."""
     if type(leaf) is Pending:
         return [(leaf.channels, leaf.dtype, leaf.source.lead[leaf.form.is_mask :], len(leaf.source.lead))]
     return list(map(has_rows, examples(leaf)))
@@ -230,7 +242,7 @@ def _check_stackable(groups: list[Group], position: int, shapes_of: Callable[[An
 
 
 def _listed_outputs(rows: list[Group], call: Call) -> dict[Any, Output]:
-    """By each image's row and position."""
+    """An output for each image, by its row and position."""
     images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row.leaves) if type(leaf) is Pending}
     return {
         key: output_of(image, batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,)))

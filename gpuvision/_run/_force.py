@@ -8,7 +8,7 @@ from typing import Any
 from .._decode._encoded import EncodedImage
 from .._record._cut import is_cut
 from .._record._group import Group
-from .._record._host_targets import ON_HOST, restore
+from .._record._host_targets import ON_HOST, from_host
 from .._record._pending import Pending, lift
 from ._call import Call
 from ._execute import Output, compute, execute, overwrite, result_of
@@ -17,7 +17,7 @@ from ._pieces import output_of
 from ._splitting import for_each_group
 
 
-def finish(image: Pending, call: Call) -> Any:
+def final_result(image: Pending, call: Call) -> Any:
     """What the caller gets for one pending image."""
     if is_cut(image):
         return result_of(output_of(image, image.form, call.device_for((image,))), call)
@@ -40,7 +40,7 @@ def _unchanged(image: Pending, call: Call) -> Any:
 def computed(image: Pending, call: Call | None = None) -> Pending:
     """The same image as a chain of no steps, on an array that is computed now."""
     form = image.form
-    array = finish(image.as_array(), call or Call())
+    array = final_result(image.as_array(), call or Call())
     result = lift(array, form.layout).but(form=form, device=image.device)
     result.source.made_from = image
     return result
@@ -72,7 +72,7 @@ def compute_leaves(singles: list[Group], call: Call) -> list[Group]:
             if isinstance(leaf, EncodedImage):
                 leaf = lift(leaf)
             if type(leaf) in ON_HOST:
-                single.leaves[i] = restore(leaf, call.requested_device())
+                single.leaves[i] = from_host(leaf, call.requested_device())
             elif type(leaf) is Pending:
                 single.computed[i] = leaf
                 original = None if call.is_batch and leaf.steps else _unchanged(leaf, call)

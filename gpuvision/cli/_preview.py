@@ -18,7 +18,7 @@ from .. import io
 from .._record._pending import Form, Kind, is_pil, kind_of, lift
 from .._record._sample import flatten
 from .._run._call import Call
-from .._run._force import finish
+from .._run._force import final_result
 from ..data import Coco, Voc, Yolo
 from ..data._sources._yolo_config import YoloConfig
 from ..transforms import v2
@@ -165,7 +165,7 @@ def _viewable(batch: Any, statistics: tuple[Any, Any] | None) -> Image.Image:
     is_bare = kind_of(batch) is Kind.ARRAY and not hasattr(batch, "as_subclass")
     image = lift(batch, ("HWC" if batch.shape[-1] <= 4 else "CHW") if is_bare else None)
     is_float = "float" in image.dtype.name
-    pixels = finish(F.to_dtype(image, "float32", scale=True).but(form=Form(on_host=True)), Call())
+    pixels = final_result(F.to_dtype(image, "float32", scale=True).but(form=Form(on_host=True)), Call())
     pixels = pixels.reshape(-1, *pixels.shape[-3:])[0, ..., : 3 if image.channels >= 3 else 1]
     if statistics is not None and is_float:
         pixels = pixels * np.ravel(statistics[1])[:3] + np.ravel(statistics[0])[:3]

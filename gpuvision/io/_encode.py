@@ -11,7 +11,7 @@ from .._decode._encoded import as_bytes
 from .._record._host_targets import Destination
 from .._record._pending import Form, lift
 from .._run._call import Call
-from .._run._force import finish
+from .._run._force import final_result
 from ..interop._eager import eager
 from ..interop._gpu import HOST
 
@@ -38,7 +38,7 @@ def _encoded(input: Any, format: str, **options: int) -> Any:
         <= (65500 if format == "JPEG" else 2**24)
     ):
         raise _UnsuitableError(f"{format} cannot hold {image.height}x{image.width} pixels")
-    data = encode(finish(image.but(form=Form(on_host=True)), Call()), format, **options)
+    data = encode(final_result(image.but(form=Form(on_host=True)), Call()), format, **options)
     device = HOST if image.source.device is None else image.source.device
     return Destination(image.form.framework, device, object).array(np.frombuffer(bytearray(data), np.uint8))
 

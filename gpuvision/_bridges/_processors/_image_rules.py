@@ -10,7 +10,7 @@ from ..._plan._program import instruction, quantize
 from ..._plan._steps import Pointwise
 from ..._record._cut import Cut, SizeNote, View, cut_up
 from ..._record._pending import Pending
-from ..._record._rules import as_int, ever, holds, larger, shared, smaller
+from ..._record._rules import as_int, ever, holds, larger, same_in_all_rows, smaller
 from ...interop._dtypes import FLOAT32, as_dtype
 from ...raw_kernels._table import Op
 from ...transforms.v2 import functional as F
@@ -117,7 +117,7 @@ def blurred_for_shrinking(image: Pending, s: Settings) -> Pending:
     """As scikit-image does before a resize. The sigmas are worked out in float32, and reach the blur as (x, y)."""
     if not s.do_resize:
         return image
-    sides = np.float32([shared(image.height), shared(image.width)])
+    sides = np.float32([same_in_all_rows(image.height), same_in_all_rows(image.width)])
     sigmas = (sides / np.float32(sides_named(s.size, "height", "width")) - 1) / 2
     if sigmas.min() <= 0:
         return image
@@ -219,7 +219,7 @@ def _as_llava_tile(view: Pending, s: Settings) -> Pending:
 
 
 def _each_as_a_piece(views: list[Pending]) -> Pending:
-    if len(sizes := {(shared(view.height), shared(view.width)) for view in views}) > 1:
+    if len(sizes := {(same_in_all_rows(view.height), same_in_all_rows(view.width)) for view in views}) > 1:
         raise ValueError(f"these settings give tiles of different sizes, {sorted(sizes)}, which cannot be stacked")
     return cut_up(list(map(View, views)), Cut(*sizes.pop()), (1, 1))
 
@@ -234,7 +234,7 @@ def llava_tiles(image: Pending, s: Settings) -> Pending:
     if {*s.size.values(), *(s.crop_size or {}).values()} == {side} and not (canvases % side).any():
         return tiled(canvas, (side, side), thumbnail, is_first=True, always=True)
     # The canvas is not whole tiles of the final size, so each tile is resized and cropped by itself.
-    height, width = map(shared, size)
+    height, width = map(same_in_all_rows, size)
     corners = [(top, left) for top in range(0, height, side) for left in range(0, width, side)]
     tiles = [F.crop(canvas, top, left, min(side, height - top), min(side, width - left)) for top, left in corners]
     return _each_as_a_piece([_as_llava_tile(view, s) for view in (thumbnail, *tiles)])
@@ -302,7 +302,7 @@ def pan_and_scan(image: Pending, s: Settings) -> Pending:
     step = -(-length // count)
     is_cropped = (length / breadth >= s.pan_and_scan_min_ratio_to_activate) & (smaller(step, breadth) >= least)
     views = [image]
-    for start in [number * step for number in range(shared(count * is_cropped))]:
+    for start in [number * step for number in range(same_in_all_rows(count * is_cropped))]:
         extent = smaller(step, length - start)
         views.append(F.crop(image, *((0, start, breadth, extent) if is_wide else (start, 0, extent, breadth))))
     return _each_as_a_piece([resized(view, tile, s) for view in views])

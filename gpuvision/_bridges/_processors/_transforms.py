@@ -9,7 +9,7 @@ from ..._record._background import on_background
 from ..._record._group import Group
 from ..._record._pending import Kind, Pending, lift, role_of
 from ..._run._call import Call
-from ..._run._force import finish
+from ..._run._force import final_result
 from ..._run._pieces import PieceTable
 from ...interop._dtypes import UINT8
 from ...raw_kernels._table import Op
@@ -64,7 +64,7 @@ class RGBOnWhite(Transform):
         if mode in ("RGBA", "LA", "PA") or (like is not None and like.info.get("transparency") is not None):
             from ..._decode._pil_images import blended
 
-            image = lift(blended(finish(inpt.but(device=None), Call()), _WHITE))
+            image = lift(blended(final_result(inpt.but(device=None), Call()), _WHITE))
             image.source.made_from = inpt
             return image.but(device=inpt.device).as_array()
         if mode is None and inpt.channels == 4:

@@ -73,7 +73,7 @@ class _Branching(_Container):
         return branch(groups, choose, lambda choice, chosen: record(self.transforms[choice], chosen, call))
 
     def _record_turns(self, draw: Callable[[Any], Any], groups: list[Group], call: Call) -> list[Group]:
-        """`draw` takes a stream, and gives a choice for each turn."""
+        """Take each row through several of the transforms. Given a stream, `draw` returns their numbers, in order."""
         by_row: dict[int, list[int]] = {}
         for group in groups:
             by_row.update(
@@ -188,7 +188,7 @@ class RandomApply(_Branching):
 
     @property
     def _takes_groups(self) -> bool:  # type: ignore[override]
-        """NumPy's scalars and tensors are compared with a single row's draw in their own precision."""
+        """Not if `p` is a NumPy scalar or a tensor: only a single row's draw is compared in that type's precision."""
         return isinstance(self.p, int | float)
 
     def _record(self, groups: list[Group], call: Call) -> list[Group]:

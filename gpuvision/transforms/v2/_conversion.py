@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._record._columns import as_plain_arrays, kinds_of, map_rows
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, restore
+from ..._record._host_targets import ON_HOST, from_host
 from ..._record._pending import Kind, Pending, is_tensor_subclass, kind_of, plain_array, role_of
 from ..._run._call import Call
 from ..._run._splitting import for_each_group
@@ -108,7 +108,7 @@ class ToPureTensor(Transform):
         if type(inpt) in ON_HOST and inpt.owners is not None:
             return as_plain_arrays(inpt, inpt.data)
         if type(inpt) is not Pending:
-            return plain_array(restore(inpt) if type(inpt) in ON_HOST else inpt)
+            return plain_array(from_host(inpt) if type(inpt) in ON_HOST else inpt)
         form = inpt.form
         if form.wrapper is None:
             return inpt

@@ -18,7 +18,7 @@ from ..._record._regroup import branch
 from ..._record._rules import ever, holds, require_single_row, rule
 from ..._record._sample import unflatten
 from ..._run._call import Call
-from ..._run._force import finish
+from ..._run._force import final_result
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...interop._dtypes import FLOAT32, FLOATS, UINT8
 from ...raw_kernels._table import Op
@@ -146,4 +146,4 @@ def _joined_masks(first: Pending, second: Pending, share: float) -> Pending:
         return first if holds(share >= 0.5) else second
     require_single_row()  # They are joined on the host, since a chain's frames come from one array.
     check_masks_alike([first, second], _NAME)
-    return mask_like(first, np.concatenate([host_array(finish(mask, Call())) for mask in (first, second)]))
+    return mask_like(first, np.concatenate([host_array(final_result(mask, Call())) for mask in (first, second)]))

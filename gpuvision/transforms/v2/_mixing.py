@@ -15,7 +15,7 @@ from ..._record._group import Group
 from ..._record._image_leaves import find_images
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
 from ..._run._call import Call
-from ..._run._force import computed, finish
+from ..._run._force import computed, final_result
 from ...interop._convert import place
 from ...interop._dtypes import FLOAT32, FLOATS
 from ...interop._framework import framework_named, framework_of
@@ -148,7 +148,7 @@ class MixUp(_Mixing):
             Overlay("mix", Op.ADD_OTHER, Operand(partner), 0, channels, (1 - share,)),
             Pointwise("round", quantize(dtype), dtype, channels),
         )
-        return finish(image.but(steps=steps), Call())
+        return final_result(image.but(steps=steps), Call())
 
 
 class CutMix(_Mixing):
@@ -183,4 +183,4 @@ class CutMix(_Mixing):
         if left < right and top < bottom:
             patch = Operand(partner, (Crop(top, left, bottom - top, right - left),))
             image = image.but(steps=(Overlay("cut", Op.PASTE, patch, 0, image.channels, (), top, left),))
-        return finish(image, Call())
+        return final_result(image, Call())

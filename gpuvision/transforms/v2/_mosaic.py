@@ -17,7 +17,7 @@ from ..._record._rules import holds, larger, require_single_row, smaller
 from ..._record._sample import unflatten
 from ..._run._call import Call
 from ..._run._failures import Failures
-from ..._run._force import finish
+from ..._run._force import final_result
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...raw_kernels._table import Op
 from . import functional as F
@@ -141,7 +141,7 @@ class Mosaic(_Container):
         for k, (tile, top, left) in enumerate(map(self._visible, masks, places)):
             if tile is not None:
                 own = merged[counts[k] : counts[k + 1]] if lead else merged
-                own[..., top : top + tile.height, left : left + tile.width] = host_array(finish(tile, Call()))
+                own[..., top : top + tile.height, left : left + tile.width] = host_array(final_result(tile, Call()))
         return mask_like(first, merged)
 
 

@@ -17,9 +17,9 @@ from ..._plan._steps import Pointwise
 from ..._record._image_leaves import find_images
 from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import for_each_value
-from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, shared
+from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, same_in_all_rows
 from ..._run._call import Call
-from ..._run._force import finish, stack_now
+from ..._run._force import final_result, stack_now
 from ...interop._dtypes import FLOAT32, as_dtype
 from ...interop._eager import eager
 from ...raw_kernels._table import Op
@@ -166,10 +166,10 @@ class _Policy(_Warp):
         if name in _PLAIN:
             return self._call_kernel(_PLAIN[name], inpt)
         if name == "posterize":
-            return self._call_kernel(F.posterize, inpt, round(shared(magnitude)))
+            return self._call_kernel(F.posterize, inpt, round(same_in_all_rows(magnitude)))
         if name == "solarize":
             white = brightest(as_dtype(inpt.dtype)) if hasattr(inpt, "dtype") else 255
-            return self._call_kernel(F.solarize, inpt, white * shared(magnitude))
+            return self._call_kernel(F.solarize, inpt, white * same_in_all_rows(magnitude))
         if name == "rotate":
             return self._warp(F.rotate, inpt, magnitude)
         if name == "identity":
@@ -379,7 +379,7 @@ class AugMix(_Policy):
             mixed = stack_now([self._mix(entry, chains) for entry in image.entries()], Call())
         else:
             mixed = self._mix(image, chains)
-        return mixed if type(inpt) is Pending else finish(mixed, Call())
+        return mixed if type(inpt) is Pending else final_result(mixed, Call())
 
     def _mix(self, image: Pending, chains: list[Any]) -> Pending:
         (own, *weights), channels = self._draw_weights(), image.channels

@@ -29,7 +29,7 @@ from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
 from ..._run._failures import Failures
-from ..._run._force import compute_leaves, finish
+from ..._run._force import compute_leaves, final_result
 from ..._run._item_converter import FileOpener, ItemConverter, check_columns
 from ..._run._padded import Padded
 from ..._run._shapes import shapes_in
@@ -200,7 +200,7 @@ class Transform:
                 if type(leaf) is Pending:
                     group.leaves[i] = leaf.but(device=merge_devices(leaf.device, self._device))
         elif group.structure is None and group.images:
-            return finish(group.leaves[0], call)
+            return final_result(group.leaves[0], call)
         else:
             compute_leaves([group], call)
         return group.tree

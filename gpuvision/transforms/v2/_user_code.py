@@ -10,7 +10,7 @@ from typing import Any
 from ... import tv_tensors
 from ..._base._errors import extend_message, warn_of_guess
 from ..._record._group import Group
-from ..._record._host_targets import ON_HOST, Destination, HostBoxes, is_target, restore, to_host
+from ..._record._host_targets import ON_HOST, Destination, HostBoxes, from_host, is_target, to_host
 from ..._record._pending import Form, Pending, lift, plain_array
 from ..._run._call import Call
 from ..._run._force import compute_leaves
@@ -151,7 +151,7 @@ def _lend(single: Group, name: str) -> dict[int, Form | Destination]:
             destination = Destination(framework, leaf.destination.device if is_torch else HOST, cls)
             forms[i], leaves[i] = leaf.destination, leaf.but(leaf.data, destination=destination)
             if not is_torch:  # Otherwise they would go to the call's device.
-                leaves[i] = restore(leaves[i])
+                leaves[i] = from_host(leaves[i])
     return forms
 
 

@@ -10,7 +10,7 @@ from ..._record._host_targets import ON_HOST, is_target
 from ..._record._pending import Form, Kind, Pending, is_pil, role_of
 from ..._record._rules import ever, require_single_row
 from ..._run._call import Call
-from ..._run._force import finish
+from ..._run._force import final_result
 from ...interop._framework import framework_named
 from ...tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 from ...tv_tensors._wrappers import loaded_torch_classes
@@ -159,7 +159,7 @@ def drawn_array(image: Pending, flat_inputs: list[Any] | None, layout: str | Non
     wants_torch = not flat_inputs or any(hasattr(leaf, "as_subclass") or is_pil(leaf) for leaf in flat_inputs)
     is_torch = wants_torch and "torch" in sys.modules
     framework = framework_named("torch" if is_torch else "numpy")
-    array = finish(image.but(form=Form(framework, layout or framework.layout)), Call())
+    array = final_result(image.but(form=Form(framework, layout or framework.layout)), Call())
     return array if is_torch or layout else Image(array)
 
 

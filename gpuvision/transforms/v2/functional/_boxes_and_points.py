@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._base._finite import finite_arguments
 from ...._record._columns import as_plain_arrays
-from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, restore, to_host
+from ...._record._host_targets import ON_HOST, HostBoxes, HostPoints, from_host, to_host
 from ...._record._pending import Kind, kind_of, plain_array
 from ....interop._gpu import HOST
 from ....tv_tensors import BoundingBoxes, BoundingBoxFormat, KeyPoints
@@ -43,7 +43,7 @@ def from_host_like(result: Any, inpt: Any) -> Any:
     """The host's boxes or keypoints `result`, in the framework, device and class of `inpt`."""
     if type(inpt) in ON_HOST:
         return result
-    return plain_array(restore(result)) if kind_of(inpt) is Kind.ARRAY else restore(result)
+    return plain_array(from_host(result)) if kind_of(inpt) is Kind.ARRAY else from_host(result)
 
 
 @on_targets

@@ -20,7 +20,7 @@ from ...._record._rules import always, as_float, ever, pick, rule, smaller
 from ...._run._call import Call
 from ...._run._collate import start_collating
 from ...._run._failures import Failures
-from ...._run._force import finish, stack_now
+from ...._run._force import final_result, stack_now
 from ...._run._splitting import for_each_group
 from ....interop._dtypes import as_dtype
 from ....interop._eager import eager
@@ -224,4 +224,4 @@ def crop_mirror_normalize(
         result = stack_now([record(entry, i, len(entries)) for i, entry in enumerate(entries)], call)
     else:
         result = record(image, 0, 1)
-    return result if type(images) is Pending else finish(result, call)
+    return result if type(images) is Pending else final_result(result, call)

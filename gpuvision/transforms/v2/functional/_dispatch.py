@@ -11,12 +11,12 @@ from ...._base._devices import merge_devices
 from ...._base._finite import check_arguments
 from ...._base._random import rng
 from ...._record._group import Group
-from ...._record._host_targets import ON_HOST, is_target, restore, to_host
+from ...._record._host_targets import ON_HOST, from_host, is_target, to_host
 from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role_of, treat_as_target
 from ...._record._sample import flatten
 from ...._record._tracked import TrackedSource, wants_gradient
 from ...._run._call import Call
-from ...._run._force import compute_leaves, finish
+from ...._run._force import compute_leaves, final_result
 from ....interop._eager import eager, forwarder
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 from ._docstrings import docstring_for
@@ -76,14 +76,14 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
                 if wants_gradient(inpt):
                     return by_torchvision(record, inpt, args, kwargs)
                 moved = _movers[run](to_host(inpt), *args, **kwargs)
-                return moved if type(inpt) in ON_HOST else restore(moved, Call(device).requested_device())
+                return moved if type(inpt) in ON_HOST else from_host(moved, Call(device).requested_device())
         image = tracked_if_learned(lift(inpt), args, kwargs) if record.__name__ in LEARNABLE else lift(inpt)
         if not image.channels and kind is Kind.ARRAY and run in _movers and _is_stack_of_no_masks(image):
             return plain_array(run(Mask(inpt), *args, device=device, **kwargs))
         result = run(image, *args, device=device, **kwargs)
         if type(inpt) is Pending:
             return result
-        return finish(result, _PLAIN_CALL) if type(result) is Pending else _finish_all(result)
+        return final_result(result, _PLAIN_CALL) if type(result) is Pending else _finish_all(result)
 
     run_eagerly = eager(run_on_leaf)
     _kernels[run] = {}

@@ -12,7 +12,7 @@ from ...._record._host_targets import ON_HOST
 from ...._record._pending import Form, Pending, lift, plain_array
 from ...._record._tracked import TrackedSource, check_has_no_steps, no_gradient, wants_gradient
 from ...._run._call import Call
-from ...._run._force import finish
+from ...._run._force import final_result
 from ....interop._convert import place
 from ....interop._dtypes import as_dtype
 from ....interop._eager import eager, forwarder
@@ -65,7 +65,7 @@ def _argument(name: str, value: Any, tensor: Any) -> Any:
     """One of our arguments, which may come in more forms, as torchvision takes it."""
     torch, transforms = framework_named("torch"), importlib.import_module("torchvision.transforms.v2")
     if type(value) is Pending:
-        value = finish(value.but(form=Form(torch, "HWC" if name == "displacement" else "CHW")), Call())
+        value = final_result(value.but(form=Form(torch, "HWC" if name == "displacement" else "CHW")), Call())
         value = value[None] if name == "displacement" else value
     match name:
         case _ if value is None:

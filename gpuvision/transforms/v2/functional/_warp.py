@@ -9,7 +9,7 @@ from ...._plan._program import brightest, quantize
 from ...._plan._spatial import Warp
 from ...._record._extents import check_sides
 from ...._record._pending import Pending
-from ...._record._rules import always, as_int, ever, holds, rule, shared
+from ...._record._rules import always, as_int, ever, holds, rule, same_in_all_rows
 from ....interop._dtypes import FLOATS, UINT8
 from ....raw_kernels._table import Op, Rim
 from ._arguments import Fill, InterpolationMode, numbers_in, parse_fill, parse_interpolation
@@ -143,7 +143,7 @@ def rotate(
         taps_for(interpolation)
         if holds(angle % 360 == 180):
             return vertical_flip(horizontal_flip(inpt))
-        matrix, interpolation = tuple(round(shared(entry)) for entry in matrix), "nearest"
+        matrix, interpolation = tuple(round(same_in_all_rows(entry)) for entry in matrix), "nearest"
     return record_warp(inpt, "rotation", matrix, (height, width), interpolation, fill)
 
 
