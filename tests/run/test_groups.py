@@ -193,6 +193,7 @@ def test_overridden_hooks_get_single_samples():
 
 @pytest.mark.parametrize("chain", [recipes.imagenet_train(16), recipes.imagenet_eval(16), recipes.simclr(20)])
 def test_the_same_windows_are_decoded(machine, both, chain):
+    io.configure_decoder(decoder="nvimgcodec")  # Its double notes each window.
     _, _, left = both(lambda: chain.batch([io.EncodedImage(data) for data in FILES], seed=1, device="gpu"))
     assert not left and len(machine.decodes) == 2 and machine.decodes[0] == machine.decodes[1]
 

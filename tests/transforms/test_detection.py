@@ -77,7 +77,7 @@ def test_iou_crops_are_drawn_as_torchvision_draws_them():
 def test_zoom_out_then_crop_never_builds_the_canvas(machine):
     chain = v2.Compose([v2.RandomZoomOut(side_range=(40, 40), p=1), v2.RandomCrop(50), v2.Resize(20)])
     machine.memory_limit = 200_000
-    assert chain.batch([sample()[0]] * 3, seed=0).shape == (3, 20, 20, 3)
+    assert chain.batch([sample()[0]] * 3, seed=0, decoder="nvimgcodec").shape == (3, 20, 20, 3)
     assert "2400x3200" not in chain.explain(sample()[0], device="cpu").split("->", 1)[1]
 
 
