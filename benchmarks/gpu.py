@@ -11,7 +11,7 @@ import numpy as np
 
 import gpuvision as gv
 from gpuvision import io
-from gpuvision._base._engines import AUTO, cvcuda_problem
+from gpuvision._base._engines import cvcuda_problem
 from gpuvision._record._sample import flatten
 from gpuvision.interop import convert
 from gpuvision.interop._gpu import Gpu, Queue, current_gpu
@@ -117,23 +117,26 @@ def augmentations(files: list[bytes], with_torch: bool, rounds: int, gpu: Gpu) -
 
 
 def engines(files: list[bytes], rounds: int, gpu: Gpu) -> None:
-    """The figures from which the table of engine="auto" is set."""
+    """Our kernels against CV-CUDA's, with the Python that drives each."""
     images, v2 = [convert(image, "cupy") for image in io.decode(files)], gv.transforms.v2
-    cases = {
-        "resize": v2.Resize((224, 224)),
+    keeping_sizes = {
         "pad": v2.Pad(16),
         "flip": v2.RandomHorizontalFlip(1),
         "blur": v2.GaussianBlur(9),
         "warp": v2.RandomRotation(30),
         **{name: _augmentations.build_op(v2, name) for name in ("brightness", "contrast", "saturation")},
         "hue": v2.ColorJitter(hue=(0.1, 0.1)),
+    }
+    cases = {
+        "resize": v2.Resize((224, 224)),
+        **keeping_sizes,
         "normalize": v2.CropMirrorNormalize(32, 120, 58, 0.5),
         **{f"ImageNet {task}": _imagenet.our_chain(task) for task in ("train", "eval")},
         **{task: _augmentations.our_chain(task) for task in _augmentations.VIEWS},
     }
     rows = []
     for name, step in cases.items():
-        collate = "list" if name in AUTO and name not in ("resize", "normalize") else "stack"
+        collate = "list" if name in keeping_sizes else "stack"
         both = {
             e: partial(v2.Compose([step], engine=e).batch, images, seed=0, collate=collate) for e in ("fused", "cvcuda")
         }

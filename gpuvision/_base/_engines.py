@@ -3,21 +3,6 @@
 import importlib
 from typing import Any
 
-# What "auto" does with each kind of step. One goes to "cvcuda" once `benchmarks/gpu.py` shows it faster there with the
-# same bits. No card has been measured yet.
-AUTO = {
-    "resize": "fused",
-    "pad": "fused",
-    "flip": "fused",
-    "blur": "fused",
-    "warp": "fused",
-    "brightness": "fused",
-    "contrast": "fused",
-    "saturation": "fused",
-    "hue": "fused",
-    "normalize": "fused",
-}
-
 _ENGINES = ("auto", "fused", "cvcuda")
 _INSTALL = "install gpuvision's cu12 or cu13 extra (Linux only), or use engine='auto'"
 _default = "auto"
@@ -46,15 +31,12 @@ def get_engine() -> str:
     return _default
 
 
-def steps_for_cvcuda(engine: str | None) -> frozenset[str]:
-    """The kinds of step that `engine`, or else the default, offers to CV-CUDA."""
-    engine = engine or _default
-    if engine == "cvcuda":
-        cvcuda()
-        return frozenset(AUTO)
-    if engine == "fused" or "cvcuda" not in AUTO.values() or cvcuda_problem():
-        return frozenset()
-    return frozenset(kind for kind, chosen in AUTO.items() if chosen == "cvcuda")
+def uses_cvcuda(engine: str | None) -> bool:
+    """Whether `engine`, or else the default, does. "auto" does not: on an H100 every step was slower there."""
+    if (engine or _default) != "cvcuda":
+        return False
+    cvcuda()
+    return True
 
 
 def cvcuda_problem() -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends._started import Started
-from .._base._engines import steps_for_cvcuda
+from .._base._engines import uses_cvcuda
 from .._base._random import drawing_from
 from .._record._group import Group
 from .._record._input_batch import InputBatch
@@ -26,7 +26,7 @@ def start_batch(record: Record, inputs: InputBatch, keys: np.ndarray, call: Call
         with call.reading():
             inputs, rows = failures.without_unread(inputs.with_files_read(), rows)
     counters = keys.copy()
-    if not (call.fast_decode or steps_for_cvcuda(call.engine)):  # Both rewrite each row's own steps, so no groups.
+    if not (call.fast_decode or uses_cvcuda(call.engine)):  # Both rewrite each row's own steps, so no groups.
         call.counters = counters
 
     def recorded(inputs: InputBatch | None, rows: np.ndarray) -> list[Group]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._base._devices import may_choose_gpu, merge_devices, parse_device, resolve_device
-from .._base._engines import steps_for_cvcuda
+from .._base._engines import uses_cvcuda
 from .._base._threads import in_dataloader_worker
 from .._decode._buffer import Reader
 from .._decode._choice import uploads_files
@@ -44,7 +44,7 @@ class Call:
         self.device = device
         if engine is not None:
             self.engine = engine
-            steps_for_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
+            uses_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
 
     def copy(self) -> Call:
         call = Call()

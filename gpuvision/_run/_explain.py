@@ -6,7 +6,7 @@ from typing import Any
 
 from .._backends.cvcuda._steps import OnOperator
 from .._backends.cvcuda._translate import note_packing, translate
-from .._base._engines import steps_for_cvcuda
+from .._base._engines import uses_cvcuda
 from .._base._threads import get_num_threads
 from .._decode._choice import decoder_name
 from .._plan._layouts import StageKind, dtype_of
@@ -41,10 +41,10 @@ def _describe_image(image: Pending, output: Output, call: Call) -> list[str]:
     schedule: Any = None
     if device != HOST:
         from .._backends.cuda._run import choose_launches as schedule
-    if device != HOST and (kinds := steps_for_cvcuda(call.engine)):
+    if device != HOST and uses_cvcuda(call.engine):
         note_packing([source], call.decoder_options())
         is_planar = output.form.layout == "CHW" and not output.form.channels_last and image.channels > 1
-        steps, choices = translate(source, steps, kinds, Pixels(0, 0, 0, 0) if is_planar else None)
+        steps, choices = translate(source, steps, Pixels(0, 0, 0, 0) if is_planar else None)
         engines = [f"{step.describe()}: {who}{f' ({reason})' if reason else ''}" for step, who, reason in choices]
     top, left, bottom, right = window_of(source, steps)
     share = (bottom - top) * (right - left) / max(source.height * source.width, 1)

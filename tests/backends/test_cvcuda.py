@@ -208,8 +208,7 @@ def test_set_engine_and_the_table_of_auto(machine, monkeypatch):
     )
     assert launches(v2.Compose(chain)) == ["tvresize", "copymakeborder"]
     assert launches(v2.Compose(chain, engine="fused")) == ["resample"]
-    monkeypatch.setitem(_engines.AUTO, "pad", "cvcuda")
-    assert launches(v2.Compose(chain, engine="auto")) == ["weigh", "resize_rgb", "copymakeborder"]
+    assert launches(v2.Compose(chain, engine="auto")) == ["resample"]
 
 
 @on_gpus

@@ -56,7 +56,7 @@ def both(monkeypatch, alone):
         del alone[:]
         together, left = make(), alone[:]
         with monkeypatch.context() as patch:
-            patch.setattr(_batch, "steps_for_cvcuda", lambda engine: True)
+            patch.setattr(_batch, "uses_cvcuda", lambda engine: True)
             return together, make(), left
 
     return run

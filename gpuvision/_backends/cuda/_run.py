@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._base._engines import steps_for_cvcuda
+from ..._base._engines import uses_cvcuda
 from ..._decode._options import DecoderOptions
 from ..._plan._branches import tape_of
 from ..._plan._layouts import StageKind
@@ -45,8 +45,7 @@ def start(
     jobs: Sequence[Job], queue: Queue, options: DecoderOptions, engine: str | None
 ) -> Started[dict[int, Exception]]:
     """Queue the work on `queue`, which is active for both steps. The result is the errors, by the images' numbers."""
-    kinds = steps_for_cvcuda(engine)
-    plan = Plan(tape_of(on_operators(jobs, kinds, options) if kinds else jobs))
+    plan = Plan(tape_of(on_operators(jobs, options) if uses_cvcuda(engine) else jobs))
     inputs = Inputs(plan, queue, options)
 
     def finish() -> dict[int, Exception]:

@@ -51,14 +51,12 @@ def _is_hue(step: Any) -> bool:
     return getattr(step, "effect", None) is Effect.HUE
 
 
-def on_operators(jobs: Sequence[Job], kinds: frozenset[str], options: DecoderOptions) -> list[Job]:
-    """The jobs, with their steps of these `kinds` on operators where they can be."""
+def on_operators(jobs: Sequence[Job], options: DecoderOptions) -> list[Job]:
+    """The jobs, with their steps on operators where they can be."""
     jobs = list(single_row_jobs(jobs))
     note_packing([job.source for job in jobs], options)
     one_hue = len({step.program for job in jobs for step in job.steps if _is_hue(step)}) <= 1  # type: ignore[attr-defined]
-    return [
-        Job(source, translate(source, steps, kinds, target, one_hue)[0], target) for source, steps, target, _ in jobs
-    ]
+    return [Job(source, translate(source, steps, target, one_hue)[0], target) for source, steps, target, _ in jobs]
 
 
 def note_packing(sources: Sequence[Source], options: DecoderOptions) -> None:
@@ -72,18 +70,18 @@ def note_packing(sources: Sequence[Source], options: DecoderOptions) -> None:
 
 
 def translate(
-    source: Source, steps: Sequence[Any], kinds: frozenset[str], target: Pixels | None, one_hue: bool = True
+    source: Source, steps: Sequence[Any], target: Pixels | None, one_hue: bool = True
 ) -> tuple[list[Step], list[Choice]]:
-    """The chain with its steps of these `kinds` on operators where they can be, and who runs each step and why."""
+    """The chain with its steps on operators where they can be, and who runs each step and why."""
     plan, _, shapes = plan_with_shapes(source, steps)
     plan.release()
-    start, tail = _normalizing_tail(steps, shapes) if "normalize" in kinds else (len(steps), None)
+    start, tail = _normalizing_tail(steps, shapes)
 
     chain: list[Any] = []
     choices = []
     for step, before, after in zip(steps[:start], shapes, shapes[1:], strict=False):
         try:
-            name, options, parameters = _operator_for(step, before, kinds, one_hue)
+            name, options, parameters = _operator_for(step, before, one_hue)
         except _Declined as reason:
             chain.append(step)
             choices.append(Choice(step, "neither engine" if type(step) is Crop else "fused kernels", str(reason)))
@@ -103,7 +101,7 @@ def translate(
     return [*chain, Finish(fits)], choices
 
 
-def _operator_for(step: Any, shape: Shape, kinds: frozenset[str], one_hue: bool) -> tuple[str, Any, Any]:
+def _operator_for(step: Any, shape: Shape, one_hue: bool) -> tuple[str, Any, Any]:
     """Its name, the options that a call shares, and the sample's own parameters."""
     kind = {Resize: "resize", Pad: "pad", Flip: "flip", Blur: "blur", Warp: "warp"}.get(type(step))
     kind = effect.value if (effect := getattr(step, "effect", None)) is not None else kind
@@ -112,8 +110,6 @@ def _operator_for(step: Any, shape: Shape, kinds: frozenset[str], one_hue: bool)
     if kind is None:
         linear = type(step) is Pointwise and _linear_map(step.program) is not None
         raise _Declined("it scales only at the end of a chain, into floats" if linear else "it has no such operator")
-    if kind not in kinds:
-        raise _Declined("it has not been measured faster with the same bits")
     if shape.channels not in (1, 3, 4) or not shape.height:
         raise _Declined(f"it does not take {shape.channels} channels" if shape.height else "there are no pixels yet")
     if shape.dtype not in _DTYPES or (kind == "flip" and shape.dtype == np.int16):
