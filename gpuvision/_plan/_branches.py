@@ -12,6 +12,7 @@ import numpy as np
 from ..interop._host_memory import address_of_bytes
 from ._linked import Operand
 from ._packing import RowBytes
+from ._sources import Pixels
 from ._tape import Job, Step, Tape
 
 Chain = tuple[Any, ...]
@@ -143,7 +144,7 @@ def single_row_jobs(jobs: Sequence[Job]) -> Iterator[Job]:
         if rows is None:
             yield Job(source, own_steps(steps), target)
         for row in range(rows or 0):
-            own = target._replace(origin=target.origin + int(target.frames[row]), frames=(0,))
+            own = Pixels(target.origin + int(target.frames[row]), *_selected(target[1:4], row))
             yield Job(source.of_row(row), select(steps, row), own)
 
 

@@ -237,6 +237,7 @@ class ArrayColumn(Source):
 
     def only(self, rows: np.ndarray) -> ArrayColumn:
         """A copy that has just these rows."""
+        memory: list[Any]
         *memory, height, width = (
             field[rows] if type(field) is np.ndarray else field for field in (*self.pixels, self.height, self.width)
         )

@@ -39,7 +39,7 @@ class Step(Protocol):
 class Job(NamedTuple):
     """One image to make, and the memory to make it in.
 
-    With `rows`, it is that many images of a group, and `target.frames` has the offset of each.
+    With `rows`, it is that many images of a group. `target` then has a frame for each, and its strides may be columns.
     """
 
     source: Source

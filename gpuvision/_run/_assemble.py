@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._base._errors import without_secrets
-from .._record._columns import Values, examples, host_arrays, take_row
+from .._record._columns import Values, examples, host_arrays, lengths, split_by_row, take_row
 from .._record._group import Group
 from .._record._host_targets import ON_HOST, Destination, from_host
 from .._record._pending import NUMPY, Pending, plain_array
@@ -88,11 +88,7 @@ def _stack_labels(
     """Any leaf that is no image or mask. Those that are not numeric become a list."""
     each: list[Any] = []
     for group in groups:
-        leaf, count = group.leaves[position], group.count
-        if type(leaf) is Values:
-            each += leaf.each
-        else:
-            each += [leaf] if count == 1 else [take_row(leaf, k, count) for k in range(count)]
+        each += _each_row(group.leaves[position], group.count)
     if len(groups) > 1:
         each = list(map(each.__getitem__, np.concatenate(places).argsort().tolist()))
     if (types := set(map(type, each))) <= {int, float}:
@@ -121,6 +117,12 @@ def _stack_labels(
     return with_metadata(stacked, type(first), vars(first)) if isinstance(first, TVTensor) else stacked
 
 
+def _each_row(leaf: Any, count: int) -> Sequence[Any]:
+    if type(leaf) is Values:
+        return leaf.each
+    return [leaf] if count == 1 else [take_row(leaf, k, count) for k in range(count)]
+
+
 def _stack_numbers(each: list[Any], framework: Framework, device: int) -> Any:
     """Integers that no one dtype holds stay a list. NumPy would make floats of them, which loses an id's digits."""
     values = np.array(each)
@@ -132,28 +134,38 @@ def _stack_numbers(each: list[Any], framework: Framework, device: int) -> Any:
     return each if values.dtype.kind == "O" else place(values, framework, device)
 
 
-def as_lists(rows: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
+def as_lists(groups: list[Group], outputs: dict[Any, Output], call: Call) -> Any:
     """A list for each entry of the samples. For a `collate` that is a function, it is the list of the samples."""
     framework, device = label_destination(outputs.values(), call)
-    trees, keeps_samples = [], callable(call.collate)
-    for r, row in enumerate(rows):
-        leaves = row.leaves[:]
-        for p, leaf in enumerate(row.leaves):
-            if (r, p) in outputs:
-                leaves[p] = outputs[r, p].result
-            elif call.to is not None and _is_numeric(leaf) and not (keeps_samples and np.isscalar(leaf)):
-                array = plain_array(leaf)
-                leaves[p] = place(array if framework_of(array) else np.array(array), framework, device)
-            elif type(leaf) in ON_HOST:
-                leaves[p] = from_host(leaf, call.requested_device())
-        trees.append(unflatten(leaves, row.structure))
+    by_row, keeps_samples = dict[int, Any](), callable(call.collate)
 
+    def listed(leaf: Any) -> Any:
+        if call.to is not None and type(leaf) is np.ndarray and leaf.dtype.kind in "biuf" and device == HOST:
+            return framework.from_numpy(leaf)
+        if call.to is not None and _is_numeric(leaf) and not (keeps_samples and np.isscalar(leaf)):
+            array = plain_array(leaf)
+            return place(array if framework_of(array) else np.array(array), framework, device)
+        return from_host(leaf, call.requested_device()) if type(leaf) in ON_HOST else leaf
+
+    for number, group in enumerate(groups):
+        columns, count = [], group.count
+        for position, leaf in enumerate(group.leaves):
+            if (output := outputs.get((number, position))) is not None:
+                columns.append([output.result] if count == 1 else output.result)
+            elif count > 1 and type(leaf) in ON_HOST and call.to is not None:  # They come out as plain arrays.
+                columns.append(list(map(listed, split_by_row(leaf.data, lengths(leaf, count)))))
+            else:
+                columns.append(list(map(listed, _each_row(leaf, count))))
+        for row, *leaves in zip(group.rows.tolist(), *columns, strict=True):
+            by_row[row] = unflatten(leaves, group.structure)
+
+    trees = list(map(by_row.__getitem__, sorted(by_row)))
     first = None if keeps_samples else trees[0]
     if isinstance(first, dict) and all(isinstance(tree, dict) and tree.keys() == first.keys() for tree in trees):
         return {key: [tree[key] for tree in trees] for key in first}
     if isinstance(first, tuple | list) and all(type(t) is type(first) and len(t) == len(first) for t in trees):
-        columns = [list(column) for column in zip(*trees, strict=True)]
-        return first._make(columns) if hasattr(first, "_make") else type(first)(columns)
+        lists = list(map(list, zip(*trees, strict=True)))
+        return first._make(lists) if hasattr(first, "_make") else type(first)(lists)
     return trees
 
 

@@ -22,6 +22,7 @@ from ._call import Call
 from ._execute import Output, start
 from ._explain import describe
 from ._gather import Gathering
+from ._listed import ListedOutput, can_list_together
 from ._padded import Padded, check_limits, common_size, has_rows, pad_pixels, pixel_masks
 from ._pieces import output_of
 from ._splitting import for_each_group
@@ -63,7 +64,7 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
         groups, places = _placed(groups)
         outputs = _stacked_outputs(groups, places, call)
     else:
-        groups = singles(groups)
+        groups = in_order([part for group in groups for part in _parts_to_list(group)])
         outputs = _listed_outputs(groups, call)
     _keep_masks_with_images(outputs, is_stacked)
     if call.log is not None:
@@ -74,7 +75,7 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
     def finish() -> Collated:
         started.finish()
         if any(map(attrgetter("errors"), outputs.values())):
-            return start_collating(_as_computed(singles(groups), outputs, is_stacked, call), call, stand_ins).finish()
+            return start_collating(_as_computed(groups, outputs, is_stacked, call), call, stand_ins).finish()
         batch = as_stacks(groups, places, outputs, call) if is_stacked else as_lists(groups, outputs, call)
         return Collated(batch, groups)
 
@@ -128,11 +129,12 @@ def _ready(groups: list[Group], call: Call) -> list[Group]:
     return groups if is_ready and not is_mixed else for_each_group(check, groups, call)
 
 
-def _as_computed(rows: list[Group], outputs: dict[Any, Output], is_stacked: bool, call: Call) -> list[Group]:
+def _as_computed(groups: list[Group], outputs: dict[Any, Output], is_stacked: bool, call: Call) -> list[Group]:
     """Fail the rows whose files could not be decoded, and return the others, whose images need only a copy now."""
-    good = []
-    for number, row in enumerate(rows):
-        place, errors = number if is_stacked else 0, []
+    rows, good = singles(groups), []
+    listed = {row: (g, place) for g, group in enumerate(groups) for place, row in enumerate(group.rows.tolist())}
+    for position, row in enumerate(rows):
+        (number, place), errors = (0, position) if is_stacked else listed[row.rows.item()], []
         for i, image in enumerate(row.leaves):
             if type(image) is Pending:
                 output = outputs[i if is_stacked else (number, i)]
@@ -241,13 +243,19 @@ def _check_stackable(groups: list[Group], position: int, shapes_of: Callable[[An
         raise cannot_stack(first, odd, position, call)
 
 
-def _listed_outputs(rows: list[Group], call: Call) -> dict[Any, Output]:
-    """An output for each image, by its row and position."""
-    images = {(r, p): leaf for r, row in enumerate(rows) for p, leaf in enumerate(row.leaves) if type(leaf) is Pending}
-    return {
-        key: output_of(image, batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,)))
-        for key, image in images.items()
-    }
+def _parts_to_list(group: Group) -> list[Group]:
+    return [group] if group.count == 1 or can_list_together(group) else group.singles()
+
+
+def _listed_outputs(groups: list[Group], call: Call) -> dict[Any, Output]:
+    """An output for each image leaf, by its group's number and its position."""
+    outputs = {}
+    for number, group in enumerate(groups):
+        for position, image in enumerate(group.leaves):
+            if type(image) is Pending:
+                how = image, batch_form(image.form, call.to, call.layout, stacked=False), call.device_for((image,))
+                outputs[number, position] = output_of(*how) if group.count == 1 else ListedOutput(*how, group.count)
+    return outputs
 
 
 def _keep_masks_with_images(outputs: dict[Any, Output], is_stacked: bool) -> None:

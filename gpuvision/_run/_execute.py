@@ -71,6 +71,9 @@ class Output:
                 target = Pixels(*self.first[:4], self.places[number] * self.step)
                 yield Job(image.source, image.steps, target, len(places)), places
 
+    def publish(self, framework: Framework) -> None:
+        self.result = in_form(framework.publish(self.buffer, self.queue), self.form)
+
     def computed(self, place: int, image: Pending) -> Pending:
         """`image` as a chain of no steps, on the pixels that were made of it at this place."""
         if TrackedSource in map(type, map(_source_of, self.images)):
@@ -202,7 +205,7 @@ def _start_on_one_device(outputs: list[Output], framework: Framework, call: Call
                 warn_copy(device, HOST)
             for output in outputs:
                 if not output.errors:
-                    output.result = in_form(framework.publish(output.buffer, queue), output.form)
+                    output.publish(framework)
 
     return Started(finish, started.is_late)
 

@@ -14,7 +14,7 @@ from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
 from ..emulator import cupy_double
-from ..support import assert_close, encode, jpeg, noise, picture, run_python, train_chain
+from ..support import assert_close, assert_same_bits, encode, jpeg, noise, picture, run_python, train_chain
 
 CHAIN = train_chain(16)
 
@@ -73,6 +73,22 @@ def test_ragged_results():
     assert [image.shape for image in images] == [(20, 40, 3), (20, 35, 3)] and targets == [{"id": 0}, {"id": 1}]
     with pytest.raises(ValueError, match="sample 1 is not nested like sample 0"):
         CHAIN.batch([samples[0], samples[1][0]])
+
+
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+def test_a_list_has_each_samples_own_array_even_beside_a_damaged_file(backend, layout):
+    io.configure_decoder(decoder="builtin")
+    damaged = encode(picture(40, 40), "PNG")[:200]
+    data = [jpeg(30 + 3 * k, 50 - 2 * k, k) for k in range(5)]
+    chain = v2.Compose([v2.RandomResize(10, 30), v2.RandomApply([v2.ToDtype("int16")]), v2.RandomHorizontalFlip()])
+    samples = [(io.EncodedImage(each), k) for k, each in enumerate([*data[:2], damaged, *data[2:]])]
+    options = {"seed": 2, "collate": "list", "layout": layout, "device": backend.device}
+    (images, labels), errors = chain.batch(samples, on_error="skip", **options)
+    assert labels == [0, 1, 3, 4, 5] and [error.index for error in errors] == [2]
+    assert len({image.shape for image in images}) > 2 and len({image.dtype for image in images}) == 2
+    for image, k in zip(images, labels, strict=True):
+        ((expected,), _) = chain.batch([samples[k]], indices=[k], **options)
+        assert_same_bits(gv.interop.convert(image, "numpy"), gv.interop.convert(expected, "numpy"))
 
 
 def test_skipping_keeps_labels_aligned_and_draws_unchanged(backend):

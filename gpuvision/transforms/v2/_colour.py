@@ -181,6 +181,7 @@ class RandomPhotometricDistort(Transform):
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         channels, stream = query_chw(flat_inputs)[0], rng()
         ranges = map(tuple, (self.brightness, self.contrast, self.saturation, self.hue))
+        factors: list[Any]
         *factors, is_before = _draw_distortion(stream, self.p, *ranges)
         if not is_column(is_before):
             factors = [None if math.isnan(factor) else factor for factor in factors]
