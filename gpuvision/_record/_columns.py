@@ -139,7 +139,7 @@ def _numpy_column(arrays: Sequence[np.ndarray], layout: str | None) -> Pending |
     """Lift NumPy arrays with no Python call for each. None if they need a copy, or have leading dimensions."""
     check_alike(list(map(attrgetter("ndim", "dtype", "flags.aligned"), arrays)))
     first = lift(arrays[0], layout)
-    if not signature(first) or first.source.pixels.owner is not arrays[0]:  # type: ignore[attr-defined]
+    if not signature(first) or first.source.pixels.owner is not arrays[0]:
         return None
     shapes, strides = (
         np.fromiter(chain.from_iterable(map(attrgetter(name), arrays)), np.int64).reshape(len(arrays), -1).T

@@ -22,6 +22,8 @@ _ANY_FILE = Pending.canvas(1, 1, 3, UINT8)  # Like a file, it is on no device.
 
 
 class Call:
+    """The settings of one call of a transform, or of one batch of a loader, and its failures so far."""
+
     device: object = None
     engine: str | None = None
     to: Framework | None = None
@@ -44,7 +46,7 @@ class Call:
         self.device = device
         if engine is not None:
             self.engine = engine
-            uses_cvcuda(engine)  # What is missing is then not taken for one sample's fault.
+            uses_cvcuda(engine)  # If CV-CUDA is missing, raise now, and not as one sample's error.
 
     def copy(self) -> Call:
         call = Call()
@@ -52,6 +54,7 @@ class Call:
         return call
 
     def requested_device(self) -> int | None:
+        """The device that the caller named, or None. It raises if that GPU cannot be used."""
         wanted = parse_device(self.device)
         return None if wanted is None else resolve_device(wanted, None, self.to)
 

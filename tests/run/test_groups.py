@@ -127,6 +127,17 @@ def test_samples_never_swap_keypoints():
     assert flip.batch([sample(2)] * 3)[1].data.tolist() == [[[6, 3], [8, 1]]] * 3
 
 
+def test_rows_that_an_iou_crop_leaves_whole_keep_boxes_that_stick_out():
+    def sample(k):
+        boxes = tv_tensors.BoundingBoxes(np.float32([[-5, 3, 30, 70]]), format="XYXY", canvas_size=(50, 40))
+        return noise(50, 40, 3, seed=k), boxes
+
+    crop = v2.RandomIoUCrop(sampler_options=[0.0, 1.0])
+    found = outcomes(crop, sample, range(12), seed=0)
+    assert found == {k: outcomes(crop, sample, [k], seed=0)[k] for k in range(12)}
+    assert 0 < sum(found[k] == digest_of(sample(k)) for k in range(12)) < 12
+
+
 def test_a_random_property_or_a_patched_class_draws_for_each_sample(monkeypatch):
     class Jumpy(v2.Resize):
         size = property(lambda self: [gv.rng().integers(5, 40)], lambda self, value: None)

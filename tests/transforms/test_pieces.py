@@ -1,5 +1,6 @@
 """Tiles and patches, against the same cuts made by NumPy."""
 
+import gc
 import sys
 
 import numpy as np
@@ -160,6 +161,7 @@ def test_a_file_is_decoded_once_for_all_its_tiles(backend, monkeypatch):
 def test_a_further_image_costs_no_python_call(name):
     def calls(copies):
         events, files = [], io.EncodedBatch(FILES * copies)
+        gc.collect()  # Finalizers are calls too.
         sys.setprofile(lambda frame, event, _: event == "call" and events.append(frame))
         try:
             CHAINS[name].batch(files, seed=0, device="cpu")

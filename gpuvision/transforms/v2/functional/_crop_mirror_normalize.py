@@ -92,7 +92,7 @@ class Settings:
         form = image.form
         keeps_wrapper = form.framework.name != "torch" or self.output_layout == "CHW"
         changes = {"layout": self.output_layout, "rank": 3, "channels_last": False, "layout_is_chosen": True}
-        return image.but(form=form._replace(wrapper=form.wrapper if keeps_wrapper else None, **changes))  # type: ignore[arg-type]
+        return image.but(form=form._replace(wrapper=form.wrapper if keeps_wrapper else None, **changes))
 
     def move(self, target: Any, mirror: Any, position_y: float, position_x: float) -> Any:
         """A mask, boxes or keypoints, as `record` moves their image."""

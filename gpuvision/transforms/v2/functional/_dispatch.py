@@ -62,7 +62,7 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             inpt = inpt.but(device=merge_devices(inpt.device, device))
         if type(inpt.source) is TrackedSource:
             return with_gradient(record, inpt, args, kwargs)
-        return record(inpt, *args, **kwargs)  # type: ignore[arg-type]
+        return record(inpt, *args, **kwargs)
 
     def run_on_leaf(inpt: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Any:
         inpt = kwargs.pop(first_name, None) if inpt is None else inpt
