@@ -5,13 +5,14 @@ import sys
 import warnings
 from functools import lru_cache
 
-from ..interop._framework import Framework
+from ..interop._framework import Framework, framework_named
 from ..interop._gpu import HOST, Driver, Gpu, current_gpu, device_name
 from ._errors import DeviceCopyWarning, depth_of_caller
 
 # A request for whichever GPU is current when the call runs.
 CURRENT_GPU = -2
 
+_NUMPY = framework_named("numpy")
 _warned: set[tuple[int, int]] = set()
 
 
@@ -45,6 +46,13 @@ def resolve_device(request: int, source: int | None, to: Framework | None = None
     if request == CURRENT_GPU:
         return source if source is not None and source != HOST else current_gpu() if to is None else to.default_gpu()
     return request if request == HOST else Gpu.get(request).index
+
+
+def framework_on(device: int, framework: Framework) -> Framework:
+    """The framework of a result on `device`. NumPy, CuPy and bare DLPack arrays become whichever can live there."""
+    if framework.name in ("numpy", "cupy", "dlpack"):
+        return _NUMPY if device == HOST else framework_named("cupy")
+    return framework
 
 
 def may_choose_gpu() -> bool:

@@ -12,8 +12,8 @@ from .._record._pending import NUMPY, Pending
 from .._record._sample import flatten, unflatten
 from .._run._call import Call
 from .._run._collate import batch_form
+from .._run._compute import compute_leaves
 from .._run._failures import Failures
-from .._run._force import compute_leaves
 from .._run._warmup import example_image
 from ..transforms.v2._transform import Transform
 from ..transforms.v2._transform import record as record_step

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base._devices import framework_on
 from .._plan._sources import ArraySource
 from ..interop._convert import place
-from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._framework import Framework, framework_of
 from ..interop._gpu import HOST
 from ..tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 from ..tv_tensors._targets import COLUMNS, checked_canvas, parse_format
@@ -35,9 +36,8 @@ class Destination(NamedTuple):
 
     def array(self, values: np.ndarray, device: int | None = None) -> Any:
         """`values` as the caller's kind of array, on their device unless another is given."""
-        framework, device = self.framework, self.device if device is None else device
-        if framework.name in ("numpy", "cupy", "dlpack"):
-            framework = NUMPY if device == HOST else framework_named("cupy")
+        device = self.device if device is None else device
+        framework = framework_on(device, self.framework)
         return framework.from_numpy(values) if device == HOST else place(values, framework, device)
 
 

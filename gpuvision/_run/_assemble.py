@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base._devices import framework_on
 from .._base._errors import without_secrets
 from .._record._columns import Values, examples, host_arrays, lengths, split_by_row, take_row
 from .._record._group import Group
@@ -19,7 +20,7 @@ from .._record._regroup import singles
 from .._record._sample import unflatten
 from ..interop._convert import place
 from ..interop._dtypes import is_bfloat16
-from ..interop._framework import Framework, framework_named, framework_of
+from ..interop._framework import Framework, framework_of
 from ..interop._gpu import HOST
 from ..tv_tensors import TVTensor
 from ..tv_tensors._wrappers import with_metadata
@@ -46,9 +47,8 @@ def cannot_stack(first: Group, odd: Group, position: int, call: Call) -> ValueEr
 def label_destination(outputs: Iterable[Output], call: Call) -> tuple[Framework, int]:
     """The framework and device that labels go to."""
     first = min(outputs, key=attrgetter("form.is_mask"), default=None)
-    framework, device = call.to or (first.form.framework if first else NUMPY), first.device if first else HOST
-    if framework is not call.to and framework.name in ("numpy", "cupy", "dlpack"):
-        framework = NUMPY if device == HOST else framework_named("cupy")
+    device = first.device if first else HOST
+    framework = call.to or framework_on(device, first.form.framework if first else NUMPY)
     return framework, HOST if framework is NUMPY else device
 
 

@@ -52,12 +52,12 @@ def start_collating(groups: list[Group], call: Call, stand_ins: Callable[[], lis
 
     `stand_ins` gives the recorded groups that replace the rows that have just failed, if any.
     """
-    groups = _ready(groups, call)
+    is_stacked = isinstance(call.collate, Padded) or call.collate == "stack"
+    groups = _ready(groups, is_stacked, call)
     while call.failures.unsettled:
-        groups = in_order(groups + _ready(stand_ins(), call))
+        groups = in_order(groups + _ready(stand_ins(), is_stacked, call))
     if not groups:
         return done(Collated(None, []))
-    is_stacked = call.collate == "stack" or isinstance(call.collate, Padded)
     if is_stacked and call.arrange is not None:
         return _start_gathering(groups, call, stand_ins)
     if is_stacked:
@@ -104,12 +104,11 @@ def _start_gathering(groups: list[Group], call: Call, stand_ins: Callable[[], li
     return Started(finish, started.is_late)
 
 
-def _ready(groups: list[Group], call: Call) -> list[Group]:
+def _ready(groups: list[Group], is_stacked: bool, call: Call) -> list[Group]:
     """The groups of the rows that can be collated, with their images pending."""
 
     is_text = set(map(attrgetter("is_text_only"), groups))
-    is_stacked = call.arrange is None and (call.collate == "stack" or isinstance(call.collate, Padded))
-    is_mixed = len(is_text) > 1 and is_stacked
+    is_mixed = len(is_text) > 1 and is_stacked and call.arrange is None
     has_limits = isinstance(call.collate, Padded) and (call.collate.size, call.collate.max_boxes) != (None, None)
 
     def check(group: Group) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backends._started import Started, done
 from .._backends.cpu._fast_decode import with_smaller_decodes
-from .._base._devices import warn_copy
+from .._base._devices import framework_on, warn_copy
 from .._plan._branches import own_steps, single_row_jobs
 from .._plan._linked import Operand
 from .._plan._sources import ArraySource, Blank, ComputedSource, Pixels
@@ -22,7 +22,7 @@ from .._record._pending import NUMPY, Form, Pending, is_tensor_subclass
 from .._record._rules import collapsed
 from .._record._tracked import TrackedSource, check_has_no_steps, no_gradient
 from ..interop._convert import convert, gpu_queue
-from ..interop._framework import Framework, framework_named, framework_of, view_of_numpy
+from ..interop._framework import Framework, framework_of, view_of_numpy
 from ..interop._gpu import HOST, Gpu, Queue
 from ..tv_tensors._wrappers import with_metadata
 from ._call import Call
@@ -169,10 +169,8 @@ def working_on(queue: Queue | None) -> contextlib.AbstractContextManager[None]:
 
 def framework_for(output: Output, call: Call) -> Framework:
     """The framework that allocates it. NumPy and CuPy stand in for each other, unless the caller named one."""
-    framework = output.form.framework
-    if framework.name in ("numpy", "cupy", "dlpack") and framework is not call.to:
-        return NUMPY if output.device == HOST or output.form.on_host else framework_named("cupy")
-    return framework
+    framework, device = output.form.framework, HOST if output.form.on_host else output.device
+    return framework if framework is call.to else framework_on(device, framework)
 
 
 def _start_on_one_device(outputs: list[Output], framework: Framework, call: Call) -> Started[object]:

@@ -18,7 +18,7 @@ from .. import io
 from .._record._pending import Form, Kind, is_pil, kind_of, lift
 from .._record._sample import flatten
 from .._run._call import Call
-from .._run._force import final_result
+from .._run._compute import final_result
 from ..data import Coco, Voc, Yolo
 from ..data._sources._yolo_config import YoloConfig
 from ..transforms import v2

@@ -11,7 +11,7 @@ from .._decode._encoded import as_bytes
 from .._record._host_targets import Destination
 from .._record._pending import Form, lift
 from .._run._call import Call
-from .._run._force import final_result
+from .._run._compute import final_result
 from ..interop._eager import eager
 from ..interop._gpu import HOST
 

@@ -11,11 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._base._devices import parse_device, resolve_device
+from .._base._devices import framework_on, parse_device, resolve_device
 from ..interop._convert import place
 from ..interop._dtypes import as_dtype
-from ..interop._framework import framework_named, framework_of
-from ..interop._gpu import HOST
+from ..interop._framework import framework_of
 from ..interop._versions import check_version
 
 _TORCH_MODULES = ("torchvision.tv_tensors", f"{__package__}._torch")
@@ -256,6 +255,4 @@ def cast_and_move(data: Any, dtype: Any, device: Any) -> Any:
     if request is None:
         return data
     target = resolve_device(request, framework.device_of(data))
-    if framework.name in ("numpy", "cupy", "dlpack"):
-        framework = framework_named("numpy" if target == HOST else "cupy")
-    return place(data, framework, target)
+    return place(data, framework_on(target, framework), target)

@@ -9,7 +9,7 @@ from ..._record._background import on_background
 from ..._record._group import Group
 from ..._record._pending import Kind, Pending, lift, role_of
 from ..._run._call import Call
-from ..._run._force import final_result
+from ..._run._compute import final_result
 from ..._run._pieces import PieceTable
 from ...interop._dtypes import UINT8
 from ...raw_kernels._table import Op

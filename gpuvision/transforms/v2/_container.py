@@ -18,8 +18,8 @@ from ..._record._pending import Pending
 from ..._record._regroup import LEAVE, branch, in_order
 from ..._record._sample import flatten
 from ..._run._call import Call
+from ..._run._compute import stack_now
 from ..._run._failures import Failures
-from ..._run._force import stack_now
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...tv_tensors import Video
 from ._ranges import probability

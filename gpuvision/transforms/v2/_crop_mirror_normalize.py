@@ -10,7 +10,7 @@ from ..._record._host_targets import is_target
 from ..._record._rules import is_column, plain_number
 from ..._record._streams import stream_from
 from ..._run._call import Call
-from ..._run._force import stack_now
+from ..._run._compute import stack_now
 from ..._run._splitting import for_each_group
 from ...tv_tensors import Video
 from ._transform import Transform

@@ -18,7 +18,7 @@ from ..._record._regroup import branch
 from ..._record._rules import ever, holds, require_single_row, rule
 from ..._record._sample import unflatten
 from ..._run._call import Call
-from ..._run._force import final_result
+from ..._run._compute import final_result
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...interop._dtypes import FLOAT32, FLOATS, UINT8
 from ...raw_kernels._table import Op

@@ -15,7 +15,7 @@ from ..._record._group import Group
 from ..._record._image_leaves import find_images
 from ..._record._pending import Kind, Pending, is_pil, kind_of, lift, plain_array
 from ..._run._call import Call
-from ..._run._force import computed, final_result
+from ..._run._compute import computed, final_result
 from ...interop._convert import place
 from ...interop._dtypes import FLOAT32, FLOATS
 from ...interop._framework import framework_named, framework_of

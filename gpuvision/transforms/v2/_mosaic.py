@@ -16,8 +16,8 @@ from ..._record._regroup import aligned, branch, singles
 from ..._record._rules import holds, larger, require_single_row, smaller
 from ..._record._sample import unflatten
 from ..._run._call import Call
+from ..._run._compute import final_result
 from ..._run._failures import Failures
-from ..._run._force import final_result
 from ..._run._splitting import for_each_group, join_versions, lifted
 from ...raw_kernels._table import Op
 from . import functional as F

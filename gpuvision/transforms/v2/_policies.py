@@ -19,7 +19,7 @@ from ..._record._pending import Kind, Pending, kind_of, lift
 from ..._record._regroup import for_each_value
 from ..._record._rules import as_int, collapsed, is_column, map_numbers, pick, rule, same_in_all_rows
 from ..._run._call import Call
-from ..._run._force import final_result, stack_now
+from ..._run._compute import final_result, stack_now
 from ...interop._dtypes import FLOAT32, as_dtype
 from ...interop._eager import eager
 from ...raw_kernels._table import Op

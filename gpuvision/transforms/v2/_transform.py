@@ -28,8 +28,8 @@ from ..._record._sample import flatten
 from ..._run._batch import start_batch
 from ..._run._call import Call
 from ..._run._collate import Collate, Collated, check_collate, start_collating
+from ..._run._compute import compute_leaves, final_result
 from ..._run._failures import Failures
-from ..._run._force import compute_leaves, final_result
 from ..._run._item_converter import FileOpener, ItemConverter, check_columns
 from ..._run._padded import Padded
 from ..._run._shapes import shapes_in
@@ -501,7 +501,7 @@ class _RandomApplyTransform(Transform):
         super().__init__(device=device)
         self.p = probability(p)
 
-    _probability = property(attrgetter("p"))  # type: ignore[assignment]
+    _probability = property(attrgetter("p"))
 
 
 def record(step: Any, groups: list[Group], call: Call) -> list[Group]:

@@ -13,7 +13,7 @@ from ..._record._group import Group
 from ..._record._host_targets import ON_HOST, Destination, HostBoxes, from_host, is_target, to_host
 from ..._record._pending import Form, Pending, lift, plain_array
 from ..._run._call import Call
-from ..._run._force import compute_leaves
+from ..._run._compute import compute_leaves
 from ..._run._splitting import for_each_group
 from ...interop._framework import framework_named, framework_of
 from ...interop._gpu import HOST

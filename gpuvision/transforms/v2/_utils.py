@@ -10,7 +10,7 @@ from ..._record._host_targets import ON_HOST, is_target
 from ..._record._pending import Form, Kind, Pending, is_pil, role_of
 from ..._record._rules import ever, require_single_row
 from ..._run._call import Call
-from ..._run._force import final_result
+from ..._run._compute import final_result
 from ...interop._framework import framework_named
 from ...tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 from ...tv_tensors._wrappers import loaded_torch_classes

@@ -18,7 +18,7 @@ from ...._record._extents import whole_number
 from ...._record._pending import NUMPY, Form, Kind, Pending, kind_of
 from ...._record._rules import always, ever, holds, is_column, rule
 from ...._record._tracked import TrackedSource, no_gradient
-from ...._run._force import computed
+from ...._run._compute import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOATS, UINT8
 from ....interop._framework import framework_of, view_of_numpy

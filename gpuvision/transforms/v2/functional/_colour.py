@@ -14,7 +14,7 @@ from ...._plan._steps import Effect, Pointwise
 from ...._plan._tape import Step
 from ...._record._pending import Pending, lift
 from ...._record._rules import always, as_float, is_column, require_single_row
-from ...._run._force import computed
+from ...._run._compute import computed
 from ....interop._convert import convert
 from ....interop._dtypes import FLOAT32, FLOATS, UINT8
 from ....raw_kernels._table import Op, Statistic

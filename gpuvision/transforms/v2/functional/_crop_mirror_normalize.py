@@ -19,8 +19,8 @@ from ...._record._regroup import for_each_value
 from ...._record._rules import always, as_float, ever, pick, rule, smaller
 from ...._run._call import Call
 from ...._run._collate import start_collating
+from ...._run._compute import final_result, stack_now
 from ...._run._failures import Failures
-from ...._run._force import final_result, stack_now
 from ...._run._splitting import for_each_group
 from ....interop._dtypes import as_dtype
 from ....interop._eager import eager

@@ -16,7 +16,7 @@ from ...._record._pending import Kind, Pending, kind_of, lift, plain_array, role
 from ...._record._sample import flatten
 from ...._record._tracked import TrackedSource, wants_gradient
 from ...._run._call import Call
-from ...._run._force import compute_leaves, final_result
+from ...._run._compute import compute_leaves, final_result
 from ....interop._eager import eager, forwarder
 from ....tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 from ._docstrings import docstring_for

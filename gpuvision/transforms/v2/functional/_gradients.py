@@ -12,7 +12,7 @@ from ...._record._host_targets import ON_HOST
 from ...._record._pending import Form, Pending, lift, plain_array
 from ...._record._tracked import TrackedSource, check_has_no_steps, no_gradient, wants_gradient
 from ...._run._call import Call
-from ...._run._force import final_result
+from ...._run._compute import final_result
 from ....interop._convert import place
 from ....interop._dtypes import as_dtype
 from ....interop._eager import eager, forwarder

@@ -10,7 +10,7 @@ from ...._record._extents import check_sides
 from ...._record._host_targets import HostBoxes, HostPoints, host_array, per_row, side_by_side, take_entries
 from ...._record._pending import Form, Pending
 from ...._record._rules import always, as_int, is_column, require_single_row
-from ...._run._force import computed
+from ...._run._compute import computed
 from ....interop._dtypes import FLOAT32, FLOAT64, as_dtype
 from . import _box_formats as formats
 from . import _geometry, _resize, _values, _warp

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...._record._host_targets import take_entries
-from ...._run._force import computed
+from ...._run._compute import computed
 from ._dispatch import functional
 
 
