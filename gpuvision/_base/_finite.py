@@ -46,8 +46,9 @@ def check_arguments(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[s
         kind = type(value)
         if kind in _PLAIN or (kind is float and value - value == 0):
             continue
-        if kind is np.ndarray and value.ndim == 1:  # Most likely it was drawn, with a number for each sample.
-            if value.dtype.kind == "i" or (value.dtype.kind == "f" and b"\0" not in np.isfinite(value).tobytes()):
+        if kind is np.ndarray:  # Most likely it was drawn, with a number for each sample.
+            is_floats = value.dtype.kind == "f" and value.ndim == 1
+            if value.dtype.kind == "i" or (is_floats and b"\0" not in np.isfinite(value).tobytes()):
                 continue
         elif kind is list or kind is tuple:
             for each in value:

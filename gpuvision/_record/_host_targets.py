@@ -135,6 +135,8 @@ def from_host(leaf: Any, device: int | None = None) -> Any:
 
 def is_target(leaf: Any) -> bool:
     """Whether it is a mask, boxes or keypoints."""
+    if type(leaf) is Pending:
+        return leaf.form.is_mask and leaf.form.wrapper is not None
     return type(leaf) in ON_HOST or isinstance(leaf, Mask | BoundingBoxes | KeyPoints)
 
 

@@ -72,7 +72,7 @@ def _draw_distortion(
 
 def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any]) -> Any:
     if is_column(order):
-        return _adjust_rows(inpt, order, params)
+        return _adjust_rows(inpt, order, params) if _has_colours(inpt) else inpt
     for k in order:
         name, adjust = _ADJUSTMENTS[k]
         if params[name] is not None:
@@ -82,8 +82,6 @@ def _adjust(transform: Transform, inpt: Any, order: Any, params: dict[str, Any])
 
 def _adjust_rows(inpt: Any, order: np.ndarray, params: dict[str, Any]) -> Any:
     """For a group: each row takes the adjustments in its own order, without those whose factor is NaN."""
-    if not _has_colours(inpt):
-        return inpt
     chains, start, order = [], inpt.but(steps=()), order.copy()
     for k, (name, adjust) in enumerate(_ADJUSTMENTS):
         factors = params[name]
@@ -194,12 +192,16 @@ class RandomPhotometricDistort(Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         is_before, permutation = params["contrast_before"], params["channel_permutation"]
         orders = (0, 2, 3, 1), (0, 1, 2, 3)
-        order = np.array(orders).T[:, is_before.astype(int)] if is_column(is_before) else orders[bool(is_before)]
-        inpt = _adjust(self, inpt, order, params)
-        if is_column(permutation) and _has_colours(inpt):
-            chain = F.permute_channels(inpt.but(steps=()), permutation).steps
-            return inpt.mapped(Permuted([chain], np.minimum(permutation[:1], 0)), inpt.channels, inpt.dtype)
-        return inpt if permutation is None else self._call_kernel(F.permute_channels, inpt, permutation)
+        if not is_column(is_before):
+            inpt = _adjust(self, inpt, orders[bool(is_before)], params)
+            return inpt if permutation is None else self._call_kernel(F.permute_channels, inpt, permutation)
+        if not _has_colours(inpt):
+            return inpt
+        inpt = _adjust_rows(inpt, np.array(orders).T[:, is_before.astype(int)], params)
+        if permutation is None:
+            return inpt
+        chain = F.permute_channels(inpt.but(steps=()), permutation).steps
+        return inpt.mapped(Permuted([chain], np.minimum(permutation[:1], 0)), inpt.channels, inpt.dtype)
 
 
 class RandomChannelPermutation(Transform):

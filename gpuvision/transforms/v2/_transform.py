@@ -19,6 +19,7 @@ from ..._base._random import Stream, current, derive, drawing_from, sample_keys,
 from ..._decode._choice import options_for
 from ..._decode._encoded import EncodedBatch
 from ..._record._group import Group
+from ..._record._host_targets import ON_HOST
 from ..._record._image_leaves import find_images, is_text_only
 from ..._record._input_batch import InputBatch
 from ..._record._pending import Kind, Pending, kind_of, lift
@@ -44,7 +45,7 @@ from ._ranges import probability
 from ._subclasses import class_defining, is_ours, is_unmodified, note_definition, users_hooks
 from ._user_code import call_each, on_real_arrays, run_user_code
 from ._utils import check_type
-from .functional._dispatch import call_kernel
+from .functional._dispatch import MOVERS, call_kernel
 
 BUILT_IN: dict[str, type] = {}  # our transforms, by the names that configs give them
 
@@ -476,7 +477,7 @@ class Transform:
 
     def _call_kernel(self, functional: Callable[..., Any], inpt: Any, *args: Any, **kwargs: Any) -> Any:
         """Apply a functional to a leaf, or pass the leaf through if the functional does not take its type."""
-        if type(inpt) is Pending and not inpt.form.is_mask:
+        if (type(inpt) is Pending and not inpt.form.is_mask) or (type(inpt) in ON_HOST and functional in MOVERS):
             return functional(inpt, *args, **kwargs)
         return call_kernel(functional, inpt, *args, **kwargs)
 

@@ -27,7 +27,7 @@ def _type_of(leaf: Any) -> type:
 
 def _first(flat_inputs: list[Any], cls: type) -> Any:
     for leaf in flat_inputs:
-        if isinstance(leaf, cls):
+        if type(leaf) is not Pending and isinstance(leaf, cls):
             return leaf
     raise ValueError(f"this sample has no {cls.__name__}; wrap them in tv_tensors.{cls.__name__}")
 

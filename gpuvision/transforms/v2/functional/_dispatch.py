@@ -31,7 +31,7 @@ _TARGET = Kind.TARGET
 # For each functional, users' kernels by the type that they take.
 _kernels: dict[Function, dict[type, Function]] = {}
 # The functionals that take masks, and what each does to boxes and keypoints on the host.
-_movers: dict[Function, Function] = {}
+MOVERS: dict[Function, Function] = {}
 
 
 def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -50,10 +50,10 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
         if args or kwargs:
             check_arguments(names, args, kwargs)
         if type(inpt) is not Pending:
-            if run not in _movers:
+            if run not in MOVERS:
                 raise _not_taken(run, inpt)
-            return _movers[run](inpt, *args, **kwargs)
-        if inpt.form.is_mask and run not in _movers:
+            return MOVERS[run](inpt, *args, **kwargs)
+        if inpt.form.is_mask and run not in MOVERS:
             raise _not_taken(run, inpt)
         is_empty = type(inpt.height) is type(inpt.width) is int and not inpt.height * inpt.width
         if is_empty or not inpt.channels or inpt.form.rank < 2:
@@ -75,10 +75,10 @@ def functional(record: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
             if isinstance(inpt, BoundingBoxes | KeyPoints):
                 if wants_gradient(inpt):
                     return by_torchvision(record, inpt, args, kwargs)
-                moved = _movers[run](to_host(inpt), *args, **kwargs)
+                moved = MOVERS[run](to_host(inpt), *args, **kwargs)
                 return moved if type(inpt) in ON_HOST else from_host(moved, Call(device).requested_device())
         image = tracked_if_learned(lift(inpt), args, kwargs) if record.__name__ in LEARNABLE else lift(inpt)
-        if not image.channels and kind is Kind.ARRAY and run in _movers and _is_stack_of_no_masks(image):
+        if not image.channels and kind is Kind.ARRAY and run in MOVERS and _is_stack_of_no_masks(image):
             return plain_array(run(Mask(inpt), *args, device=device, **kwargs))
         result = run(image, *args, device=device, **kwargs)
         if type(inpt) is Pending:
@@ -140,15 +140,15 @@ def kernel_for(function: Function, leaf: Any) -> Function | None:
 
 def moves(function: Function) -> Callable[[Function], Function]:
     """Register what `function` does to boxes and keypoints, given the same arguments. It then takes masks too."""
-    return lambda mover: _movers.setdefault(function, mover)
+    return lambda mover: MOVERS.setdefault(function, mover)
 
 
 def takes(function: Function, target: Any) -> bool:
     """Whether the functional applies to this mask, set of boxes or keypoints, or tv_tensor of a user's own."""
     if type(target) in ON_HOST or type(target) is Pending:
-        return function in _movers
+        return function in MOVERS
     has_kernel = kernel_for(function, target) is not None
-    return has_kernel or isinstance(target, Image | Video) or (function in _movers and is_target(target))
+    return has_kernel or isinstance(target, Image | Video) or (function in MOVERS and is_target(target))
 
 
 def _not_taken(function: Function, leaf: Any) -> TypeError:
@@ -158,8 +158,6 @@ def _not_taken(function: Function, leaf: Any) -> TypeError:
 
 def call_kernel(function: Function, leaf: Any, *args: Any, **kwargs: Any) -> Any:
     """`function` of a leaf that is not a pending image, or the leaf itself if the function does not take it."""
-    if type(leaf) in ON_HOST and function in _kernels:
-        return function(leaf, *args, **kwargs) if function in _movers else leaf
     kind = role_of(leaf)
     if kind is _TARGET and function in _kernels and not takes(function, leaf):
         return leaf
