@@ -30,9 +30,11 @@ class _PillowDecoder:
 
         top, left, bottom, right = window
         box = left, top, right, bottom
-        mode = file.mode if file.background is None else "RGBA"
-        pixels = _pillow.decode(bytes(file.data), file.header, mode, box, file.allow_truncated)
-        return pixels if file.background is None else _pillow.flattened(pixels, file.background, file.mode), top, left
+        data, header = bytes(file.data), file.header
+        if file.background is None or (header.format == "PNG" and "A" not in header.mode and b"tRNS" not in data):
+            return _pillow.decode(data, header, file.mode, box, file.allow_truncated), top, left
+        rgba = _pillow.decode(data, header, "RGBA", box, file.allow_truncated)
+        return _pillow.flattened(rgba, file.background, file.mode), top, left
 
 
 _DECODERS: tuple[HostDecoder, ...] = (BuiltinCpuDecoder(), _PillowDecoder())

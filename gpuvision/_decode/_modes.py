@@ -43,7 +43,7 @@ def parse_mode(mode: Any) -> ImageReadMode:
 def parse_background(background: Any, mode: ImageReadMode) -> Colour:
     if mode not in (ImageReadMode.RGB, ImageReadMode.GRAY):
         raise ValueError(f"a background takes the place of transparency, so it needs mode RGB or GRAY, not {mode.name}")
-    levels = (background,) * 3 if isinstance(background, numbers.Number) else background
+    levels: Any = (background,) * 3 if isinstance(background, numbers.Number) else background
     if isinstance(background, str):
         from PIL import ImageColor
 
