@@ -78,6 +78,8 @@ def _list_as_columns(source: Any, indices: list[int], items: ItemConverter) -> A
     rows: Sequence[Any] = source[indices].tolist() if is_text else list(map(source.__getitem__, indices))
     if _are_files(rows):
         return items.opener.images(rows)
+    if items.takes_any_number and list in map(type, rows):  # All the files in such a list may be images.
+        return None
     if (arrays := _arrays_as_columns(rows)) is not None:
         return arrays
     if not set(map(type, rows)) <= {tuple, list} or len(set(map(len, rows))) > 1 or not rows[0]:
