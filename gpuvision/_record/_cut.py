@@ -74,6 +74,13 @@ class CutSource(Source):
         self.device, self.path = first.source.device, first.source.path
         self.lead = (sum(piece_count(view, cut) for view in views),)
 
+    @property
+    def is_in_place(self) -> bool:  # type: ignore[override]
+        """Only its views are ever read, so whatever asks this has taken it for a whole image."""
+        raise ValueError(
+            "tiles and patches cannot be stacked or pasted as whole images; cut them last, and use batch()"
+        )
+
     def of_row(self, row: int) -> Source:
         views = [View(take_row(image, row, 0), _part(is_present, row)) for image, is_present in self.views]
         return CutSource(views, self.cut, (_part(self.grid[0], row), _part(self.grid[1], row)))

@@ -40,6 +40,7 @@ class Pieces(NamedTuple):
 def as_pieces(table: PieceTable | None) -> Pieces | None:
     if table is None:
         return None
+    table.check_is_cut()
     data = table.pixels(table.counts.cumsum() - table.counts, (int(table.counts.sum()),))
     return Pieces(data, table.counts, table.grids, table.per_sample)
 

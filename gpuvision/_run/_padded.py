@@ -128,7 +128,7 @@ def common_size(images: Sequence[Pending], padded: Padded) -> tuple[int, int]:
     return size
 
 
-def _padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:
+def padded_to(image: Pending, size: tuple[int, int], fill: int) -> Pending:
     bottom, right = size[0] - image.height, size[1] - image.width
     if not ever(bottom | right != 0):
         return image.but(height=size[0], width=size[1])
@@ -144,14 +144,14 @@ def pad_pixels(
     if np.array(fill).astype(first.dtype) != fill:
         raise ValueError(f"mask_fill={fill} does not fit masks of {first.dtype}")
     if not has_rows(first):
-        return [_padded_to(image, size, fill) for image in column], ()
+        return [padded_to(image, size, fill) for image in column], ()
     rows, inner = (
         max(mask.shape[0] for mask in column) if padded.max_boxes is None else padded.max_boxes,
         first.source.lead[1:],
     )
     empty, planes = Pending.canvas(*size, 1, first.dtype), []
     for mask in column:
-        own = [_padded_to(mask, size, fill)]
+        own = [padded_to(mask, size, fill)]
         for _ in mask.source.lead:
             own = [plane for stack in own for plane in stack.entries()]
         planes += own + [empty] * (rows * int(np.prod(inner)) - len(own))
@@ -159,7 +159,7 @@ def pad_pixels(
 
 
 def pixel_masks(column: Sequence[Pending], size: tuple[int, int]) -> list[Pending]:
-    return [_padded_to(Pending.canvas(image.height, image.width, 1, BOOL, (1,)), size, 0) for image in column]
+    return [padded_to(Pending.canvas(image.height, image.width, 1, BOOL, (1,)), size, 0) for image in column]
 
 
 def pad_rows(parts: Sequence[Any], places: list[np.ndarray], padded: Padded) -> tuple[np.ndarray, np.ndarray]:

@@ -20,9 +20,14 @@ from ..interop._dtypes import BOOL
 from ..interop._framework import Framework
 from ..interop._gpu import Queue
 from ._execute import Output
-from ._padded import _padded_to as padded_to
+from ._padded import padded_to
 
 Size = tuple[int, int]
+
+_NOT_CUT = (
+    "only single images, or their tiles or patches, can be gathered into one array. If your own code follows the step "
+    "that cuts them, pass collate='list', or run that code on the batch"
+)
 
 
 class Placed(NamedTuple):
@@ -92,7 +97,7 @@ class PieceTable:
             if is_cut(image):
                 self.grids[numbers, 0], self.grids[numbers, 1] = image.source.grid  # type: ignore[attr-defined]
             elif image.source.lead:
-                raise ValueError(f"expected single images, got a stack of shape {image.shape}; give a list of them")
+                raise ValueError(_NOT_CUT)
             for view in views:
                 if ever(view.is_present):
                     self._placed.append(Placed(view.image, numbers, skipped))
@@ -106,6 +111,10 @@ class PieceTable:
                 "put RGB() first, or pass collate='list'"
             )
         ((_, self._channels, self._dtype),) = kinds
+
+    def check_is_cut(self) -> None:
+        if self.cut is None:
+            raise ValueError(_NOT_CUT)
 
     def noted_sizes(self) -> np.ndarray:
         """The (height, width) in the `SizeNote` of each image's first view."""
@@ -122,7 +131,7 @@ class PieceTable:
         return np.unique(np.concatenate(sizes), axis=0)
 
     def _piece_size(self, size: Size | None) -> Size:
-        return self.cut[:2] if self.cut else size or tuple(self.view_sizes().max(0).tolist())  # type: ignore[return-value]
+        return self.cut[:2] if self.cut else size or tuple(self.view_sizes().max(0).tolist())
 
     def _layout(self, size: Size) -> tuple[Cut, tuple[int, ...], dict[str, int]]:
         """The cut, a piece's shape, and the stride of each axis in bytes."""
@@ -175,7 +184,8 @@ class PieceTable:
     def mask_of(self, sizes: np.ndarray, dtype: np.dtype) -> PiecesOutput:
         """For images that are not cut: 1 on so many rows and columns at the top left of each, and 0 on the rest."""
         height, width = size = self._piece_size(None)
-        mask = padded_to(Pending.canvas(*sizes.T, 1, dtype, (1,)), size, 0)
+        rows, columns = sizes.T
+        mask = padded_to(Pending.canvas(rows, columns, 1, dtype, (1,)), size, 0)
         offsets = np.arange(self.count) * height * width * dtype.itemsize
         write = _Write(mask, offsets, _plane(width, dtype), range(self.count))
         return PiecesOutput([write], (self.count, *size), self.form, self.device)

@@ -57,7 +57,7 @@ def test_every_kind_of_input(tmp_path):
     ]
     arrays = [array, array.transpose(2, 0, 1), torch.from_numpy(array), torch.from_numpy(array).permute(2, 0, 1)]
     expected = fused(OPENED[0], return_tensors="pt")
-    for image in (*files, *arrays, array[None], io.EncodedBatch([path])):
+    for image in (*files, *arrays, array[None], {"bytes": FILES[0], "path": None}, io.EncodedBatch([path])):
         assert_agrees(fused(image, return_tensors="pt"), expected, processor, levels=0)
     assert_agrees(
         fused([*files, *arrays], return_tensors="pt"), processor([OPENED[0]] * 9, return_tensors="pt"), processor

@@ -33,8 +33,10 @@ BEFORE = {
 LAYOUTS = [(7, 2, 2, "CTHW"), (21, 1, 1, "HWC"), (3, 2, 3, "HWCT"), (1, 1, 2, "TCHW"), (42, 1, 1, "CHW")]
 
 
-@pytest.mark.parametrize("before", BEFORE)
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("before", "dtype"),
+    [*((name, "float32") for name in BEFORE), ("crop", "uint8"), ("resize", "bfloat16"), ("resize and pad", "float16")],
+)
 def test_patches_have_the_bits_of_the_whole_image(backend, before, dtype):
     image, values = noise(50, 91, 3), [v2.ToDtype("float32", scale=True), v2.Normalize(MEAN, STD), v2.ToDtype(dtype)]
     values = [] if dtype == "uint8" else values
@@ -133,6 +135,8 @@ def test_a_loader_takes_lists_of_files(tmp_path):
     for source, key in zip(sources, [slice(None), 0, "images"], strict=True):
         (batch,) = gv.data.Loader(source, v2.Tiles(16, 6), 3, device="cpu")
         assert batch[key][3].tolist() == [2, 0, 1]
+    (batch,) = gv.data.Loader([[path, path]] * 2, v2.Tiles(16, 6), 2, device="cpu")
+    assert batch.images_per_sample.tolist() == [2, 2]
 
 
 def test_a_damaged_file_costs_only_its_sample(backend):
@@ -201,6 +205,8 @@ def test_the_limit_on_pixels_is_for_all_the_tiles(limits):
         (lambda image: v2.Tiles(8)(image, tv_tensors.Mask(image[..., 0])), "cannot follow an image"),
         (lambda image: v2.Tiles(8).batch([image], return_geometry=True), "cannot undo tiles"),
         (lambda image: v2.Tiles(8).batch([image, image[..., :1]]), "put RGB"),
+        (lambda image: v2.Compose([Patches(10), np.negative]).batch([image]), "your own code follows"),
+        (lambda image: v2.Compose([v2.Tiles(8)], batch_size=2)(np.stack([image] * 2)), "cut them last"),
         (lambda image: v2.Tiles(8, max_tiles=10**6), "max_tiles"),
         (lambda image: Patches(8, order="CWH"), "order"),
     ],

@@ -18,7 +18,7 @@ class Family(NamedTuple):
     layout: str = "joined"
     fixed: Settings = {}  # noqa: RUF012
 
-    def but(self, rules: str | None = None, fixed: Settings | None = None, **defaults: Any) -> "Family":
+    def but(self, rules: str | None = None, /, fixed: Any = None, **defaults: Any) -> "Family":
         return self._replace(
             rules=rules or self.rules, defaults=self.defaults | defaults, fixed=self.fixed | (fixed or {})
         )
@@ -169,7 +169,7 @@ _SIZED = {
     "apertus1p5": _UNCROPPED.but("apertus_budget normalize", **_RGB, do_pad=True, spatial_factor=16)
     .but(size={"min_pixels": 128 * 128, "max_pixels": 1400 * 1400})
     .giving(image_sizes="sizes"),
-    "aria": _UNCROPPED.but("aria_size aria_canvas normalize", {"do_resize": True}, **_RGB)
+    "aria": _UNCROPPED.but("aria_size noted_size aria_canvas normalize", {"do_resize": True}, **_RGB)
     .but(max_image_size=980, min_image_size=336)
     .giving(pixel_mask="content_mask", num_crops="largest_count"),
     "idefics2": _UNCROPPED.but("idefics2_size normalize", **_BILINEAR, **_RGB, **_BY_SHORTER, **_edges(378, 980))

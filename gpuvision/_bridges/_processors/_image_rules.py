@@ -71,7 +71,8 @@ def square_on_black(leaf: Any, s: Settings) -> Any:
 def donut_page(leaf: Any, s: Settings) -> Any:
     if s.do_thumbnail:
         leaf = resized(leaf, donut_thumbnail_size(*query_size([leaf]), s), s)
-    return _padded(leaf, *sides_named(s.size, "height", "width"), True) if s.do_pad else leaf
+    height, width = sides_named(s.size, "height", "width")
+    return _padded(leaf, height, width, True) if s.do_pad else leaf
 
 
 @_among(MOVING)
@@ -90,7 +91,7 @@ def perceiver_crop(leaf: Any, s: Settings) -> Any:
 def bridgetower_crop(leaf: Any, s: Settings) -> Any:
     if not s.do_center_crop:
         return leaf
-    return MiddleCrop(*sides_named(s.crop_size, "shortest_edge"), "toward_zero").transform(leaf, {})
+    return MiddleCrop(sides_named(s.crop_size, "shortest_edge")[0], "toward_zero").transform(leaf, {})
 
 
 @_among(MOVING)
@@ -104,7 +105,13 @@ def mirrored_past_multiple(leaf: Any, s: Settings) -> Any:
 
 @_among(MOVING)
 def padded_to_tokens(leaf: Any, s: Settings) -> Any:
-    return _padded(leaf, *(rounded_up(side, s.patch_size * s.merge_size) for side in query_size([leaf])), False)
+    height, width = (rounded_up(side, s.patch_size * s.merge_size) for side in query_size([leaf]))
+    return _padded(leaf, height, width, False)
+
+
+@_among(MOVING)
+def aria_canvas(leaf: Any, s: Settings) -> Any:
+    return _padded(leaf, s.max_image_size, s.max_image_size, False)
 
 
 @_among(OF_VALUES)
@@ -117,8 +124,8 @@ def blurred_for_shrinking(image: Pending, s: Settings) -> Pending:
     """As scikit-image does before a resize. The sigmas are worked out in float32, and reach the blur as (x, y)."""
     if not s.do_resize:
         return image
-    sides = np.float32([same_in_all_rows(image.height), same_in_all_rows(image.width)])
-    sigmas = (sides / np.float32(sides_named(s.size, "height", "width")) - 1) / 2
+    sides = np.array([same_in_all_rows(image.height), same_in_all_rows(image.width)], FLOAT32)
+    sigmas = (sides / np.array(sides_named(s.size, "height", "width"), FLOAT32) - 1) / 2
     if sigmas.min() <= 0:
         return image
     return F.gaussian_blur(image, (2 * np.ceil(3 * sigmas).astype(int) + 1).tolist(), sigmas.tolist())
@@ -169,12 +176,6 @@ def pooled_patches(image: Pending, s: Settings) -> Pending:
     return in_patches(image, Cut(side, side, (1, 1), 1, "THWC", 4))
 
 
-@_among(CUTTING)
-def aria_canvas(image: Pending, s: Settings) -> Pending:
-    """The size before the padding gives the mask."""
-    return _padded(noted_size(image, s), s.max_image_size, s.max_image_size, False)
-
-
 def _square_tile(s: Settings) -> int:
     height, width = sides_named(s.size, "height", "width")
     if height != width:
@@ -191,7 +192,7 @@ def _stretched_tiles(image: Pending, s: Settings, choose: Callable[[int, int], A
     height, width = tile = sides_named(s.size, "height", "width")
     thumbnail = resized(image, tile, s) if s.do_resize or s.crop_to_patches else image
     if not s.crop_to_patches:
-        return thumbnail
+        return _each_as_a_piece([thumbnail])
     rows, columns = choose(height, width)
     return tiled(resized(image, (rows * height, columns * width), s), tile, thumbnail, is_first=False, always=False)
 
@@ -295,7 +296,9 @@ def pan_and_scan(image: Pending, s: Settings) -> Pending:
     """The whole image, and if it is long, also each of some crops along it."""
     tile = sides_named(s.size, "height", "width")
     if not s.do_pan_and_scan:
-        return resized(image, tile, s) if s.do_resize else image
+        return _each_as_a_piece([resized(image, tile, s) if s.do_resize else image])
+    if None in (s.pan_and_scan_min_crop_size, s.pan_and_scan_max_num_crops, s.pan_and_scan_min_ratio_to_activate):
+        raise ValueError("do_pan_and_scan needs all three settings whose names start with pan_and_scan")
     least, is_wide = s.pan_and_scan_min_crop_size, holds(image.width >= image.height)
     length, breadth = (image.width, image.height) if is_wide else (image.height, image.width)
     count = smaller(larger(smaller(as_int(length / breadth + 0.5), length // least), 2), s.pan_and_scan_max_num_crops)

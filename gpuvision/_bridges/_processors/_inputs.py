@@ -11,6 +11,7 @@ import PIL.Image
 
 from ..._decode._encoded import EncodedBatch, EncodedImage
 from ..._record._sample import flatten
+from ..._run._item_converter import file_in, is_undecoded
 from ...io import decode
 from ...tv_tensors import Image
 from ._families import Family
@@ -41,6 +42,8 @@ def unopened(images: Any, fetch: Callable[[str], Any]) -> Any:
     """Nested as they were. `fetch` gets each string that is neither a file's path nor a data URL."""
     if isinstance(images, list | tuple | EncodedBatch):
         return [unopened(each, fetch) for each in images]
+    if is_undecoded(images):
+        images = file_in(images)
     if isinstance(images, str) and images.startswith("data:image/"):
         images = base64.b64decode(images.partition(",")[2])
     elif isinstance(images, str) and not os.path.isfile(images):

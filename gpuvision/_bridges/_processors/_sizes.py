@@ -20,7 +20,7 @@ def _rule(function: Callable[..., Sides]) -> Callable[..., Any]:
     return SIZE_RULES.setdefault(function.__name__, over_sizes(function))
 
 
-def sides_named(size: Any, *keys: str) -> list[int]:
+def sides_named(size: Any, *keys: str) -> Any:
     """The numbers of a setting such as `size`, which must have just these keys."""
     if not isinstance(size, dict) or size.keys() != set(keys):
         raise ValueError(f"this processor needs a size with {' and '.join(keys)}, got {size!r}")
@@ -191,7 +191,7 @@ def idefics3_canvas(height: np.ndarray, width: np.ndarray, tile: int) -> Sides:
     return np.where(is_wide, shorter, longer), np.where(is_wide, longer, shorter)
 
 
-def _pixel_budget(s: Settings) -> list[int]:
+def _pixel_budget(s: Settings) -> tuple[int, int]:
     return sides_named(s.size, "shortest_edge", "longest_edge")
 
 
@@ -234,7 +234,8 @@ def ovis_budget(height: np.ndarray, width: np.ndarray, s: Settings) -> Sides:
     side, shorter, longer = s.patch_size * s.merge_size, np.minimum(height, width), np.maximum(height, width)
     longer = np.where(shorter < side, np.round(side / shorter * longer), np.minimum(longer, _MOST_ELONGATED * shorter))
     sides = np.array([np.maximum(shorter, side), longer])
-    return within_budget(*np.where(height < width, sides, sides[::-1]), side, *_pixel_budget(s))
+    height, width = np.where(height < width, sides, sides[::-1])
+    return within_budget(height, width, side, *_pixel_budget(s))
 
 
 @_rule

@@ -129,4 +129,6 @@ class ModelInputs(Transform):
         if table is None:
             return {}
         family, settings = FAMILIES[self.family], SimpleNamespace(**self.settings)
+        if not CUTTING.keys().isdisjoint(family.rules.split()):
+            table.check_is_cut()
         return arranged(table, family.layout, {"pixel_values": "pixels", **family.outputs}, settings)

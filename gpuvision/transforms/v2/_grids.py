@@ -79,7 +79,7 @@ def scaling_least(height: np.ndarray, width: np.ndarray, canvases: np.ndarray, r
 
     With `fills` it is enlarged most instead. Scales are compared as the type `real`.
     """
-    sides = np.array([height, width]).astype(real)[:, :, None]
+    sides: np.ndarray = np.array([height, width]).astype(real)[:, :, None]
     scale = (canvases.astype(real)[:, None] / sides).min(0)
     least = np.where((scale >= 1) & (not fills), scale, np.inf).min(1, keepdims=True)
     return _smallest_among(scale == np.where(least < np.inf, least, scale.max(1, keepdims=True)), canvases)
