@@ -83,8 +83,9 @@ class _Tasks:
         try:
             given = inputs.take()
             if self.closed.is_set():
-                raise CancelledError
-            started = self._start(step, given)
+                result.fail(CancelledError())  # Raised here, its traceback would keep the threads alive until a GC.
+            else:
+                started = self._start(step, given)
         except BaseException as error:
             result.fail(error)
         self._finish()
