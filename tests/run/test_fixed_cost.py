@@ -22,4 +22,5 @@ def test_a_loaders_batch_takes_few_python_calls(tmp_path, recipe, most):
     with idle_gpu() as launched:
         case = host.cases()[recipe]
         calls = host.calls_per_batch(case, paths, case.batch_size)
-    assert "resize_rgb" in launched and most / 2 < calls <= most
+    assert "jpeg_colour" in launched and {"resize_rgb", "resample"} & set(launched)
+    assert most / 2 < calls <= most
