@@ -158,7 +158,7 @@ class _Torch(Framework):
         return View(address, tuple(array.shape), strides, dtype, device, array, queue, is_tracked)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, queue: Queue | None) -> tuple[Any, int]:
-        if torch._C._len_torch_dispatch_stack():
+        if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
             _refuse_recording()
         with torch._C._DisableFuncTorch():  # Under torch.func.grad, a new tensor would be a wrapper with no memory.
             if queue is None and math.prod(shape) * dtype.itemsize >= LARGE_BYTES:  # torch would fault in every page
@@ -205,7 +205,8 @@ class _Torch(Framework):
 def _refuse_recording() -> None:
     """A graph would hold only the allocation of our result, and a fake result has no memory to write to."""
     keys = torch._C._TorchDispatchModeKey
-    if any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)):
+    modes = map(torch._C._get_dispatch_mode, (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
+    if any(modes) or torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY):
         raise RuntimeError(
             "gpuvision's transforms need real tensors, so torch.export, make_fx and FakeTensorMode cannot record "
             "them; run them before the model, or use transform.to_torchvision()"
@@ -227,7 +228,7 @@ def _readable(tensor: Any) -> Any:
 
 def _plain(tensor: Any) -> Any:
     """A tensor of no subclass, whose memory holds its values."""
-    if torch._C._len_torch_dispatch_stack():
+    if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
         _refuse_recording()
     if type(tensor) is not torch.Tensor:
         if hasattr(tensor, "device_mesh"):

@@ -92,8 +92,9 @@ def test_what_would_record_only_an_allocation_is_refused():
         lambda x: io.decode(FILE, to="torch"),
     ]
     for call in calls:
-        with pytest.raises(RuntimeError, match=r"real tensors.*to_torchvision"):
-            make_fx(call)(X.clone())
+        for pre_dispatch in (False, True):
+            with pytest.raises(RuntimeError, match=r"real tensors.*to_torchvision"):
+                make_fx(call, pre_dispatch=pre_dispatch)(X.clone())
         with fake_mode(allow_non_fake_inputs=True), pytest.raises(RuntimeError, match="real tensors"):
             call(X)
     with pytest.raises(RuntimeError, match="to_torchvision"):
