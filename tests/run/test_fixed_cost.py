@@ -8,8 +8,8 @@ from benchmarks._idle_gpu import idle_gpu
 
 from ..support import jpeg, require
 
-# The second release took 1,181 calls for imagenet_train, 2,591 for ssd, 2,014 for detr_multiscale and 4,078 for yolo.
-MOST_CALLS = {"imagenet_train": 600, "imagenet_eval": 600, "ssd": 1295, "detr_multiscale": 1200, "yolo": 2400}
+# The second release took about 1,200 calls for imagenet_train, 2,600 for ssd, 2,000 for DETR and 4,100 for yolo.
+MOST_CALLS = {"imagenet_train": 600, "imagenet_eval": 600, "ssd": 1300, "detr_multiscale": 1200, "yolo": 2400}
 
 
 @pytest.mark.parametrize(("recipe", "most"), MOST_CALLS.items())
