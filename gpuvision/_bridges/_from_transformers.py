@@ -4,7 +4,7 @@ from typing import Any
 
 from ..transforms.v2._container import Compose
 from ._processors._families import ARRAY_FAMILIES
-from ._processors._settings import described, settings_of
+from ._processors._settings import blends_on_white, described, settings_of
 from ._processors._steps import steps_of
 
 
@@ -21,4 +21,6 @@ def from_transformers(processor: Any, *, model_type: str | None = None) -> Compo
         model_type: the model's family, such as "vit", for an old file that does not name its processor.
     """
     family, given, uses_pillow = described(processor, model_type)
-    return Compose(steps_of(family, settings_of(family, given), uses_pillow, family not in ARRAY_FAMILIES))
+    gives_mapping = family not in ARRAY_FAMILIES
+    blends = gives_mapping and blends_on_white(processor)
+    return Compose(steps_of(family, settings_of(family, given), uses_pillow, gives_mapping, blends))

@@ -15,7 +15,7 @@ from ..interop._dtypes import FLOATS, as_dtype
 from ..transforms.v2._container import Compose
 from ..transforms.v2._values import ToDtype
 from ._processors._families import FAMILIES
-from ._processors._settings import described, settings_of
+from ._processors._settings import blends_on_white, described, settings_of
 from ._processors._steps import steps_of
 from ._processors._transforms import ModelInputs
 
@@ -75,8 +75,8 @@ class _InputsWithNumbersOnHost(ModelInputs):
 
 
 @functools.lru_cache(maxsize=32)
-def _pipeline_for(family: str, settings: str, uses_pillow: bool, dtype: str | None) -> Compose:
-    *steps, _ = steps_of(family, json.loads(settings), uses_pillow, gives_mapping=True)
+def _pipeline_for(family: str, settings: str, uses_pillow: bool, blends: bool, dtype: str | None) -> Compose:
+    *steps, _ = steps_of(family, json.loads(settings), uses_pillow, gives_mapping=True, blends=blends)
     steps.append(_InputsWithNumbersOnHost(family, json.loads(settings)))
     return Compose(steps if dtype is None else [*steps, ToDtype(dtype)])
 
@@ -95,7 +95,7 @@ class _Fused:
         """For its settings as they are now, and its family."""
         family, given, uses_pillow = described(self, None)
         settings = json.dumps(settings_of(family, given | changes))
-        return _pipeline_for(family, settings, uses_pillow, self._dtype), family
+        return _pipeline_for(family, settings, uses_pillow, blends_on_white(self), self._dtype), family
 
     def fetch_images(self, images: Any) -> Any:
         """Files stay encoded. Whatever is no file here, such as a URL, is left to transformers."""

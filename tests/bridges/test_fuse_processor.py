@@ -80,6 +80,18 @@ def test_transparency_is_blended_on_white(backend, mode):
     assert np.abs(chain(io.EncodedImage(file, background="black")) - expected).max() > 1
 
 
+def test_transparency_is_dropped_where_transformers_drops_it(monkeypatch):
+    processor, image = small("Qwen2VL"), PIL.Image.fromarray(np.dstack([np.array(picture(56, 84)), noise(56, 84)]))
+    process = type(processor).process_image
+    monkeypatch.setattr(
+        type(processor), "process_image", lambda self, image, **kw: process(self, image.convert("RGB"), **kw)
+    )
+    expected = processor(image, return_tensors="pt")
+    for source in (image, io.EncodedImage(encode(image, "PNG"))):
+        assert_agrees(v2.fuse_processor(processor)(source, return_tensors="pt"), expected, processor)
+        assert_close(v2.from_transformers(processor)(source), expected["pixel_values"].numpy(), 1e-5)
+
+
 def test_settings_of_a_call_and_of_the_processor_are_followed():
     processor = small("Qwen2VL")
     fused = v2.fuse_processor(processor)

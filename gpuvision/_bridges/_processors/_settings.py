@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import PIL.Image
+
 from ...transforms.v2.functional._arguments import parse_interpolation
 from ._families import ARRAY_FAMILIES, FAMILIES, MODELS, Settings
 
@@ -50,6 +52,12 @@ def described(processor: Any, model_type: str | None) -> tuple[str, Settings, bo
             "torchvision, or pass processor.to_dict() to get what that one gives"
         )
     return family, given, uses_pillow
+
+
+def blends_on_white(processor: Any) -> bool:
+    """Whether its `do_convert_rgb` does. Older releases of transformers drop transparency; JSON means the newer."""
+    process = getattr(getattr(processor, "image_processor", processor), "process_image", None)
+    return process is None or bool(process(PIL.Image.new("RGBA", (5, 5)), do_convert_rgb=True).any())
 
 
 def _family_of(name: str | None, model_type: str | None) -> str:

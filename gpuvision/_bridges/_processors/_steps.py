@@ -29,8 +29,8 @@ class _Processor(NamedTuple):
         return tuple(sides_named(self.settings[name], "height", "width"))
 
 
-def steps_of(family: str, settings: Settings, uses_pillow: bool, gives_mapping: bool) -> list[Transform]:
-    """If it `gives_mapping`, its batches are as the processor's results. Otherwise they are arrays."""
+def steps_of(family: str, settings: Settings, uses_pillow: bool, gives_mapping: bool, blends: bool) -> list[Transform]:
+    """If it `gives_mapping`, its batches are as the processor's results, and else arrays. It `blends` onto white."""
     if settings["resample"] == "nearest":
         if uses_pillow and settings["do_resize"]:
             raise ValueError(
@@ -38,9 +38,7 @@ def steps_of(family: str, settings: Settings, uses_pillow: bool, gives_mapping: 
             )
         settings = settings | {"resample": "nearest-exact"}
     processor, (rules, _, outputs, layout, _) = _Processor(family, settings, uses_pillow), FAMILIES[family]
-    steps: list[Transform] = [
-        (RGBOnWhite() if gives_mapping else RGB()) if settings["do_convert_rgb"] else PaletteToRGB()
-    ]
+    steps: list[Transform] = [(RGBOnWhite() if blends else RGB()) if settings["do_convert_rgb"] else PaletteToRGB()]
     if settings.get("do_reduce_labels"):
         if settings.get("ignore_index") not in (None, 255):
             raise ValueError("gpuvision follows do_reduce_labels only with ignore_index=255")
