@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._native._jit import helper
+from .._native._scalars import int64
 
 
 @helper
@@ -19,7 +18,7 @@ def fill_geometry(jpeg: Any, file: Any, top: int, left: int, bottom: int, right:
     for c in range(3):
         jpeg.quantization[c] = file.quantization[c]
         jpeg.huffman[2 * c], jpeg.huffman[2 * c + 1] = file.huffman[2 * c], file.huffman[2 * c + 1]
-    across, down = np.int64(file.sampling[0]), np.int64(file.sampling[1])
+    across, down = int64(file.sampling[0]), int64(file.sampling[1])
     jpeg.across, jpeg.down, jpeg.chroma_across, jpeg.chroma_down = across, down, file.sampling[2], file.sampling[3]
     luma, chroma = across * down, jpeg.chroma_across * jpeg.chroma_down
     jpeg.per_mcu, jpeg.component_of_block = luma + (file.components - 1) * chroma, 0
@@ -31,7 +30,7 @@ def fill_geometry(jpeg: Any, file: Any, top: int, left: int, bottom: int, right:
     jpeg.restarts = (jpeg.mcus - 1) // jpeg.interval
 
     # Smoothed chroma reads one pixel further.
-    rim_x, rim_y = np.int64(across > jpeg.chroma_across), np.int64(down > jpeg.chroma_down)
+    rim_x, rim_y = int64(across > jpeg.chroma_across), int64(down > jpeg.chroma_down)
     jpeg.mcu_left, jpeg.mcu_top = max(left - rim_x, 0) // (8 * across), max(top - rim_y, 0) // (8 * down)
     jpeg.mcu_width = min((right - 1 + rim_x) // (8 * across) + 1, mcus_across) - jpeg.mcu_left
     jpeg.mcu_height = min((bottom - 1 + rim_y) // (8 * down) + 1, mcus_down) - jpeg.mcu_top
