@@ -70,6 +70,7 @@ def test_a_stalled_request_does_not_hold_up_close_or_exit(server, stalled, tmp_p
         _remote._TIMEOUT = 10_000
         shards = WebDataset(["{server.url}/a.tar", "{server.url}/slow.tar"])
         files = iter(Loader(["{server.url}/slow.jpg"], None, 1, device="cpu"))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             list(Loader(shards, None, 99, device="cpu"))

@@ -10,6 +10,7 @@ import gpuvision as gv
 from gpuvision import io, tv_tensors
 from gpuvision._base import _devices, _threads
 from gpuvision.interop._gpu import Driver
+from gpuvision.raw_kernels import _jpeg
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
@@ -189,7 +190,7 @@ def test_users_code_gets_real_arrays_and_the_chain_goes_on(backend):
 
 def test_samples_forced_for_users_code_share_a_launch(machine):
     v2.Compose([v2.Resize((8, 8)), lambda x: x, v2.CenterCrop(4)]).batch(files(6))
-    assert machine.launches == ["weigh", "resize_rgb", "crop_rgb"]
+    assert machine.launches == [*_jpeg.KERNELS, "weigh", "resize_rgb", "crop_rgb"]
 
 
 def test_only_subclasses_that_say_so_are_fused():
