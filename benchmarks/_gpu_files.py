@@ -139,7 +139,7 @@ def each_kernel(work: Work, count: int, rounds: int, gpu: Gpu) -> None:
     work()
     with (
         mock.patch.object(Queue, "launch", timed(Queue.launch, lambda kernel: kernel.name)),
-        mock.patch.object(Queue, "upload", timed(Queue.upload, lambda _: "uploads")),
+        mock.patch.object(Queue, "send", timed(Queue.send, lambda _: "uploads")),
     ):
         for _ in range(rounds):
             work()
