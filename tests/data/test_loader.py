@@ -279,7 +279,11 @@ def test_breaking_out_leaks_nothing():
             thread for thread in threading.enumerate() if thread.name.startswith(("gpuvision-read", "gpuvision-batch"))
         } - before
 
-    before = set()
+    def file_sources():
+        gc.collect()
+        return {each for each in gc.get_objects() if type(each) is FileSource}
+
+    before, of_other_tests = set(), file_sources()
     before, source, loader = own_threads(), files(40), Loader(files(40), CHAIN, 2, read_threads=2)
     for _ in range(200):
         next(iter(loader))
@@ -288,8 +292,7 @@ def test_breaking_out_leaks_nothing():
     for _ in range(50):
         next(iter(Loader(source, CHAIN, 2)))
     wait_until(lambda: not own_threads())
-    gc.collect()
-    assert not [each for each in gc.get_objects() if type(each) is FileSource]
+    assert file_sources() <= of_other_tests
 
 
 def test_later_batches_are_made_while_the_consumer_works():

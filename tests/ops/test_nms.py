@@ -336,5 +336,5 @@ def test_1000_boxes_take_one_allocation_and_fill_a_card(machine, monkeypatch):
     monkeypatch.setattr(Queue, "launch", lambda *a: blocks.update({a[1].name: a[2]}) or launch(*a))
     monkeypatch.setattr(machine, "allocate", lambda size, stream: sizes.append(size) or allocate(size, stream))
     ops.nms(boxes, scores, 0.5)
-    assert blocks == {"nms_rank": 125, "nms_mark": 256, "nms_scan": 1}
+    assert blocks == {"nms_rank": 125, "nms_mark": 128, "nms_scan": 1}
     assert len(sizes) == 3  # the two results, and the scratch

@@ -101,6 +101,7 @@ def test_train_chain_on_photos_equals_the_chain_on_whole_decodes(backend):
 
 @pytest.mark.parametrize("chain", [train_chain(56), eval_chain(56)], ids=["train", "eval"])
 def test_imagenet_chains_are_one_decode_one_upload_and_one_stage(machine, chain):
+    io.configure_decoder(decoder="nvimgcodec")  # Its double notes each window, and it launches nothing of ours.
     sizes = [(64, 80), (150, 99), (56, 56), (33, 200), (90, 90)]  # The first needs no resize in eval.
     chain.batch([io.EncodedImage(jpeg(*size)) for size in sizes], layout="CHW", seed=0)
     assert machine.launches == ["weigh", "resize_rgb"]
@@ -130,7 +131,7 @@ def test_explain():
     for part in (
         "back end: cpu",
         "top=30 left=80 height=40 width=40",
-        "nvImageCodec",
+        "the builtin decoder",
         "stage 2 (resample)",
         "sqrt",
         "flip",

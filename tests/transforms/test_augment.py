@@ -203,6 +203,7 @@ def test_views_come_from_one_decode_of_the_union_of_their_windows(machine):
         def transform(self, inpt, params):
             return F.crop(inpt, *self.box)
 
+    io.configure_decoder(decoder="nvimgcodec")  # Its double notes each window, and it launches nothing of ours.
     data = jpeg(200, 300)
     views = v2.MultiView([Crop(10, 20, 30, 30), v2.Compose([Crop(50, 60, 40, 40), v2.Resize(8)])])
     (first, second), labels = views.batch([(io.EncodedImage(data), 7)] * 2)

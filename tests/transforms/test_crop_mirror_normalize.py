@@ -3,6 +3,7 @@ import pytest
 
 import gpuvision as gv
 from gpuvision import io, tv_tensors
+from gpuvision.raw_kernels import _jpeg
 from gpuvision.transforms import v2
 from gpuvision.transforms.v2 import functional as F
 
@@ -93,7 +94,7 @@ def test_input_layout_and_fusion(machine):
         assert_close(result, image.astype(np.float32))
     chain = v2.Compose([v2.Resize(20), v2.CropMirrorNormalize(16, mirror="random", **STATISTICS)])
     assert chain.batch([io.EncodedImage(jpeg(40, 50))] * 2, to="cupy").shape == (2, 3, 16, 16)
-    assert machine.launches == ["weigh", "resize_rgb"]
+    assert machine.launches == [*_jpeg.KERNELS, "weigh", "resize_rgb"]
 
 
 @pytest.mark.parametrize(

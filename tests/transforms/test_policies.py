@@ -162,6 +162,7 @@ def test_containers():
 
 
 def launches(machine, chain, count, seed=0):
+    io.configure_decoder(decoder="nvimgcodec")  # It launches and uploads nothing of ours.
     files = [io.EncodedImage(jpeg(24 + seed % 5, 30, seed % 3)) for seed in range(count)]
     machine.launches.clear(), machine.uploads.clear()
     chain.batch(files, seed=seed)
