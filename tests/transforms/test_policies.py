@@ -178,7 +178,8 @@ def test_simclr_takes_five_launches_at_any_batch_size(machine):
 def test_randaugment_takes_launches_for_its_longest_chain(machine):
     """That has five stages: the resize, then twice a statistic or a blur and a stage that uses it."""
     chain = v2.Compose([v2.RandomResizedCrop(16), v2.RandAugment(), v2.ToDtype("float32", scale=True)])
-    counts = [len(launches(machine, chain, count, seed)) for count in (4, 64, 512) for seed in range(2)]
+    batches = [launches(machine, chain, count, seed) for count in (4, 64, 512) for seed in range(2)]
+    counts = [len(names) - names.count("weigh") for names in batches]  # That one only prepares `resize_rgb`.
     assert max(counts) <= 10, counts
 
 
