@@ -39,8 +39,8 @@ def configure_decoder(
 
     Args:
         decoder: "builtin" is gpuvision's own, which gives exactly Pillow's pixels and needs only CuPy. "nvimgcodec" is
-            NVIDIA's. The default, "auto", is NVIDIA's if it and nvJPEG are installed. The other options are for
-            NVIDIA's.
+            NVIDIA's. The default, "auto", is the first that works. Progressive JPEGs go to NVIDIA's in any case. The
+            other options are for NVIDIA's.
         hw_decoder_load: the share of each batch that goes to the card's JPEG engine, if it has one. It starts at 0.65.
         hybrid_huffman_threshold: regions of more pixels than this are Huffman-decoded on the GPU, and not on CPU
             threads. It starts at 1,000,000.
