@@ -71,7 +71,7 @@ class Loader:
         cache: how many bytes of decoded images to keep, so that later epochs need not decode them.
         cache_device: "cpu" keeps the cache on the host. By default images stay where they were decoded.
         fast_decode: whether the CPU decoder may shrink large JPEGs while it decodes them, which changes the pixels a
-            little.
+            little. On ordinary JPEGs the default is faster.
         read_threads: how many threads read the source at once. The default is `gpuvision.get_num_threads()`, up to 8.
         columns: a dict that says what to make of an item's entries, by key or position: `tv_tensors.Mask`,
             `io.EncodedImage`, or any function of the value.
