@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,13 @@ def train_chain(size=224, module=v2, dtype="float32"):
 def eval_chain(size=224, module=v2, dtype="float32"):
     steps = [module.Resize(size * 8 // 7), module.CenterCrop(size)]
     return module.Compose([*steps, module.ToDtype(dtype, scale=True), module.Normalize(MEAN, STD)])
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def run_python(code, *, check=True, **environment):

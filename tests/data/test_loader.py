@@ -32,7 +32,7 @@ from ..annotated import ragged
 from ..emulator import cupy_double, framework_doubles
 from ..emulator.machine import Fault
 from ..jpeg_cases import with_orientation
-from ..support import ROOT, assert_close, encode, jpeg, noise, picture, require, run_python, train_chain
+from ..support import ROOT, assert_close, encode, jpeg, noise, picture, require, run_python, train_chain, wait_until
 
 CHAIN = train_chain(8)
 
@@ -264,13 +264,6 @@ def test_an_error_in_user_code_reaches_the_caller():
         ):
             list(loader)
     assert threading.active_count() <= threads + 1
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_breaking_out_leaks_nothing():

@@ -23,7 +23,7 @@ from gpuvision.data import ImageFolder, Loader, Parquet, TFRecord, WebDataset
 from gpuvision.data._storage import _remote
 from gpuvision.transforms import v2
 
-from ..support import assert_close, encode, jpeg, picture, pillow_pixels, require, run_python
+from ..support import assert_close, encode, jpeg, picture, pillow_pixels, require, run_python, wait_until
 from ..writers import cell, write, write_parquet, write_records, write_tar
 
 SIZES = [7, 3, 9, 5, 6, 8]  # of the shards
@@ -196,9 +196,8 @@ def test_a_dropped_loader_leaves_no_thread_reading(folder):
     before = set(threading.enumerate())
     list(Loader(source_at(folder, "tar"), None, 4, shuffle=True))
     gc.collect()
-    for thread in set(threading.enumerate()) - before:
-        thread.join(30)
-        assert not thread.is_alive()
+    lasting = "gpuvision_"  # the process's own pool
+    wait_until(lambda: all(thread.name.startswith(lasting) for thread in set(threading.enumerate()) - before))
 
 
 @pytest.mark.parametrize("kind", KINDS)
