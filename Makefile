@@ -19,10 +19,11 @@ quick: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal --quick
 
 # On the oldest frameworks that interop/_versions.py allows, in an environment of its own.
+# The pickle of tv_tensors is left out, since it holds KeyPoints, which that torchvision lacks.
 test-oldest:
 	test -x $(OLDEST)/bin/pip || $(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/pip install --quiet --editable . pytest "torch==2.4.0" "torchvision==0.19.0" "jax==0.6.1"
-	$(OLDEST)/bin/pytest -q tests/interop/test_versions.py tests/interop/test_jax_devices.py tests/project/test_released.py tests/ops/test_roi.py -k "not emulated"
+	$(OLDEST)/bin/pip install --quiet --editable ".[coco,parquet]" pytest "torch==2.4.0" "torchvision==0.19.0" "jax==0.6.1"
+	$(OLDEST)/bin/pytest -q tests/interop/test_versions.py tests/interop/test_jax_devices.py tests/project/test_released.py tests/ops/test_roi.py -k "not emulated and not tv_tensors"
 
 # Even without a GPU the tests need the GPU extra, to compile the kernels and to check our calls against it.
 lint: .venv/has-dev-$(GPU_EXTRA)
